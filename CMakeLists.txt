@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.18)
+project(pare VERSION 0.1.0 LANGUAGES C)
+
+option(PARE_TESTS "Build the tests" OFF)
+option(PARE_BENCH "Build the benchmark programs" OFF)
+option(PARE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PARE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+
+# Rounding routines must give the same bits everywhere, so only code that asks for a fused
+# multiply-add gets one.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla
+                    -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wno-format-nonliteral)
+add_compile_definitions(_GNU_SOURCE)
+if(PARE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PARE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(OpenMP REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
+                  jansson libcurl libpcre2-8 libutf8proc libxxhash)
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c
+     src/backend/cpu/*.c)
+add_library(libpare STATIC ${library_sources})
+set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)
+target_include_directories(libpare PUBLIC include PRIVATE src)
+target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(libpare PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m)
+
+# For tests and benchmarks, which reach behind the public API.
+add_library(pare_internals INTERFACE)
+target_include_directories(pare_internals INTERFACE src)
+target_link_libraries(pare_internals INTERFACE libpare PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m)
+
+if(PARE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(PARE_BENCH)
+  add_subdirectory(bench)
+endif()

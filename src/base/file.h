@@ -1,0 +1,41 @@
+/* Files and paths. Every error names its file. */
+#ifndef PARE_BASE_FILE_H
+#define PARE_BASE_FILE_H
+
+#include <limits.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+PRINTF_LIKE(2) pare_status path_format(char path[static PATH_MAX], const char *format, ...);
+pare_status path_join(char path[static PATH_MAX], const char *folder, const char *name);
+
+/* Both follow symbolic links. */
+bool path_is_file(const char *path);
+bool path_is_folder(const char *path);
+
+/* A whole regular file, read-only. A zeroed mapping is empty and may be closed. */
+struct mapping {
+    const uint8_t *data;
+    size_t size;
+};
+
+pare_status mapping_open(struct mapping *mapping, const char *path);
+void mapping_close(struct mapping *mapping);
+
+/* Transfer exactly `size` bytes. `path` serves the error message. */
+pare_status file_read_at(int fd, void *data, size_t size, uint64_t offset, const char *path);
+pare_status file_write_at(int fd, const void *data, size_t size, uint64_t offset, const char *path);
+
+/* Creates a file that must not exist yet. */
+pare_status file_create(int *fd, const char *path);
+
+/* Ends a file_create: syncs if `status` is PARE_OK, closes in any case, and returns the first
+ * failure. */
+pare_status file_finish(int fd, pare_status status, const char *path);
+
+/* Create, write and finish in one. */
+pare_status file_write(const char *path, const void *data, size_t size);
+pare_status file_copy(const char *to, const char *from);
+
+#endif

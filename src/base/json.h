@@ -1,0 +1,30 @@
+/* JSON files, on Jansson. It limits nesting to 2,048 levels. */
+#ifndef PARE_BASE_JSON_H
+#define PARE_BASE_JSON_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* Reads a file that holds one object, with or without a byte order mark. The caller owns *object.
+ */
+pare_status json_read_object(json_t **object, const char *path, size_t max_bytes);
+
+/* Writes a new file, indented, with keys in insertion order. A NULL `value` stands for a failed
+ * allocation, so the result of json_pack can be passed unchecked. */
+pare_status json_write(const char *path, const json_t *value);
+
+/* NULL if the key is absent or null: the ecosystem's files use the two alike. */
+json_t *json_field(const json_t *object, const char *key);
+
+/* Whether `value` is a string equal to `text`. */
+bool json_is_text(const json_t *value, const char *text);
+
+/* A string for a path or a name that need not be UTF-8; null for NULL. */
+json_t *json_printable(const char *text);
+
+/* Sets a key and takes over `value`, which may be the NULL of a failed constructor. */
+pare_status json_put(json_t *object, const char *key, json_t *value);
+pare_status json_push(json_t *array, json_t *value);
+
+#endif

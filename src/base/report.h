@@ -1,0 +1,14 @@
+/* The library's side of pare_reporter. A NULL reporter hears nothing. */
+#ifndef PARE_BASE_REPORT_H
+#define PARE_BASE_REPORT_H
+
+#include "base/error.h"
+
+PRINTF_LIKE(3)
+void report(const pare_reporter *reporter, pare_severity severity, const char *format, ...);
+
+/* Returns PARE_CANCELLED if the listener wants to stop. */
+pare_status report_progress(const pare_reporter *reporter, const char *task, const char *unit,
+                            uint64_t done, uint64_t total);
+
+#endif

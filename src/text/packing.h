@@ -1,0 +1,46 @@
+/* From documents to the rows that calibration and evaluation run. */
+#ifndef PARE_TEXT_PACKING_H
+#define PARE_TEXT_PACKING_H
+
+#include "text/tokenizer.h"
+
+struct row_plan {
+    size_t rows;          /* wanted for calibration; may be 0 */
+    size_t held_out_rows; /* wanted besides, from documents that calibration never sees */
+    size_t length;        /* the most tokens in a row */
+    /* Packed: documents without special tokens, each followed by `separator`, form one stream that
+     * is cut into rows; a remainder makes a last, shorter row. Otherwise: one document a row, with
+     * the tokenizer's special tokens, cut at `length`. */
+    bool packed;
+    int32_t separator; /* may be NO_TOKEN */
+    uint64_t seed;     /* orders the documents */
+};
+
+/* Short data gives fewer rows, never repeated ones. Calibration is served first, so its rows do not
+ * depend on `held_out_rows`. */
+struct row_set {
+    struct rows calibration, held_out;
+    size_t documents;      /* in the source */
+    size_t documents_used; /* in calibration rows, whole or in part */
+    size_t documents_cut;  /* of those, the ones that lost their end */
+    size_t documents_empty;
+};
+
+/* Reads the whole file, so that a bad line anywhere is reported, and keeps only the documents it
+ * needs. Fails if the file holds no tokens. */
+pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
+                              struct tokenizer *tokenizer, const char *path);
+
+/* The same from documents that are tokens already, taken in the order given. */
+pare_status row_set_from_documents(struct row_set *set, const struct row_plan *plan,
+                                   const struct rows *documents);
+
+void row_set_free(struct row_set *set);
+
+/* Perplexity's rows: the first `limit` (0: all) consecutive whole windows of `length` tokens. A
+ * text file is one document; JSONL documents are joined in file order, each followed by
+ * `separator`. No special tokens are added. Fails if there is no whole window. */
+pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer, const char *path,
+                              size_t length, size_t limit, int32_t separator);
+
+#endif

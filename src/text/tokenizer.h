@@ -1,0 +1,35 @@
+/* A model's tokenizer.json. Its ids are those of Hugging Face's `tokenizers`. */
+#ifndef PARE_TEXT_TOKENIZER_H
+#define PARE_TEXT_TOKENIZER_H
+
+#include "text/tokens.h"
+
+struct tokenizer;
+
+/* Reads tokenizer.json from `folder`, and the names of the BOS and EOS tokens from
+ * tokenizer_config.json or special_tokens_map.json where those exist. Encoding may use up to
+ * `threads` threads. A tokenizer serves one caller at a time. */
+pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads);
+void tokenizer_close(struct tokenizer *tokenizer);
+
+/* Appends the ids of `text`; invalid UTF-8 is an error. With `special`, adds what the file's
+ * post-processor adds, such as a BOS. */
+pare_status tokenizer_encode(struct tokenizer *tokenizer, struct tokens *out, const char *text,
+                             size_t size, bool special);
+
+/* Makes valid UTF-8 with a terminating zero, for mem_free. Ids without a token decode to nothing.
+ */
+pare_status tokenizer_decode(const struct tokenizer *tokenizer, char **text, size_t *size,
+                             const int32_t *ids, size_t count, bool skip_special);
+
+/* One more than the highest id. */
+size_t tokenizer_size(const struct tokenizer *tokenizer);
+
+/* NO_TOKEN if the tokenizer names none. */
+int32_t tokenizer_bos(const struct tokenizer *tokenizer);
+int32_t tokenizer_eos(const struct tokenizer *tokenizer);
+
+/* Equal for two tokenizers that map the same tokens to the same ids. */
+uint64_t tokenizer_vocabulary_hash(const struct tokenizer *tokenizer);
+
+#endif

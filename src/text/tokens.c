@@ -1,0 +1,32 @@
+#include "text/tokens.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+pare_status tokens_append(struct tokens *tokens, const int32_t *ids, size_t count) {
+    if (!count)
+        return PARE_OK;
+    TRY(RESERVE(tokens->ids, tokens->capacity, tokens->count + count));
+    memcpy(tokens->ids + tokens->count, ids, count * sizeof *ids);
+    tokens->count += count;
+    return PARE_OK;
+}
+
+void tokens_free(struct tokens *tokens) {
+    mem_free(tokens->ids);
+    *tokens = (struct tokens){0};
+}
+
+pare_status rows_append(struct rows *rows, const int32_t *ids, size_t count) {
+    TRY(RESERVE(rows->ends, rows->capacity, rows->count + 1));
+    TRY(tokens_append(&rows->tokens, ids, count));
+    rows->ends[rows->count++] = rows->tokens.count;
+    return PARE_OK;
+}
+
+void rows_free(struct rows *rows) {
+    tokens_free(&rows->tokens);
+    mem_free(rows->ends);
+    *rows = (struct rows){0};
+}
