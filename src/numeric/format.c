@@ -1,0 +1,63 @@
+#include "numeric/format.h"
+
+#include "numeric/codecs.h"
+
+static const struct format_traits formats[FORMAT_COUNT] = {
+    [FORMAT_F32] = {"f32", DTYPE_F32, 32, 0, 0, f32_encode_row, f32_decode_row},
+    [FORMAT_F16] = {"f16", DTYPE_F16, 16, 0, 0, f16_encode_row, f16_decode_row},
+    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 16, 0, 0, bf16_encode_row, bf16_decode_row},
+    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 8, 0, 448, fp8_encode_row, fp8_decode_row},
+    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 4, NVFP4_BLOCK, 6 * 448, nvfp4_encode_row,
+                      nvfp4_decode_row},
+};
+
+const struct format_traits *format_traits(enum format format) {
+    return &formats[format];
+}
+
+bool format_from_dense_dtype(enum format *format, enum dtype dtype) {
+    for (enum format candidate = 0; candidate < FORMAT_COUNT; candidate++)
+        if (format_is_dense(candidate) && formats[candidate].code_type == dtype) {
+            *format = candidate;
+            return true;
+        }
+    return false;
+}
+
+size_t format_code_bytes(enum format format, size_t count) {
+    return count * formats[format].code_bits / 8;
+}
+
+size_t format_scale_bytes(enum format format, size_t count) {
+    return formats[format].block ? count / formats[format].block : 0;
+}
+
+struct rounding rounding_for_amax(enum format format, float amax) {
+    if (format_is_dense(format))
+        return (struct rounding){format, 0};
+    /* The floor keeps the product with the smallest block scale normal. */
+    const float smallest = 0x1p-100F;
+    float scale = amax / formats[format].range;
+    return (struct rounding){format, amax == 0 ? 1 : scale < smallest ? smallest : scale};
+}
+
+struct weights weights_slice(const struct weights *weights, size_t first, size_t count) {
+    struct weights slice = *weights;
+    slice.rows = count;
+    slice.codes += format_code_bytes(slice.rounding.format, first * slice.columns);
+    if (slice.block_scales)
+        slice.block_scales += format_scale_bytes(slice.rounding.format, first * slice.columns);
+    return slice;
+}
+
+void weights_decode(float *values, const struct weights *weights) {
+    formats[weights->rounding.format].decode(values, weights->codes, weights->block_scales,
+                                             weights->rows * weights->columns,
+                                             weights->rounding.scale);
+}
+
+size_t weights_bytes(const struct weights *weights) {
+    size_t count = weights->rows * weights->columns;
+    return format_code_bytes(weights->rounding.format, count) +
+           format_scale_bytes(weights->rounding.format, count);
+}
