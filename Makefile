@@ -1,0 +1,66 @@
+# The front door; CMake does the building.
+#
+#   make            build build/pare; installs nothing
+#   make demo       quantize a real model and talk to it
+#   make test       the quick tests, then again under the sanitizers
+#   make test-full  the same with the slow tests
+#   make lint       formatting and static analysis
+#   make bench      measure against the peers; GROUPS="..." picks some
+#   make clean      remove the build folders
+#
+# Every target but the first and last installs what it lacks. Python packages go into $(VENV).
+# Tests on real corpora run when PARE_TEST_DATA names their folder.
+
+VENV ?= .venv
+PYTHON = $(VENV)/bin/python
+DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+TEST_OPTIONS = -DPARE_TESTS=ON -DPARE_WERROR=ON
+
+# Each takes a build folder and CMake options.
+configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2)
+compile = $(call configure,$(1),$(2)) && cmake --build $(1)
+
+.PHONY: all demo test test-full lint bench clean
+# The targets share build folders and the package manager; Ninja brings the parallelism.
+.NOTPARALLEL:
+
+all:
+	@scripts/packages check build
+	$(call compile,build)
+
+demo:
+	@scripts/packages install build
+	$(call compile,build)
+	build/pare quantize $(DEMO_MODEL) -o build/demo --qformat nvfp4 --overwrite
+	build/pare inspect build/demo
+	build/pare generate build/demo --prompt "The three primary colors are" --max-tokens 48
+
+test: MARKERS = not slow
+test test-full:
+	@scripts/packages install build test python
+	@scripts/venv $(VENV) tests/requirements.txt
+	$(call compile,build,$(TEST_OPTIONS))
+	cd build && ctest --output-on-failure --no-tests=error
+	PARE_BUILD=build $(PYTHON) -m pytest -q -m "$(MARKERS)"
+	$(call compile,build-sanitize,$(TEST_OPTIONS) -DPARE_SANITIZE=ON)
+	cd build-sanitize && ctest --output-on-failure --no-tests=error
+	PARE_BUILD=build-sanitize $(PYTHON) -m pytest -q -m "not slow and not heavy"
+
+# clang-tidy needs every file's flags but no objects, so its folder is only configured.
+lint:
+	@scripts/packages install build test lint python
+	@scripts/venv $(VENV) tests/requirements.txt
+	$(call configure,build-lint,-DPARE_TESTS=ON -DPARE_BENCH=ON)
+	scripts/lint-c build-lint
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy bench
+
+bench:
+	@scripts/packages install build bench python
+	@scripts/venv $(VENV) bench/requirements.txt
+	$(call compile,build,-DPARE_BENCH=ON)
+	$(PYTHON) -m bench $(GROUPS)
+
+clean:
+	rm -rf build build-sanitize build-lint
