@@ -32,7 +32,7 @@ endif()
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
-                  jansson libcurl libpcre2-8 libutf8proc libxxhash)
+                  jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash)
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c
      src/backend/cpu/*.c)

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,6 +22,17 @@ pare_status path_format(char path[static PATH_MAX], const char *format, ...) {
 
 pare_status path_join(char path[static PATH_MAX], const char *folder, const char *name) {
     return path_format(path, "%s/%s", folder, name);
+}
+
+bool path_stays_inside(const char *name) {
+    for (const char *part = name;; part++) {
+        size_t length = strcspn(part, "/");
+        if (length <= 2 && strspn(part, ".") == length)
+            return false;
+        part += length;
+        if (!*part)
+            return true;
+    }
 }
 
 bool path_is_file(const char *path) {

@@ -10,6 +10,10 @@
 PRINTF_LIKE(2) pare_status path_format(char path[static PATH_MAX], const char *format, ...);
 pare_status path_join(char path[static PATH_MAX], const char *folder, const char *name);
 
+/* Whether a name taken from a file or a server stays inside the folder it is joined to: it is
+ * relative, and no part of it is empty, "." or "..". */
+bool path_stays_inside(const char *name);
+
 /* Both follow symbolic links. */
 bool path_is_file(const char *path);
 bool path_is_folder(const char *path);

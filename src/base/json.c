@@ -57,9 +57,14 @@ json_t *json_field(const json_t *object, const char *key) {
     return json_is_null(value) ? NULL : value;
 }
 
+const char *json_text(const json_t *value) {
+    const char *text = json_string_value(value);
+    return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
 bool json_is_text(const json_t *value, const char *text) {
-    return json_is_string(value) && json_string_length(value) == strlen(text) &&
-           strcmp(json_string_value(value), text) == 0;
+    const char *held = json_text(value);
+    return held && strcmp(held, text) == 0;
 }
 
 json_t *json_printable(const char *text) {

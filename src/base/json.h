@@ -17,6 +17,9 @@ pare_status json_write(const char *path, const json_t *value);
 /* NULL if the key is absent or null: the ecosystem's files use the two alike. */
 json_t *json_field(const json_t *object, const char *key);
 
+/* NULL unless `value` is a string without NUL characters, which would cut a C string short. */
+const char *json_text(const json_t *value);
+
 /* Whether `value` is a string equal to `text`. */
 bool json_is_text(const json_t *value, const char *text);
 
