@@ -9,7 +9,7 @@
 /* What a record of a plain text file is. A JSONL record is always one line's `text` field. */
 enum text_split {
     SPLIT_NOWHERE,        /* the whole file */
-    SPLIT_AT_BLANK_LINES, /* a run of lines that are not blank */
+    SPLIT_AT_BLANK_LINES, /* a run of lines that are not blank, ended early after 1 MiB */
 };
 
 struct record {
@@ -19,8 +19,11 @@ struct record {
 
 struct dataset;
 
+/* Text loses its byte order mark, and CRLF becomes LF. `path` may name a pipe. */
 pare_status dataset_open(struct dataset **dataset, const char *path, enum text_split split);
 pare_status dataset_next(struct dataset *dataset, struct record *record);
 void dataset_close(struct dataset *dataset);
+
+bool dataset_is_plain_text(const struct dataset *dataset);
 
 #endif

@@ -1,0 +1,60 @@
+/* Text that is borrowed, and text that grows. Neither ends in a zero. */
+#ifndef PARE_TEXT_BUFFER_H
+#define PARE_TEXT_BUFFER_H
+
+#include <string.h>
+
+#include "base/memory.h"
+
+struct span {
+    const char *text;
+    size_t size;
+};
+
+#define SPAN(literal) ((struct span){"" literal, sizeof(literal) - 1})
+
+static inline struct span span_slice(struct span span, size_t start, size_t end) {
+    return (struct span){span.text + start, end - start};
+}
+
+static inline bool span_starts_with(struct span span, struct span prefix) {
+    return span.size >= prefix.size && memcmp(span.text, prefix.text, prefix.size) == 0;
+}
+
+static inline bool span_equals(struct span a, struct span b) {
+    return a.size == b.size && span_starts_with(a, b);
+}
+
+/* For "%.*s" in a message, which has no room for a long text. */
+#define SPAN_QUOTED(span) (int)size_min((span).size, 80), (span).text
+
+/* A zeroed buffer is empty and ready. */
+struct buffer {
+    char *text;
+    size_t size, capacity;
+};
+
+static inline struct span buffer_span(const struct buffer *buffer) {
+    return (struct span){buffer->text ? buffer->text : "", buffer->size};
+}
+
+/* Makes room for `size` more bytes. */
+static inline pare_status buffer_reserve(struct buffer *buffer, size_t size) {
+    return RESERVE(buffer->text, buffer->capacity, buffer->size + size);
+}
+
+static inline pare_status buffer_append(struct buffer *buffer, struct span span) {
+    if (!span.size)
+        return PARE_OK;
+    TRY(buffer_reserve(buffer, span.size));
+    memcpy(buffer->text + buffer->size, span.text, span.size);
+    buffer->size += span.size;
+    return PARE_OK;
+}
+
+static inline void buffer_free(struct buffer *buffer) {
+    mem_free(buffer->text);
+    *buffer = (struct buffer){0};
+}
+
+#endif

@@ -1,0 +1,69 @@
+#include <strings.h>
+
+#include "text/dataset/format.h"
+
+#define UNPACK "unpack it first"
+#define CONVERT "convert it to JSONL with a \"text\" field"
+#define RECODE "convert it to UTF-8, as with iconv -t UTF-8"
+
+static pare_status refuse_by_signature(const char *path, struct span opening) {
+    const struct {
+        struct span signature;
+        const char *what, *remedy;
+    } kinds[] = {
+        {SPAN("\x1F\x8B"), "compressed with gzip", UNPACK},
+        {SPAN("\x28\xB5\x2F\xFD"), "compressed with zstd", UNPACK},
+        {SPAN("\xFD\x37zXZ"), "compressed with xz", UNPACK},
+        {SPAN("BZh91AY&SY"), "compressed with bzip2", UNPACK},
+        {SPAN("PK\x03\x04"), "a zip archive", UNPACK},
+        {SPAN("PAR1\x15"), "a Parquet file", CONVERT},
+        {SPAN("ARROW1\0"), "an Arrow file", CONVERT},
+        {SPAN("\xFF\xFF\xFF\xFF"), "an Arrow stream", CONVERT},
+        {SPAN("%PDF-"), "a PDF file", "extract its text first"},
+        {SPAN("\xFF\xFE\0\0"), "in UTF-32", RECODE},
+        {SPAN("\xFF\xFE"), "in UTF-16", RECODE},
+        {SPAN("\xFE\xFF"), "in UTF-16", RECODE},
+        {SPAN("version https://git-lfs"), "a Git LFS pointer", "fetch the data with git lfs pull"},
+    };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (span_starts_with(opening, kinds[i].signature))
+            return fail(PARE_UNSUPPORTED, "%s is %s; %s", path, kinds[i].what, kinds[i].remedy);
+    return PARE_OK;
+}
+
+static bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot + 1, extension) == 0;
+}
+
+/* Whether the text opens with `bracket` and then, after any blanks, with `next`. */
+static bool opens_with(struct span text, struct span bracket, struct span next) {
+    text = text_skip_blanks(text);
+    return span_starts_with(text, bracket) &&
+           span_starts_with(text_skip_blanks(span_slice(text, bracket.size, text.size)), next);
+}
+
+pare_status format_detect(const struct data_format **format, struct line_reader *lines) {
+    const char *path = lines->path;
+    struct span opening = lines_opening(lines);
+    TRY(refuse_by_signature(path, opening));
+    if (has_extension(path, "csv") || has_extension(path, "tsv"))
+        return fail(PARE_UNSUPPORTED, "%s is a table; " CONVERT, path);
+
+    bool named_text = has_extension(path, "txt");
+    bool named_json = has_extension(path, "jsonl") || has_extension(path, "ndjson") ||
+                      has_extension(path, "json");
+    if (!named_text && opens_with(opening, SPAN("["), named_json ? SPAN("") : SPAN("{")))
+        return fail(PARE_UNSUPPORTED,
+                    "%s is a JSON array; write one object a line, as with jq -c '.[]'", path);
+
+    /* Read as prose, JSON would calibrate a model on its syntax, so a doubt goes to JSONL. */
+    bool json = named_json || (!named_text && opens_with(opening, SPAN("{"), SPAN("\"")));
+    if (!json && opens_with(opening, SPAN("{"), SPAN("\""))) {
+        struct span first;
+        TRY(lines_peek(lines, &first));
+        json = jsonl_is_record(first);
+    }
+    *format = json ? &jsonl_format : &plain_text_format;
+    return PARE_OK;
+}

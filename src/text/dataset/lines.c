@@ -1,0 +1,121 @@
+#include "text/dataset/lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/utf8.h"
+
+#define READ_BYTES (64 * KIB)
+#define LONGEST_LINE (256 * MIB)
+#define BYTE_ORDER_MARK SPAN("\xEF\xBB\xBF")
+
+static struct span unread(const struct line_reader *reader) {
+    return span_slice(buffer_span(&reader->window), reader->start, reader->window.size);
+}
+
+static pare_status read_more(struct line_reader *reader) {
+    struct buffer *window = &reader->window;
+    if (reader->start) {
+        window->size -= reader->start;
+        memmove(window->text, window->text + reader->start, window->size);
+        reader->start = 0;
+    }
+    TRY(buffer_reserve(window, READ_BYTES));
+    for (size_t goal = window->size + READ_BYTES; window->size < goal && !reader->at_end;) {
+        ssize_t count = read(reader->fd, window->text + window->size, goal - window->size);
+        if (count < 0 && errno != EINTR)
+            return fail_errno("cannot read %s", reader->path);
+        window->size += count > 0 ? (size_t)count : 0;
+        reader->at_end = count == 0;
+    }
+    return PARE_OK;
+}
+
+pare_status lines_open(struct line_reader *reader, const char *path) {
+    *reader = (struct line_reader){.path = path, .fd = -1};
+    if (path_is_folder(path))
+        return fail(PARE_BAD_INPUT, "%s is a folder; name a text or JSONL file", path);
+    reader->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (reader->fd < 0 && errno == ENOENT)
+        return fail(PARE_NOT_FOUND, "%s does not exist", path);
+    if (reader->fd < 0)
+        return fail_errno("cannot open %s", path);
+    TRY(read_more(reader));
+    if (span_starts_with(unread(reader), BYTE_ORDER_MARK))
+        reader->start = BYTE_ORDER_MARK.size;
+    return PARE_OK;
+}
+
+void lines_close(struct line_reader *reader) {
+    if (reader->fd >= 0)
+        close(reader->fd);
+    buffer_free(&reader->window);
+}
+
+struct span lines_opening(const struct line_reader *reader) {
+    return unread(reader);
+}
+
+/* Reads on to the first LF at or after `from`, or to the file's end. Both `from` and *end count
+ * from the first unread byte. */
+static pare_status find_line_end(struct line_reader *reader, size_t from, size_t *end) {
+    for (;;) {
+        struct span text = unread(reader);
+        const char *found = memchr(text.text + from, '\n', text.size - from);
+        *end = found ? (size_t)(found - text.text) : text.size;
+        if (memchr(text.text + from, 0, *end - from))
+            return fail(PARE_BAD_INPUT,
+                        "%s, line %zu holds a zero byte, so it is binary or UTF-16; give text or "
+                        "JSONL in UTF-8",
+                        reader->path, reader->number + 1);
+        if (*end > LONGEST_LINE)
+            return fail(PARE_BAD_INPUT, "%s, line %zu is longer than the limit of %zu MiB",
+                        reader->path, reader->number + 1, LONGEST_LINE / MIB);
+        if (found || reader->at_end)
+            return PARE_OK;
+        from = text.size;
+        TRY(read_more(reader));
+    }
+}
+
+pare_status lines_next(struct line_reader *reader, struct line *line) {
+    *line = (struct line){0};
+    size_t end;
+    TRY(find_line_end(reader, 0, &end));
+    struct span text = unread(reader);
+    if (!text.size)
+        return PARE_OK;
+    bool ended = end < text.size;
+    reader->start += end + ended;
+    reader->number++;
+    if (ended && end && text.text[end - 1] == '\r')
+        end--;
+    size_t valid = utf8_valid_prefix(text.text, end);
+    if (valid < end)
+        return fail(
+            PARE_BAD_INPUT,
+            "%s, line %zu: byte %zu (0x%02X) is not valid UTF-8; convert the file with iconv",
+            reader->path, reader->number, valid + 1, (uint8_t)text.text[valid]);
+    *line = (struct line){span_slice(text, 0, end), ended};
+    return PARE_OK;
+}
+
+pare_status lines_peek(struct line_reader *reader, struct span *content) {
+    size_t start = unread(reader).size - text_skip_blanks(unread(reader)).size, end;
+    TRY(find_line_end(reader, start, &end));
+    *content = span_slice(unread(reader), start, end);
+    return PARE_OK;
+}
+
+struct span text_skip_blanks(struct span text) {
+    size_t start = 0;
+    while (start < text.size && text.text[start] && strchr(" \t\r\n\f\v", text.text[start]))
+        start++;
+    return span_slice(text, start, text.size);
+}
+
+bool text_is_blank(struct span text) {
+    return text_skip_blanks(text).size == 0;
+}

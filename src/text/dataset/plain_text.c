@@ -1,0 +1,48 @@
+#include "text/dataset/format.h"
+
+#define LARGEST_WHOLE_FILE GIB
+
+/* Without it, a corpus that has no blank lines would be one document, held in memory. */
+#define PARAGRAPH_BYTES MIB
+
+static pare_status read_whole_file(struct dataset *dataset) {
+    for (;;) {
+        struct line line;
+        TRY(lines_next(&dataset->lines, &line));
+        if (!line.content.text)
+            return PARE_OK;
+        if (dataset->record.size + line.content.size + line.ended > LARGEST_WHOLE_FILE)
+            return fail(
+                PARE_BAD_INPUT,
+                "%s is over %zu GiB, the limit for a text read as one; use a part of it, or "
+                "JSONL",
+                dataset->path, LARGEST_WHOLE_FILE / GIB);
+        TRY(buffer_append(&dataset->record, line.content));
+        if (line.ended)
+            TRY(buffer_append(&dataset->record, SPAN("\n")));
+    }
+}
+
+static pare_status read_paragraph(struct dataset *dataset) {
+    struct buffer *record = &dataset->record;
+    while (record->size < PARAGRAPH_BYTES) {
+        struct line line;
+        TRY(lines_next(&dataset->lines, &line));
+        bool blank = text_is_blank(line.content.text ? line.content : SPAN(""));
+        if (!line.content.text || (blank && record->size))
+            break;
+        if (record->size)
+            TRY(buffer_append(record, SPAN("\n")));
+        if (!blank)
+            TRY(buffer_append(record, line.content));
+    }
+    return PARE_OK;
+}
+
+static pare_status next_record(struct dataset *dataset, bool *found) {
+    TRY(dataset->split == SPLIT_NOWHERE ? read_whole_file(dataset) : read_paragraph(dataset));
+    *found = dataset->record.size > 0;
+    return PARE_OK;
+}
+
+const struct data_format plain_text_format = {.next = next_record};

@@ -1,0 +1,261 @@
+#include "text/packing.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "text/dataset.h"
+
+/* Any constant that no other user of the seed takes as its stream. */
+#define DOCUMENT_ORDER_STREAM 0x646F6373U
+
+/* Rows are filled from a budget: of tokens when packed, otherwise of documents. */
+static size_t budget_of(const struct row_plan *plan, size_t rows) {
+    size_t budget;
+    return size_multiply(&budget, rows, plan->packed ? plan->length : 1) ? budget : SIZE_MAX;
+}
+
+/* Takes what a document of `count` tokens costs out of the budget, and returns that. */
+static size_t spend(size_t *budget, const struct row_plan *plan, size_t count) {
+    size_t cost = size_min(*budget, plan->packed ? count + (plan->separator != NO_TOKEN) : 1);
+    *budget -= cost;
+    return cost;
+}
+
+static pare_status check_length(size_t length) {
+    return length ? PARE_OK : fail(PARE_BAD_OPTION, "the sequence length must be at least 1");
+}
+
+/* Continues the last row up to `length`, then starts new ones. */
+static pare_status rows_extend(struct rows *rows, const int32_t *ids, size_t count, size_t length) {
+    for (size_t done = 0; done < count;) {
+        if (!rows->count || row_length(rows, rows->count - 1) == length)
+            TRY(rows_append(rows, NULL, 0));
+        size_t part = size_min(count - done, length - row_length(rows, rows->count - 1));
+        TRY(tokens_append(&rows->tokens, ids + done, part));
+        rows->ends[rows->count - 1] += part;
+        done += part;
+    }
+    return PARE_OK;
+}
+
+/* Deals documents, in the order they come, first to calibration and then to the held-out rows. */
+struct dealer {
+    const struct row_plan *plan;
+    struct row_set *set;
+    size_t calibration_budget, held_out_budget;
+};
+
+static struct dealer dealer_for(struct row_set *set, const struct row_plan *plan) {
+    return (struct dealer){plan, set, budget_of(plan, plan->rows),
+                           budget_of(plan, plan->held_out_rows)};
+}
+
+static pare_status deal(struct dealer *dealer, const int32_t *ids, size_t count) {
+    const struct row_plan *plan = dealer->plan;
+    bool calibrates = dealer->calibration_budget > 0;
+    struct rows *rows = calibrates ? &dealer->set->calibration : &dealer->set->held_out;
+    size_t cost =
+        spend(calibrates ? &dealer->calibration_budget : &dealer->held_out_budget, plan, count);
+    if (!cost)
+        return PARE_OK;
+    size_t taken = size_min(count, plan->packed ? cost : plan->length);
+    dealer->set->documents_used += calibrates;
+    dealer->set->documents_cut += calibrates && taken < count;
+    if (!plan->packed)
+        return rows_append(rows, ids, taken);
+    TRY(rows_extend(rows, ids, taken, plan->length));
+    return rows_extend(rows, &plan->separator, cost - taken, plan->length);
+}
+
+static pare_status deal_rows(struct row_set *set, const struct row_plan *plan,
+                             const struct rows *documents) {
+    TRY(check_length(plan->length));
+    if (!documents->tokens.count)
+        return fail(PARE_BAD_INPUT, "the documents hold no tokens");
+    struct dealer dealer = dealer_for(set, plan);
+    for (size_t i = 0; i < documents->count; i++) {
+        size_t count = row_length(documents, i);
+        set->documents++;
+        set->documents_empty += count == 0;
+        if (count)
+            TRY(deal(&dealer, documents->tokens.ids + row_start(documents, i), count));
+    }
+    return PARE_OK;
+}
+
+pare_status row_set_from_documents(struct row_set *set, const struct row_plan *plan,
+                                   const struct rows *documents) {
+    *set = (struct row_set){0};
+    pare_status status = deal_rows(set, plan, documents);
+    if (status != PARE_OK)
+        row_set_free(set);
+    return status;
+}
+
+/* A shuffle that needs no list of the file: each document draws a rank from the seed, and the
+ * order is that of the ranks. Once the best documents so far fill the plan, one that ranks behind
+ * them can never be used, and is not even tokenized. */
+struct candidate {
+    uint64_t rank;
+    struct tokens tokens;
+};
+
+struct sample {
+    const struct row_plan *plan;
+    struct candidate *candidates;
+    size_t count, capacity;
+    uint64_t worst_useful_rank;
+    size_t tokens, tokens_after_pruning;
+    struct tokens scratch;
+};
+
+static int by_rank(const void *a, const void *b) {
+    uint64_t x = ((const struct candidate *)a)->rank, y = ((const struct candidate *)b)->rank;
+    return (x > y) - (x < y);
+}
+
+static void sample_truncate(struct sample *sample, size_t count) {
+    while (sample->count > count) {
+        struct tokens *tokens = &sample->candidates[--sample->count].tokens;
+        sample->tokens -= tokens->count;
+        tokens_free(tokens);
+    }
+}
+
+/* Sorts the candidates, of which there is at least one, and drops those that no row needs. */
+static void sample_prune(struct sample *sample) {
+    qsort(sample->candidates, sample->count, sizeof *sample->candidates, by_rank);
+    struct dealer dry_run = dealer_for(NULL, sample->plan);
+    for (size_t i = 0; i < sample->count; i++) {
+        spend(dry_run.calibration_budget ? &dry_run.calibration_budget : &dry_run.held_out_budget,
+              sample->plan, sample->candidates[i].tokens.count);
+        if (!dry_run.calibration_budget && !dry_run.held_out_budget) {
+            sample->worst_useful_rank = sample->candidates[i].rank;
+            sample_truncate(sample, i + 1);
+        }
+    }
+    sample->tokens_after_pruning = sample->tokens;
+}
+
+static pare_status sample_add(struct sample *sample, uint64_t rank, const struct tokens *tokens) {
+    const struct row_plan *plan = sample->plan;
+    size_t usable =
+        plan->packed ? budget_of(plan, size_max(plan->rows, plan->held_out_rows)) : plan->length;
+    /* One token more than can be used shows that the document was cut. */
+    size_t kept = tokens->count > usable ? usable + 1 : tokens->count;
+    TRY(RESERVE(sample->candidates, sample->capacity, sample->count + 1));
+    struct candidate candidate = {.rank = rank};
+    TRY(tokens_append(&candidate.tokens, tokens->ids, kept));
+    sample->candidates[sample->count++] = candidate;
+    sample->tokens += kept;
+    if (sample->tokens > sample->tokens_after_pruning + sample->tokens_after_pruning / 4)
+        sample_prune(sample);
+    return PARE_OK;
+}
+
+static pare_status sample_dataset(struct sample *sample, struct row_set *set,
+                                  struct tokenizer *tokenizer, struct dataset *dataset) {
+    for (;;) {
+        struct record record;
+        TRY(dataset_next(dataset, &record));
+        if (!record.text)
+            return PARE_OK;
+        uint64_t rank = random_bits(sample->plan->seed, DOCUMENT_ORDER_STREAM, set->documents++);
+        set->documents_empty += record.size == 0;
+        if (!record.size || rank > sample->worst_useful_rank)
+            continue;
+        sample->scratch.count = 0;
+        TRY(tokenizer_encode(tokenizer, &sample->scratch, record.text, record.size,
+                             !sample->plan->packed));
+        if (sample->scratch.count)
+            TRY(sample_add(sample, rank, &sample->scratch));
+    }
+}
+
+static pare_status deal_sample(struct row_set *set, struct sample *sample, const char *path) {
+    if (!sample->count)
+        return fail(PARE_BAD_INPUT, "%s holds no text", path);
+    sample_prune(sample);
+    struct dealer dealer = dealer_for(set, sample->plan);
+    for (size_t i = 0; i < sample->count; i++)
+        TRY(deal(&dealer, sample->candidates[i].tokens.ids, sample->candidates[i].tokens.count));
+    return PARE_OK;
+}
+
+pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
+                              struct tokenizer *tokenizer, const char *path) {
+    *set = (struct row_set){0};
+    TRY(check_length(plan->length));
+    struct dataset *dataset;
+    TRY(dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES));
+    struct sample sample = {.plan = plan, .worst_useful_rank = UINT64_MAX};
+    pare_status status = sample_dataset(&sample, set, tokenizer, dataset);
+    if (status == PARE_OK)
+        status = deal_sample(set, &sample, path);
+    if (status != PARE_OK)
+        row_set_free(set);
+    sample_truncate(&sample, 0);
+    mem_free(sample.candidates);
+    tokens_free(&sample.scratch);
+    dataset_close(dataset);
+    return status;
+}
+
+void row_set_free(struct row_set *set) {
+    rows_free(&set->calibration);
+    rows_free(&set->held_out);
+    *set = (struct row_set){0};
+}
+
+/* Records after the first `wanted` tokens are still read, so that a bad line is reported. */
+static pare_status join_records(struct tokens *stream, struct tokenizer *tokenizer,
+                                struct dataset *dataset, size_t wanted, int32_t separator) {
+    for (;;) {
+        struct record record;
+        TRY(dataset_next(dataset, &record));
+        if (!record.text)
+            return PARE_OK;
+        if (!record.size || stream->count >= wanted)
+            continue;
+        TRY(tokenizer_encode(tokenizer, stream, record.text, record.size, false));
+        if (separator != NO_TOKEN && !dataset_is_plain_text(dataset))
+            TRY(tokens_append(stream, &separator, 1));
+    }
+}
+
+static pare_status cut_windows(struct rows *windows, const char *path, size_t length,
+                               size_t wanted) {
+    size_t count = size_min(windows->tokens.count, wanted) / length;
+    if (!windows->tokens.count)
+        return fail(PARE_BAD_INPUT, "%s holds no text", path);
+    if (!count)
+        return fail(PARE_BAD_INPUT,
+                    "%s has %zu tokens, fewer than one window of %zu; give more text or a shorter "
+                    "sequence length",
+                    path, windows->tokens.count, length);
+    TRY(RESERVE(windows->ends, windows->capacity, count));
+    for (size_t i = 0; i < count; i++)
+        windows->ends[i] = (i + 1) * length;
+    windows->count = count;
+    windows->tokens.count = count * length;
+    return PARE_OK;
+}
+
+pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer, const char *path,
+                              size_t length, size_t limit, int32_t separator) {
+    *windows = (struct rows){0};
+    TRY(check_length(length));
+    size_t wanted;
+    if (!limit || !size_multiply(&wanted, limit, length))
+        wanted = SIZE_MAX;
+    struct dataset *dataset;
+    TRY(dataset_open(&dataset, path, SPLIT_NOWHERE));
+    pare_status status = join_records(&windows->tokens, tokenizer, dataset, wanted, separator);
+    dataset_close(dataset);
+    if (status == PARE_OK)
+        status = cut_windows(windows, path, length, wanted);
+    if (status != PARE_OK)
+        rows_free(windows);
+    return status;
+}
