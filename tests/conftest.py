@@ -1,12 +1,22 @@
-"""Fixtures that every Python test may use."""
+"""Fixtures that every Python test may use.
 
+PyTorch takes seconds to import, so only the fixtures that need it do so.
+"""
+
+import functools
 import os
 from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("reference")
+
 ROOT = Path(__file__).resolve().parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# A sanitizer's finding would exit with 1, which passes for one of pare's own refusals.
+for sanitizer in "ASAN", "UBSAN":
+    os.environ[f"{sanitizer}_OPTIONS"] = os.environ.get(f"{sanitizer}_OPTIONS", "") + ":exitcode=99"
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +39,93 @@ def smollm():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def pare(build):
+    from reference.command import Command
+
+    return Command(build / "pare")
+
+
+@pytest.fixture(scope="session")
+def probe(build, tmp_path_factory):
+    from reference.probes import Probes
+
+    return Probes(build, tmp_path_factory.mktemp("probes"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small random model that tests share, and so must copy before they change it."""
+    from reference import models
+
+    return models.write(tmp_path_factory.mktemp("models") / "tiny", "qwen2")
+
+
+@pytest.fixture(scope="session")
+def documents(tmp_path_factory):
+    """JSONL with more than enough text to calibrate the small models and hold some out."""
+    from reference import corpus
+
+    return corpus.write_jsonl(tmp_path_factory.mktemp("data") / "documents.jsonl", corpus.texts(80))
+
+
+@pytest.fixture(scope="session")
+def prose(tmp_path_factory):
+    """A text file to score."""
+    from reference import corpus
+
+    path = tmp_path_factory.mktemp("data") / "prose.txt"
+    path.write_text("\n\n".join(corpus.texts(24, seed=1)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def quantize_arguments(documents):
+    """A quick `pare quantize`. Keywords are its flags, as for Command."""
+
+    def arguments(model, output, **options):
+        from reference.command import flags
+
+        defaults = {
+            "qformat": "nvfp4",
+            "algorithm": "max",
+            "calib_data": documents,
+            "calib_size": 8,
+            "seq_length": 64,
+            "precision": "fp32",
+        }
+        return ["quantize", model, "-o", output, *flags(defaults | options)]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def quantize(pare, quantize_arguments):
+    return lambda model, output, **options: pare.run(*quantize_arguments(model, output, **options))
+
+
+@pytest.fixture(scope="session")
+def quantized(quantize, tiny, tmp_path_factory):
+    """Gives the folder of `tiny` as pare quantizes it to a format."""
+
+    @functools.cache
+    def folder(qformat):
+        output = tmp_path_factory.mktemp("quantized") / qformat
+        quantize(tiny, output, qformat=qformat).succeeded()
+        return output
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def exported(tiny, tmp_path_factory):
+    """Gives the folder of `tiny` as Model Optimizer quantizes and exports it."""
+    from reference import model_optimizer
+
+    @functools.cache
+    def folder(*presets):
+        return model_optimizer.export(tiny, tmp_path_factory.mktemp("exported"), *presets)
+
+    return folder

@@ -1,0 +1,1 @@
+"""What the Python tests compare pare with, and the means to run both."""
