@@ -34,9 +34,10 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
                   jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash)
 
+include(cmake/levels.cmake)
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c
      src/backend/cpu/*.c)
-add_library(libpare STATIC ${library_sources})
+add_library(libpare STATIC ${library_sources} ${kernel_objects})
 set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)
 target_include_directories(libpare PUBLIC include PRIVATE src)
 target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,25 @@
+# The CPU kernels are written once and compiled for each instruction level. Nothing else in the
+# binary gets these flags, so it starts on any processor of its architecture.
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/kernels/*.c)
+
+# Makes the object library kernels_NAME. Further arguments are compiler flags.
+function(add_kernel_level name header)
+  add_library(kernels_${name} OBJECT ${kernel_sources})
+  target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(kernels_${name} PRIVATE CPU_LEVEL=${name}
+                             CPU_VECTOR_HEADER="backend/cpu/vector/${header}")
+  target_compile_options(kernels_${name} PRIVATE -O2 -g1 ${ARGN})
+  set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${name}> PARENT_SCOPE)
+endfunction()
+
+add_kernel_level(scalar scalar.h)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  add_kernel_level(avx2 avx2.h ${avx2})
+  add_kernel_level(avx512 avx512.h ${avx512})
+  add_kernel_level(avx512_bf16 avx512.h ${avx512} -mavx512bf16 -DNATIVE_BF16=1)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernel_level(neon neon.h -march=armv8.2-a+dotprod)
+endif()

@@ -1,0 +1,169 @@
+/* The operations that a device offers. Code above this table never touches a tensor.
+ *
+ * Pointers are to device memory unless marked "host". A caller may offset a device pointer, but
+ * not read or write through it. Matrices are row-major and have no gaps. Every sum has a fixed
+ * order, which does not depend on the number of threads. */
+#ifndef PARE_BACKEND_BACKEND_H
+#define PARE_BACKEND_BACKEND_H
+
+#include "base/error.h"
+#include "numeric/format.h"
+
+/* The type that dense products and attention round their inputs to. They sum in F32. */
+enum precision {
+    PRECISION_AUTO,
+    PRECISION_FP32,
+    PRECISION_BF16,
+};
+
+struct backend {
+    const struct backend_ops *ops;
+    const char *device;       /* "cpu" */
+    const char *instructions; /* "avx2" */
+    enum precision precision; /* never PRECISION_AUTO */
+    int threads;
+};
+
+/* Weights in a back end's own layout. Its struct starts with this one. */
+struct matrix {
+    struct rounding rounding;
+    size_t outputs, inputs;
+};
+
+/* output[rows, outputs] = input[rows, inputs] * matrix' + bias, added to output if `accumulate` */
+struct product {
+    float *output;
+    const struct matrix *matrix;
+    const float *bias; /* may be NULL */
+    bool accumulate;
+};
+
+/* Products of one input, which is rounded once for all of them. The matrices share a format; an
+ * NVFP4 input needs NVFP4 matrices. */
+struct multiplication {
+    const float *input;
+    size_t rows;
+    struct rounding input_rounding;
+    const struct product *products; /* host */
+    size_t product_count;
+};
+
+/* One sequence: its queries belong to the last `queries` of its `keys` positions. */
+struct segment {
+    size_t first_query, queries;
+    size_t first_key, keys;
+};
+
+/* Causal attention. Each run of heads / kv_heads query heads shares a key and value head. */
+struct attention {
+    float *output;              /* [rows, heads, head_size] */
+    const float *queries;       /* the same */
+    const float *keys, *values; /* [positions, kv_heads, head_size] */
+    size_t heads, kv_heads, head_size;
+    size_t window; /* the most keys that a query sees, its own included; 0 for all */
+    float scale;
+    const struct segment *segments; /* host */
+    size_t segment_count;
+};
+
+/* Turns elements i and i + head_size / 2 of each head by position * frequencies[i]. */
+struct rotation {
+    float *values; /* [rows, heads, head_size] */
+    size_t rows, heads, head_size;
+    const uint32_t *positions; /* host, [rows] */
+    const float *frequencies;  /* host, [head_size / 2] */
+    float gain;
+};
+
+/* to[to_rows[i]] = from[from_rows[i]]. A NULL list counts up from 0. */
+struct row_copy {
+    float *to;
+    const float *from;
+    const uint32_t *to_rows, *from_rows; /* host */
+    size_t count, width;
+};
+
+/* In nats. The last three need reference logits. */
+struct token_score {
+    float loss, reference_loss;
+    float divergence; /* KL(reference || model) */
+    bool same_top;
+};
+
+struct scoring {
+    struct token_score *scores;      /* host, [rows] */
+    const float *logits, *reference; /* [rows, vocabulary]; the reference may be NULL */
+    const int32_t *targets;          /* host, [rows] */
+    size_t rows, vocabulary;
+};
+
+/* Picks where the cumulative probability passes a row's draw; at temperature 0, the first largest
+ * logit. A row that is not finite gives -1. */
+struct sampling {
+    int32_t *tokens;    /* host, [rows] */
+    float *logits;      /* [rows, vocabulary]; destroyed */
+    const float *draws; /* host, [rows], in [0, 1) */
+    size_t rows, vocabulary;
+    float temperature;
+};
+
+struct backend_ops {
+    void (*close)(struct backend *);
+
+    /* Not zeroed. NULL, with the error message set, when memory is short. */
+    void *(*allocate)(struct backend *, size_t count, size_t size);
+    void (*release)(struct backend *, void *buffer); /* accepts NULL */
+    pare_status (*upload)(struct backend *, void *to, const void *host, size_t bytes);
+    pare_status (*download)(struct backend *, void *host, const void *from, size_t bytes);
+    pare_status (*copy_rows)(struct backend *, const struct row_copy *);
+
+    pare_status (*load_matrix)(struct backend *, struct matrix **, const struct weights *);
+    void (*release_matrix)(struct backend *, struct matrix *); /* accepts NULL */
+    pare_status (*multiply)(struct backend *, const struct multiplication *);
+
+    /* `output` may be `input`. */
+    pare_status (*rms_norm)(struct backend *, float *output, const float *input, const float *gains,
+                            size_t rows, size_t width, float epsilon);
+    /* output = silu(gate) * up. `output` may be either. */
+    pare_status (*swiglu)(struct backend *, float *output, const float *gate, const float *up,
+                          size_t count);
+    pare_status (*rotate)(struct backend *, const struct rotation *);
+    pare_status (*attend)(struct backend *, const struct attention *);
+
+    /* Raises *host to the largest magnitude. It ends not finite if any value is. */
+    pare_status (*raise_amax)(struct backend *, float *host, const float *values, size_t count);
+    /* The format's encoder, for finite values. */
+    pare_status (*encode)(struct backend *, uint8_t *codes, uint8_t *block_scales,
+                          const float *values, size_t count, struct rounding);
+
+    pare_status (*score)(struct backend *, const struct scoring *);
+    pare_status (*sample)(struct backend *, const struct sampling *);
+};
+
+/* TRY(RUN(backend, swiglu, output, gate, up, count)); */
+#define RUN(backend, operation, ...) ((backend)->ops->operation((backend), __VA_ARGS__))
+
+#define DEVICE_ALLOC(backend, pointer, count)                                                      \
+    (((pointer) = RUN(backend, allocate, (count), sizeof *(pointer))) ? PARE_OK : PARE_NO_MEMORY)
+
+struct backend_settings {
+    enum precision precision;
+    int threads; /* 0: one for each processor that the process may use */
+};
+
+struct device {
+    const char *name;
+    pare_status (*open)(struct backend **backend, const struct backend_settings *settings);
+};
+
+/* Adds a device that is not built in. `device` must outlive its use. Not thread-safe. */
+pare_status backend_register(const struct device *device);
+
+/* A NULL name, or "auto", stands for the best device at hand. */
+pare_status backend_open(struct backend **backend, const char *device,
+                         const struct backend_settings *settings);
+void backend_close(struct backend *backend); /* accepts NULL */
+
+const char *precision_name(enum precision precision);
+
+#endif

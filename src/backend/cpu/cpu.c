@@ -1,0 +1,161 @@
+/* The CPU's table of operations, and those operations that treat each row or run alike. */
+#include "backend/cpu/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+/* Values that a thread takes at a time. A multiple of every format's block. */
+#define RUN_LENGTH ((size_t)4096)
+
+void *cpu_scratch(struct cpu *cpu, size_t bytes) {
+    if (bytes > cpu->scratch_bytes) {
+        /* With room to spare, since a decoder asks for a little more at every step. */
+        size_t size = size_max(bytes + bytes / 8, 2 * MIB);
+        mem_free(cpu->scratch);
+        cpu->scratch = mem_alloc_aligned(1, size);
+        cpu->scratch_bytes = cpu->scratch ? size : 0;
+    }
+    return cpu->scratch;
+}
+
+static void cpu_close(struct backend *backend) {
+    slab_release(cpu_of(backend)->slab);
+    mem_free(cpu_of(backend)->scratch);
+    mem_free(backend);
+}
+
+static void *allocate(struct backend *backend, size_t count, size_t size) {
+    (void)backend;
+    return mem_alloc_aligned(count, size);
+}
+
+static void release(struct backend *backend, void *buffer) {
+    (void)backend;
+    mem_free(buffer);
+}
+
+static pare_status transfer(struct backend *backend, void *to, const void *from, size_t bytes) {
+    (void)backend;
+    memcpy(to, from, bytes);
+    return PARE_OK;
+}
+
+static pare_status copy_rows(struct backend *backend, const struct row_copy *copy) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, copy->count * copy->width))
+    for (size_t i = 0; i < copy->count; i++)
+        memcpy(copy->to + (copy->to_rows ? copy->to_rows[i] : i) * copy->width,
+               copy->from + (copy->from_rows ? copy->from_rows[i] : i) * copy->width,
+               copy->width * sizeof(float));
+    return PARE_OK;
+}
+
+static pare_status rms_norm(struct backend *backend, float *output, const float *input,
+                            const float *gains, size_t rows, size_t width, float epsilon) {
+    const struct row_kernels *kernels = cpu_of(backend)->level->rows;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, rows *width))
+    for (size_t row = 0; row < rows; row++)
+        kernels->rms_norm(output + row * width, input + row * width, gains, width, epsilon);
+    return PARE_OK;
+}
+
+static pare_status swiglu(struct backend *backend, float *output, const float *gate,
+                          const float *up, size_t count) {
+    const struct row_kernels *kernels = cpu_of(backend)->level->rows;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t i = 0; i < count; i += RUN_LENGTH)
+        kernels->swiglu(output + i, gate + i, up + i, size_min(RUN_LENGTH, count - i));
+    return PARE_OK;
+}
+
+static pare_status rotate(struct backend *backend, const struct rotation *rotation) {
+    size_t count = rotation->rows * rotation->heads * rotation->head_size;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t row = 0; row < rotation->rows; row++)
+        cpu_of(backend)->level->rows->rotate(rotation, row);
+    return PARE_OK;
+}
+
+static pare_status raise_amax(struct backend *backend, float *host, const float *values,
+                              size_t count) {
+    const struct row_kernels *kernels = cpu_of(backend)->level->rows;
+    float amax = *host;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count)) reduction(max : amax)
+    for (size_t i = 0; i < count; i += RUN_LENGTH)
+        amax = fmaxf(amax, kernels->amax(values + i, size_min(RUN_LENGTH, count - i)));
+    *host = amax;
+    return PARE_OK;
+}
+
+static pare_status encode(struct backend *backend, uint8_t *codes, uint8_t *block_scales,
+                          const float *values, size_t count, struct rounding rounding) {
+    enum format format = rounding.format;
+    format_encoder *encoder = cpu_of(backend)->level->formats[format]->encode;
+    if (!encoder)
+        encoder = format_traits(format)->encode;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t i = 0; i < count; i += RUN_LENGTH)
+        encoder(codes + format_code_bytes(format, i),
+                block_scales ? block_scales + format_scale_bytes(format, i) : NULL, values + i,
+                size_min(RUN_LENGTH, count - i), rounding.scale);
+    return PARE_OK;
+}
+
+static pare_status score(struct backend *backend, const struct scoring *scoring) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, scoring->rows * scoring->vocabulary))
+    for (size_t row = 0; row < scoring->rows; row++)
+        cpu_of(backend)->level->logits->score(scoring, row);
+    return PARE_OK;
+}
+
+static pare_status sample(struct backend *backend, const struct sampling *sampling) {
+    size_t count = sampling->rows * sampling->vocabulary;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t row = 0; row < sampling->rows; row++)
+        cpu_of(backend)->level->logits->sample(sampling, row);
+    return PARE_OK;
+}
+
+static const struct backend_ops ops = {
+    .close = cpu_close,
+    .allocate = allocate,
+    .release = release,
+    .upload = transfer,
+    .download = transfer,
+    .copy_rows = copy_rows,
+    .load_matrix = cpu_load_matrix,
+    .release_matrix = cpu_release_matrix,
+    .multiply = cpu_multiply,
+    .rms_norm = rms_norm,
+    .swiglu = swiglu,
+    .rotate = rotate,
+    .attend = cpu_attend,
+    .raise_amax = raise_amax,
+    .encode = encode,
+    .score = score,
+    .sample = sample,
+};
+
+pare_status cpu_open_at(struct backend **backend, const struct backend_settings *settings,
+                        const struct cpu_level *level) {
+    struct cpu *cpu;
+    TRY(ALLOC(cpu, 1));
+    enum precision native = level->tilings[ARITHMETIC_BF16] ? PRECISION_BF16 : PRECISION_FP32;
+    cpu->level = level;
+    cpu->backend = (struct backend){
+        .ops = &ops,
+        .device = "cpu",
+        .instructions = level->name,
+        .precision = settings->precision == PRECISION_AUTO ? native : settings->precision,
+        .threads = settings->threads ? settings->threads : cpu_default_threads(),
+    };
+    *backend = &cpu->backend;
+    return PARE_OK;
+}
+
+pare_status cpu_open(struct backend **backend, const struct backend_settings *settings) {
+    const struct cpu_level *level = NULL;
+    TRY(cpu_level_detect(&level));
+    return cpu_open_at(backend, settings, level);
+}

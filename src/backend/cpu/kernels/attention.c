@@ -1,0 +1,296 @@
+/* Causal attention.
+ *
+ * With many queries, each gets a lane. Scores, softmax and outputs are then all sums down the
+ * lanes, and nothing is reduced across them. Keys come a chunk at a time; what was summed so far
+ * is rescaled when a chunk raises the largest score. A single query puts keys in the lanes. */
+#include <float.h>
+
+#include "backend/cpu/kernels/kernels.h"
+
+#define TILE ATTENTION_TILE_ROWS
+
+_Static_assert(KEY_PADDING % TILE == 0 && KEY_CHUNK % KEY_PADDING == 0, "tiles are whole");
+
+/* Two vectors: one value for each query. */
+typedef vfloat lanes[2];
+
+static const float *head_row(const struct head_task *task, const float *tensor, size_t kv_head,
+                             size_t position) {
+    const struct attention *a = task->attention;
+    return tensor + ((task->segment->first_key + position) * a->kv_heads + kv_head) * a->head_size;
+}
+
+static size_t query_offset(const struct head_task *task, size_t query) {
+    const struct attention *a = task->attention;
+    return ((task->segment->first_query + query) * a->heads + task->head) * a->head_size;
+}
+
+static size_t query_position(const struct head_task *task, size_t query) {
+    return task->segment->keys - task->segment->queries + query;
+}
+
+/* Turns `count` rows into the form that multiply_add takes. Paired, they become half as many. */
+INLINE void narrow_rows(lanes *rows, size_t count, bool paired) {
+    for (size_t i = 0; i < (paired ? count / 2 : count); i++)
+        UNROLL for (size_t half = 0; half < 2; half++) {
+#if NATIVE_BF16
+            rows[i][half] = pair_bf16(rows[2 * i][half], rows[2 * i + 1][half]);
+#else
+            rows[i][half] = round_to_bf16(rows[i][half]);
+#endif
+        }
+}
+
+/* Zero past the last key and past the head's size. */
+INLINE vfloat load_head(const struct head_task *task, const float *tensor, size_t position,
+                        size_t index) {
+    size_t size = task->attention->head_size;
+    if (position >= task->segment->keys || index >= size)
+        return splat(0);
+    return load_up_to(head_row(task, tensor, task->head, position) + index, size - index);
+}
+
+#if NATIVE_BF16
+/* Keys are paired along the head, and values along the sequence: each as it is summed. */
+static void pack_paired_head(const struct packed_head *packed, const struct head_task *task,
+                             size_t count, size_t size) {
+    const float *keys = task->attention->keys, *values = task->attention->values;
+    for (size_t key = 0; key < count; key++) {
+        size_t at = packed->first + key;
+        for (size_t i = 0; i < size; i += PANEL)
+            store_up_to(
+                packed->keys + (key * size + i) / 2,
+                narrow_bf16(load_head(task, keys, at, i), load_head(task, keys, at, i + LANES)),
+                (size - i) / 2);
+        for (size_t i = 0; key % 2 == 0 && i < size; i += LANES)
+            store_up_to(
+                packed->values + key / 2 * size + i,
+                pair_bf16(load_head(task, values, at, i), load_head(task, values, at + 1, i)),
+                size - i);
+    }
+}
+#endif
+
+static void pack_head(const struct packed_head *packed, const struct head_task *task) {
+    size_t count = round_up(task->segment->keys - packed->first, KEY_PADDING);
+    size_t size = round_up(task->attention->head_size, KEY_PADDING);
+#if NATIVE_BF16
+    if (packed->narrow) {
+        pack_paired_head(packed, task, count, size);
+        return;
+    }
+#endif
+    for (size_t key = 0; key < count; key++)
+        for (size_t i = 0; i < size; i += LANES) {
+            vfloat k = load_head(task, task->attention->keys, packed->first + key, i);
+            vfloat v = load_head(task, task->attention->values, packed->first + key, i);
+            store_up_to(packed->keys + key * size + i, packed->narrow ? round_to_bf16(k) : k,
+                        size - i);
+            store_up_to(packed->values + key * size + i, packed->narrow ? round_to_bf16(v) : v,
+                        size - i);
+        }
+}
+
+/* out[i] = out[i] * keep + the sum over j of scalars[i * row_step + j * step] * vectors[j], for
+ * TILE rows. Without `keep`, out is only written. */
+INLINE void multiply_tile(lanes *out, const vfloat *keep, const float *scalars, size_t row_step,
+                          size_t step, lanes *vectors, size_t depth, bool paired) {
+    lanes sums[TILE];
+    UNROLL for (size_t i = 0; i < TILE; i++) {
+        sums[i][0] = keep ? out[i][0] * keep[0] : splat(0);
+        sums[i][1] = keep ? out[i][1] * keep[1] : splat(0);
+    }
+    for (size_t j = 0; j < depth; j += 4, scalars += 4 * step)
+        UNROLL for (size_t k = 0; k < 4; k++) {
+            UNROLL for (size_t i = 0; i < TILE; i++) {
+                vfloat scalar = load_splat(scalars + i * row_step + k * step);
+                sums[i][0] = multiply_add(paired, vectors[j + k][0], scalar, sums[i][0]);
+                sums[i][1] = multiply_add(paired, vectors[j + k][1], scalar, sums[i][1]);
+            }
+        }
+    UNROLL for (size_t i = 0; i < TILE; i++) {
+        out[i][0] = sums[i][0];
+        out[i][1] = sums[i][1];
+    }
+}
+
+/* `distance` is how far the first query lies after the first key. */
+static void hide_keys(lanes *scores, size_t count, int32_t distance, size_t window) {
+    int32_t limit = window ? (int32_t)window : INT32_MAX;
+    for (int32_t key = 0; key < (int32_t)count; key++) {
+        if (distance - key >= 0 && distance - key + (int32_t)PANEL <= limit)
+            continue;
+        UNROLL for (int32_t half = 0; half < 2; half++) {
+            vint ages = lane_numbers() + (distance - key + half * LANES);
+            scores[key][half] =
+                choose((ages >= 0) & (ages < limit), scores[key][half], splat(-INFINITY));
+        }
+    }
+}
+
+struct running_softmax {
+    lanes top, total;
+    lanes keep; /* what the latest chunk did to the weight of the earlier ones */
+};
+
+/* Replaces scores with weights. */
+static void weigh_chunk(struct running_softmax *softmax, lanes *scores, size_t count, float slope) {
+    lanes top = {softmax->top[0], softmax->top[1]}, total = {0};
+    for (size_t key = 0; key < count; key++)
+        UNROLL for (size_t half = 0; half < 2; half++) {
+            top[half] = larger(top[half], scores[key][half]);
+        }
+    for (size_t key = 0; key < count; key++)
+        UNROLL for (size_t half = 0; half < 2; half++) {
+            scores[key][half] = power_of_two((scores[key][half] - top[half]) * slope);
+            total[half] += scores[key][half];
+        }
+    UNROLL for (size_t half = 0; half < 2; half++) {
+        softmax->keep[half] = power_of_two((softmax->top[half] - top[half]) * slope);
+        softmax->total[half] = fused(softmax->total[half], softmax->keep[half], total[half]);
+        softmax->top[half] = top[half];
+    }
+}
+
+static void gather_queries(lanes *queries, const struct head_task *task, size_t first, size_t count,
+                           size_t padded_size) {
+    size_t size = task->attention->head_size;
+    for (size_t half = 0; half < 2; half++)
+        for (size_t i = 0; i < padded_size; i += LANES) {
+            vfloat square[LANES];
+            UNROLL for (size_t lane = 0; lane < LANES; lane++) {
+                size_t query = half * LANES + lane;
+                square[lane] = splat(0);
+                if (query < count && i < size)
+                    square[lane] = load_up_to(
+                        task->attention->queries + query_offset(task, first + query) + i, size - i);
+            }
+            transpose(square);
+            for (size_t j = 0; j < size_min(LANES, padded_size - i); j++)
+                queries[i + j][half] = square[j];
+        }
+}
+
+static void scatter_outputs(const struct head_task *task, size_t first, size_t count,
+                            lanes *outputs, const vfloat total[2]) {
+    size_t size = task->attention->head_size;
+    for (size_t half = 0; half < 2; half++) {
+        vfloat factor = 1 / total[half];
+        for (size_t i = 0; i < size; i += LANES) {
+            vfloat square[LANES];
+            UNROLL for (size_t j = 0; j < LANES; j++) {
+                square[j] = i + j < size ? outputs[i + j][half] * factor : splat(0);
+            }
+            transpose(square);
+            for (size_t lane = 0; lane < size_min(LANES, left_of(count, half * LANES)); lane++)
+                store_up_to(task->attention->output +
+                                query_offset(task, first + half * LANES + lane) + i,
+                            square[lane], size - i);
+        }
+    }
+}
+
+INLINE void attend_panel(const struct head_task *task, size_t first,
+                         const struct packed_head *packed, float *scratch, bool paired) {
+    const struct attention *a = task->attention;
+    size_t size = round_up(a->head_size, KEY_PADDING), per_unit = paired ? 2 : 1;
+    size_t count = size_min(PANEL, task->segment->queries - first);
+    lanes *queries = (lanes *)scratch, *outputs = queries + size, *scores = outputs + size;
+    gather_queries(queries, task, first, count, size);
+    if (packed->narrow)
+        narrow_rows(queries, size, paired);
+    memset(outputs, 0, size * sizeof *outputs);
+
+    /* Positions count from the first packed key. */
+    size_t position = query_position(task, first) - packed->first;
+    size_t begin = window_start(a->window, position) / KEY_PADDING * KEY_PADDING;
+    size_t end = round_up(position + count, KEY_PADDING);
+    struct running_softmax softmax = {.top = {splat(-FLT_MAX), splat(-FLT_MAX)}};
+    for (size_t key = begin; key < end; key += KEY_CHUNK) {
+        size_t keys = size_min(KEY_CHUNK, end - key);
+        for (size_t i = 0; i < keys; i += TILE)
+            multiply_tile(scores + i, NULL, packed->keys + (key + i) * size / per_unit,
+                          size / per_unit, 1, queries, size / per_unit, paired);
+        hide_keys(scores, keys, (int32_t)position - (int32_t)key, a->window);
+        weigh_chunk(&softmax, scores, keys, a->scale * LOG2_E);
+        if (packed->narrow)
+            narrow_rows(scores, keys, paired);
+        for (size_t i = 0; i < size; i += TILE)
+            multiply_tile(outputs + i, softmax.keep, packed->values + key / per_unit * size + i, 1,
+                          size, scores, keys / per_unit, paired);
+    }
+    scatter_outputs(task, first, count, outputs, softmax.total);
+}
+
+static void attend_many(const struct head_task *task, size_t first,
+                        const struct packed_head *packed, float *scratch) {
+    if (NATIVE_BF16 && packed->narrow)
+        attend_panel(task, first, packed, scratch, true);
+    else
+        attend_panel(task, first, packed, scratch, false);
+}
+
+/* Lanes from `count` on are hidden. */
+INLINE vfloat score_keys(const float *query, const float *keys, size_t count, size_t stride,
+                         size_t size) {
+    vfloat dots[LANES] = {0};
+    for (size_t i = 0; i < size; i += LANES) {
+        vfloat part = load_up_to(query + i, size - i);
+        UNROLL for (size_t lane = 0; lane < LANES; lane++) {
+            const float *key = keys + size_min(lane, count - 1) * stride;
+            dots[lane] = fused(part, load_up_to(key + i, size - i), dots[lane]);
+        }
+    }
+    transpose(dots);
+    UNROLL for (size_t lane = 1; lane < LANES; lane++) {
+        dots[0] += dots[lane];
+    }
+    return choose(lane_numbers() < (int32_t)size_min(count, LANES), dots[0], splat(-INFINITY));
+}
+
+/* `vectors` vectors of a head's output, of which the last may be short. */
+INLINE void mix_values(float *output, const float *values, size_t stride, const float *weights,
+                       size_t count, float factor, size_t vectors, size_t last) {
+    vfloat sums[4] = {0};
+    for (size_t key = 0; key < count; key++)
+        UNROLL for (size_t v = 0; v < vectors; v++) {
+            sums[v] = fused(splat(weights[key]),
+                            load_up_to(values + key * stride + v * LANES, last), sums[v]);
+        }
+    UNROLL for (size_t v = 0; v < vectors; v++) {
+        store_up_to(output + v * LANES, sums[v] * factor, last);
+    }
+}
+
+static void attend_one(const struct head_task *task, size_t query, float *weights) {
+    const struct attention *a = task->attention;
+    size_t size = a->head_size, stride = a->kv_heads * size;
+    size_t kv_head = task->head / (a->heads / a->kv_heads);
+    size_t begin = window_start(a->window, query_position(task, query));
+    size_t count = query_position(task, query) + 1 - begin;
+    const float *keys = head_row(task, a->keys, kv_head, begin);
+    const float *values = head_row(task, a->values, kv_head, begin);
+
+    vfloat tops = splat(-FLT_MAX), total = splat(0);
+    for (size_t key = 0; key < count; key += LANES) {
+        vfloat scores = score_keys(a->queries + query_offset(task, query), keys + key * stride,
+                                   count - key, stride, size);
+        store(weights + key, scores);
+        tops = larger(tops, scores);
+    }
+    float top = lane_max(tops);
+    for (size_t key = 0; key < count; key += LANES) {
+        vfloat weight = power_of_two((load(weights + key) - top) * (a->scale * LOG2_E));
+        store(weights + key, weight);
+        total += weight;
+    }
+
+    float *output = a->output + query_offset(task, query), factor = 1 / lane_sum(total);
+    size_t i = 0;
+    for (; i + 2 * PANEL <= size; i += 2 * PANEL)
+        mix_values(output + i, values + i, stride, weights, count, factor, 4, LANES);
+    for (; i < size; i += LANES)
+        mix_values(output + i, values + i, stride, weights, count, factor, 1, size - i);
+}
+
+const struct attention_kernels AT_LEVEL(attention_kernels) = {pack_head, attend_many, attend_one};

@@ -1,0 +1,86 @@
+/* Products in F32 and in BF16, on unpacked weights. */
+#include "backend/cpu/kernels/panel.h"
+
+void AT_LEVEL(finish_tile)(const struct tile *tile, const vfloat *sums) {
+    const struct tile t = *tile;
+    for (size_t half = 0; half < 2 && half * LANES < t.columns; half++) {
+        size_t left = t.columns - half * LANES;
+        vfloat bias = t.bias ? load_up_to(t.bias + half * LANES, left) : splat(0);
+        for (size_t row = 0; row < t.rows; row++) {
+            float *output = t.output + row * t.stride + half * LANES;
+            vfloat result = fused(sums[2 * row + half], splat(t.scale), bias);
+            if (t.accumulate)
+                result += load_up_to(output, left);
+            store_up_to(output, result, left);
+        }
+    }
+}
+
+INLINE void multiply_rows(const struct tile *tile, size_t height, bool paired) {
+    const uint8_t *operand = tile->operand, *weights = tile->weights;
+    vfloat sums[BLOCK][2] = {0};
+    fetch_output(tile);
+    for (size_t i = 0; i < tile->blocks; i++) {
+        fetch_ahead(tile, i);
+        add_block(sums, operand, weights, height, paired, read_plain);
+        operand += height * 4 * block_units(paired);
+        weights += vector_offset(block_units(paired), 0);
+    }
+    finish(tile, height, sums);
+}
+
+INLINE void multiply(const struct tile *tile, bool paired) {
+    if (tile->height == FLOAT_TILE_ROWS)
+        multiply_rows(tile, FLOAT_TILE_ROWS, paired);
+    else if (FLOAT_TILE_ROWS > 8 && tile->height == 8)
+        multiply_rows(tile, 8, paired);
+    else
+        multiply_rows(tile, DIRECT_ROWS, paired);
+}
+
+/* FP8 inputs are left divided by their scale, which makes them exact in BF16. */
+INLINE vfloat load_input(const float *row, size_t index, size_t width, struct rounding rounding) {
+    if (index >= width)
+        return splat(0);
+    vfloat values = load_up_to(row + index, width - index);
+    if (rounding.format != FORMAT_FP8)
+        return values;
+    return round_to_minifloat(E4M3, values / rounding.scale) + nan_unless_finite(values);
+}
+
+static void pack_f32_row(uint8_t *operand, size_t stride, const float *row, size_t width,
+                         struct rounding rounding, bool narrow) {
+    for (size_t first = 0; first < width; first += BLOCK, operand += stride)
+        for (size_t i = 0; i < BLOCK; i += LANES) {
+            vfloat values = load_input(row, first + i, width, rounding);
+            store(operand + 4 * i, narrow ? round_to_bf16(values) : values);
+        }
+}
+
+static void multiply_f32(const struct tile *tile) {
+    multiply(tile, false);
+}
+
+const struct tiling AT_LEVEL(f32_tiling) = {
+    FLOAT_TILE_ROWS, sizeof(float[BLOCK]), sizeof(float[BLOCK][PANEL]), pack_f32_row, multiply_f32};
+
+#if NATIVE_BF16
+
+static void pack_bf16_row(uint8_t *operand, size_t stride, const float *row, size_t width,
+                          struct rounding rounding, UNUSED bool narrow) {
+    _Static_assert(LANES == BLOCK, "a vector is a block");
+    for (size_t first = 0; first < width; first += BLOCK, operand += stride) {
+        vfloat halves = narrow_bf16(load_input(row, first, width, rounding), splat(0));
+        memcpy(operand, &halves, sizeof(uint16_t[BLOCK]));
+    }
+}
+
+static void multiply_bf16(const struct tile *tile) {
+    multiply(tile, true);
+}
+
+const struct tiling AT_LEVEL(bf16_tiling) = {FLOAT_TILE_ROWS, sizeof(uint16_t[BLOCK]),
+                                             sizeof(uint16_t[BLOCK][PANEL]), pack_bf16_row,
+                                             multiply_bf16};
+
+#endif

@@ -1,0 +1,35 @@
+/* The tables that the files of this folder export, under a name for each level. */
+#ifndef PARE_BACKEND_CPU_KERNELS_H
+#define PARE_BACKEND_CPU_KERNELS_H
+
+#include "backend/cpu/level.h"
+#include "backend/cpu/vector/math.h"
+#include "base/size.h"
+#include "numeric/codecs.h"
+
+#define PANEL ((size_t)2 * LANES)
+
+extern const struct tiling AT_LEVEL(f32_tiling), AT_LEVEL(bf16_tiling), AT_LEVEL(integer_tiling);
+extern const struct format_kernels AT_LEVEL(f32_kernels), AT_LEVEL(f16_kernels),
+    AT_LEVEL(bf16_kernels), AT_LEVEL(fp8_kernels), AT_LEVEL(nvfp4_kernels);
+extern const struct attention_kernels AT_LEVEL(attention_kernels);
+extern const struct row_kernels AT_LEVEL(row_kernels);
+extern const struct logit_kernels AT_LEVEL(logit_kernels);
+extern const struct cpu_level AT_LEVEL(cpu_level);
+
+/* sum + a * b. A lane holds one F32 value or, if `paired`, two BF16 values. */
+INLINE vfloat multiply_add(bool paired, vfloat a, vfloat b, vfloat sum) {
+#if NATIVE_BF16
+    if (paired)
+        return dot_bf16(a, b, sum);
+#endif
+    (void)paired;
+    return fused(a, b, sum);
+}
+
+/* What is left of `count` from `index` on; 0 past the end. */
+INLINE size_t left_of(size_t count, size_t index) {
+    return index < count ? count - index : 0;
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* NVFP4 weights: encoding, packing, and products with inputs that are not quantized. */
+#include "backend/cpu/kernels/nvfp4.h"
+
+static void encode(uint8_t *codes, uint8_t *block_scales, const float *values, size_t count,
+                   float scale) {
+    size_t first = 0;
+    for (; first + LANES <= count / BLOCK; first += LANES) {
+        struct scaled_blocks blocks;
+        scale_blocks(&blocks, values + first * BLOCK, LANES, scale);
+        store_low_bytes(block_scales + first, encode_minifloat(E4M3, blocks.scale));
+        vbits words[2] = {0};
+        UNROLL for (size_t k = 0; k < BLOCK; k++) {
+            words[k / 8] |= (vbits)encode_minifloat(E2M1, blocks.values[k]) << 4 * (k % 8);
+        }
+        for (size_t lane = 0; lane < LANES; lane++) {
+            uint32_t block[2] = {words[0][lane], words[1][lane]};
+            memcpy(codes + (first + lane) * sizeof block, block, sizeof block);
+        }
+    }
+    nvfp4_encode_row(codes + first * BLOCK / 2, block_scales + first, values + first * BLOCK,
+                     count - first * BLOCK, scale);
+}
+
+/* Exchanges the bits under `mask` with those `distance` above them. */
+INLINE vbits swap_bits(vbits words, uint32_t mask, int distance) {
+    vbits different = (words ^ words >> distance) & mask;
+    return words ^ different ^ different << distance;
+}
+
+INLINE void place_nibbles(uint8_t *panel, size_t index, size_t half, vbits words) {
+    store(panel + index / 2 * STORED_BLOCK + vector_offset(index % 2, half),
+          (vfloat)swap_bits(swap_bits(words, 0x00F000F0, 4), 0x0000FF00, 8));
+}
+
+static void pack(uint8_t *panel, const struct weights *rows) {
+    size_t blocks = rows->columns / BLOCK;
+    place_codes(panel, rows, place_nibbles);
+    for (size_t block = 0; block < blocks; block++)
+        for (size_t row = 0; row < PANEL; row++)
+            panel[block * STORED_BLOCK + STORED_SCALES + row] =
+                row < rows->rows ? rows->block_scales[row * blocks + block] : 0;
+}
+
+/* Twice the code's value, in the top byte of an integer. */
+#define INPUT_GAIN (0x1p-25F / E4M3_AS_F16)
+
+INLINE vfloat read_input(const uint8_t *block, size_t k, size_t half) {
+    static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    vbits bytes = look_up_codes(doubled, block, k / 8, half, nibble_of(k) % 2);
+    return to_floats(top_byte(bytes, (int)nibble_of(k) / 2));
+}
+
+static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks) {
+    unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, false, read_input, read_block_scale);
+}
+
+static void direct(const struct tile *tile) {
+    multiply_direct(tile, STORED_BLOCK, false, read_input, read_block_scale);
+}
+
+#if NATIVE_BF16
+
+/* The values of read_input, in BF16. The table repeats, since a fifth bit takes part. */
+INLINE vfloat read_pair(const uint8_t *block, size_t unit, size_t half) {
+#define SIGNED(s)                                                                                  \
+    s, s | 0x4B80, s | 0x4C00, s | 0x4C40, s | 0x4C80, s | 0x4CC0, s | 0x4D00, s | 0x4D40
+    static const uint16_t table[32] = {SIGNED(0), SIGNED(0x8000), SIGNED(0), SIGNED(0x8000)};
+#undef SIGNED
+    return lookup_halves((vbits)load(table),
+                         (vbits)read_plain(block, unit / 4, half) >> 4 * (unit % 4));
+}
+
+/* A code's value times a block scale is exact in BF16. */
+static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks) {
+    unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, true, read_input, read_block_scale);
+}
+
+static void direct_paired(const struct tile *tile) {
+    multiply_direct(tile, STORED_BLOCK, true, read_pair, read_block_scale);
+}
+
+#endif
+
+const struct format_kernels AT_LEVEL(nvfp4_kernels) = {
+    .pack_panel = pack,
+    .encode = encode,
+    .in[ARITHMETIC_F32] = {unpack, direct, INPUT_GAIN},
+#if NATIVE_BF16
+    .in[ARITHMETIC_BF16] = {unpack_paired, direct_paired, INPUT_GAIN},
+#endif
+    .in[ARITHMETIC_INTEGER] = {AT_LEVEL(unpack_integers), AT_LEVEL(direct_integers),
+                               0.25F / E4M3_AS_F16},
+};

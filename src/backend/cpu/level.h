@@ -1,0 +1,132 @@
+/* What an instruction level gives the CPU back end. Kernels run on the calling thread and never
+ * allocate; the files beside this one divide the work and own the memory.
+ *
+ * A product's inputs are cut into blocks of BLOCK, the last one padded with zeros, and its outputs
+ * into panels two vectors wide. Weights lie panel after panel and, within one, block after block.
+ * The input is packed into an operand: tile after tile of rows, block after block, row after row.
+ */
+#ifndef PARE_BACKEND_CPU_LEVEL_H
+#define PARE_BACKEND_CPU_LEVEL_H
+
+#include "backend/backend.h"
+
+enum {
+    BLOCK = 16,
+    DIRECT_ROWS = 4, /* up to here, unpacking weights first costs more than it saves */
+    LINE = 64,       /* of the cache */
+    KEY_CHUNK = 64,  /* keys that attention scores before it adds their values */
+    KEY_PADDING = 8, /* packed keys and head sizes are multiples of this */
+};
+
+enum arithmetic {
+    ARITHMETIC_F32,
+    ARITHMETIC_BF16,    /* two inputs to a lane */
+    ARITHMETIC_INTEGER, /* NVFP4 by NVFP4 */
+    ARITHMETIC_COUNT,
+};
+
+/* output = scale * operand * weights + bias (+ output), for some rows and one panel. */
+struct tile {
+    const uint8_t *operand, *weights;
+    size_t blocks;
+    size_t height; /* rows in the operand: 1, 2, 4, 8 or the kernel's most */
+    size_t rows, columns;
+    float *output;
+    size_t stride;
+    const float *bias;
+    float scale;
+    bool accumulate;
+    /* The weights that come next, to be fetched at `ahead_bytes` for each block. May point past
+     * the end of the matrix. */
+    uintptr_t ahead;
+    size_t ahead_bytes;
+};
+
+typedef void tile_kernel(const struct tile *);
+
+/* Packs one row of the input, with `stride` bytes between its blocks. `narrow` rounds to BF16. */
+typedef void row_packer(uint8_t *operand, size_t stride, const float *row, size_t width,
+                        struct rounding rounding, bool narrow);
+
+/* One arithmetic, on unpacked weights. Its tiles are at least DIRECT_ROWS high. */
+struct tiling {
+    size_t rows;
+    size_t operand_bytes; /* of one block of one row */
+    size_t weight_bytes;  /* of one block of a panel */
+    row_packer *pack_row;
+    tile_kernel *multiply;
+};
+
+/* One format in one arithmetic. */
+struct weight_kernels {
+    /* NULL where the stored form is the unpacked one. */
+    void (*unpack)(uint8_t *unpacked, const uint8_t *stored, size_t blocks);
+    /* From the stored form, up to DIRECT_ROWS high. Optional in ARITHMETIC_BF16. */
+    tile_kernel *direct;
+    float gain; /* makes up for powers of two that the kernels leave out */
+};
+
+struct format_kernels {
+    /* From up to a panel's width of rows. The BF16 packer also takes F32 and F16. */
+    void (*pack_panel)(uint8_t *panel, const struct weights *rows);
+    format_encoder *encode; /* optional */
+    struct weight_kernels in[ARITHMETIC_COUNT];
+};
+
+/* One head of keys and values, copied out for the tiled kernel. */
+struct packed_head {
+    float *keys, *values; /* each [padded keys, padded head size] at most */
+    size_t first;         /* the position of the first key */
+    bool narrow;
+};
+
+/* A part of an attention: one head of one segment. */
+struct head_task {
+    const struct attention *attention;
+    const struct segment *segment;
+    size_t head;
+};
+
+struct attention_kernels {
+    /* Here task->head is a key and value head. */
+    void (*pack_head)(const struct packed_head *, const struct head_task *);
+    /* A panel's width of queries from `first`. Needs (KEY_CHUNK + 2 * padded head size) floats of
+     * scratch for each. */
+    void (*attend_many)(const struct head_task *, size_t first, const struct packed_head *,
+                        float *scratch);
+    /* Needs a float of scratch for each key, rounded up to a panel's width. */
+    void (*attend_one)(const struct head_task *, size_t query, float *scratch);
+};
+
+struct row_kernels {
+    void (*rms_norm)(float *output, const float *input, const float *gains, size_t width,
+                     float epsilon);
+    void (*swiglu)(float *output, const float *gate, const float *up, size_t count);
+    void (*rotate)(const struct rotation *, size_t row);
+    float (*amax)(const float *values, size_t count); /* infinite if any value is not finite */
+};
+
+struct logit_kernels {
+    void (*score)(const struct scoring *, size_t row);
+    void (*sample)(const struct sampling *, size_t row);
+};
+
+struct cpu_level {
+    const char *name;
+    size_t panel_width;
+    const struct tiling *tilings[ARITHMETIC_COUNT]; /* NULL for an arithmetic that it lacks */
+    const struct format_kernels *formats[FORMAT_COUNT];
+    const struct attention_kernels *attention;
+    const struct row_kernels *rows;
+    const struct logit_kernels *logits;
+};
+
+/* The best level that the processor runs, but not above the one that PARE_CPU names. */
+pare_status cpu_level_detect(const struct cpu_level **level);
+
+/* The first key that the query at `position` sees. */
+static inline size_t window_start(size_t window, size_t position) {
+    return window && position >= window ? position + 1 - window : 0;
+}
+
+#endif

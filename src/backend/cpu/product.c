@@ -1,0 +1,219 @@
+/* Products: packs the operands, and deals tiles to the threads. */
+#include <omp.h>
+#include <string.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/memory.h"
+#include <stdlib.h>
+#define TUNE(name, value) (getenv(name) ? (size_t)atol(getenv(name)) : (size_t)(value))
+
+/* A stretch of a panel, unpacked, is reused for every tile of a band of rows. */
+static size_t STRETCH_BYTES, BAND_BYTES, DIRECT_LEAD;
+__attribute__((constructor)) static void tune(void) {
+    STRETCH_BYTES = TUNE("STRETCH", 96) * KIB;
+    BAND_BYTES = TUNE("BAND", 384) * KIB;
+    DIRECT_LEAD = TUNE("LEAD", 4096);
+}
+
+struct cpu_matrix {
+    struct matrix matrix;
+    enum format format; /* of the panels: under BF16 precision, all dense weights become BF16 */
+    size_t block_bytes;
+    struct slab *slab;
+    _Alignas(LINE) uint8_t panels[];
+};
+
+pare_status cpu_load_matrix(struct backend *backend, struct matrix **loaded,
+                            const struct weights *weights) {
+    struct cpu *cpu = cpu_of(backend);
+    enum format format = weights->rounding.format;
+    if (format_is_dense(format) && backend->precision == PRECISION_BF16)
+        format = FORMAT_BF16;
+    size_t width = cpu->level->panel_width, panels = divide_up(weights->rows, width);
+    size_t block_bytes =
+        format_code_bytes(format, BLOCK * width) + format_scale_bytes(format, BLOCK * width);
+    size_t panel_bytes = divide_up(weights->columns, BLOCK) * block_bytes;
+
+    struct slab *slab;
+    struct cpu_matrix *matrix = slab_take(&cpu->slab, &slab, sizeof *matrix + panels * panel_bytes);
+    if (!matrix)
+        return PARE_NO_MEMORY;
+    *matrix = (struct cpu_matrix){
+        {weights->rounding, weights->rows, weights->columns}, format, block_bytes, slab};
+#pragma omp parallel for num_threads(cpu_threads_for(backend, weights->rows * weights->columns))
+    for (size_t i = 0; i < panels; i++) {
+        struct weights rows =
+            weights_slice(weights, i * width, size_min(width, weights->rows - i * width));
+        cpu->level->formats[format]->pack_panel(matrix->panels + i * panel_bytes, &rows);
+    }
+    *loaded = &matrix->matrix;
+    return PARE_OK;
+}
+
+void cpu_release_matrix(struct backend *backend, struct matrix *matrix) {
+    (void)backend;
+    if (matrix)
+        slab_release(((struct cpu_matrix *)matrix)->slab);
+}
+
+struct plan {
+    const struct multiplication *job;
+    const struct tiling *tiling;
+    const struct weight_kernels *kernels;
+    bool direct, narrow;
+    size_t panel_width, panels; /* of all the products */
+    size_t inputs, blocks, stretch_blocks;
+    size_t tiles, bands;
+    uint8_t *operand;
+};
+
+static const struct cpu_matrix *matrix_of(const struct product *product) {
+    return (const struct cpu_matrix *)product->matrix;
+}
+
+static enum arithmetic choose_arithmetic(const struct cpu *cpu, const struct multiplication *job) {
+    enum format input = job->input_rounding.format, format = matrix_of(job->products)->format;
+    if (input == FORMAT_NVFP4)
+        return ARITHMETIC_INTEGER;
+    bool exact = input == FORMAT_FP8 && format == FORMAT_FP8;
+    if (!cpu->level->tilings[ARITHMETIC_BF16] ||
+        (cpu->backend.precision != PRECISION_BF16 && !exact))
+        return ARITHMETIC_F32;
+    bool has_direct = cpu->level->formats[format]->in[ARITHMETIC_BF16].direct;
+    return job->rows > DIRECT_ROWS || has_direct ? ARITHMETIC_BF16 : ARITHMETIC_F32;
+}
+
+static struct plan make_plan(const struct cpu *cpu, const struct multiplication *job) {
+    enum arithmetic arithmetic = choose_arithmetic(cpu, job);
+    const struct tiling *tiling = cpu->level->tilings[arithmetic];
+    struct plan plan = {
+        .job = job,
+        .tiling = tiling,
+        .kernels = &cpu->level->formats[matrix_of(job->products)->format]->in[arithmetic],
+        .direct = job->rows <= DIRECT_ROWS,
+        .narrow = cpu->backend.precision == PRECISION_BF16,
+        .panel_width = cpu->level->panel_width,
+        .inputs = job->products->matrix->inputs,
+        .blocks = divide_up(job->products->matrix->inputs, BLOCK),
+        .tiles = divide_up(job->rows, tiling->rows),
+    };
+    for (size_t i = 0; i < job->product_count; i++)
+        plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
+    size_t most_blocks = size_min(STRETCH_BYTES / tiling->weight_bytes, 128);
+    size_t stretches = plan.direct ? 1 : divide_up(plan.blocks, most_blocks);
+    plan.stretch_blocks = divide_up(plan.blocks, stretches);
+    size_t tile_bytes = tiling->rows * plan.stretch_blocks * tiling->operand_bytes;
+    plan.bands = divide_up(plan.tiles, size_max(BAND_BYTES / tile_bytes, 1));
+    return plan;
+}
+
+static size_t tile_rows(const struct plan *plan, size_t tile) {
+    return size_min(plan->tiling->rows, plan->job->rows - tile * plan->tiling->rows);
+}
+
+/* The lowest kernel that covers the tile's rows. */
+static size_t tile_height(const struct plan *plan, size_t tile) {
+    size_t height = plan->direct ? 1 : DIRECT_ROWS;
+    while (height < tile_rows(plan, tile))
+        height *= 2;
+    return size_min(height, plan->tiling->rows);
+}
+
+static uint8_t *tile_operand(const struct plan *plan, size_t tile) {
+    return plan->operand + tile * plan->tiling->rows * plan->blocks * plan->tiling->operand_bytes;
+}
+
+static void pack_tile(const struct plan *plan, size_t tile) {
+    size_t bytes = plan->tiling->operand_bytes, stride = tile_height(plan, tile) * bytes;
+    uint8_t *operand = tile_operand(plan, tile);
+    if (tile_rows(plan, tile) < tile_height(plan, tile))
+        memset(operand, 0, plan->blocks * stride);
+    for (size_t row = 0; row < tile_rows(plan, tile); row++)
+        plan->tiling->pack_row(operand + row * bytes, stride,
+                               plan->job->input + (tile * plan->tiling->rows + row) * plan->inputs,
+                               plan->inputs, plan->job->input_rounding, plan->narrow);
+}
+
+static float scale_of(struct rounding rounding) {
+    return format_is_dense(rounding.format) ? 1 : rounding.scale;
+}
+
+/* One stretch of one panel, for a band of tiles. */
+static void multiply_panel(const struct plan *plan, size_t band, size_t first_block, size_t panel,
+                           uint8_t *unpacked) {
+    const struct product *product = plan->job->products;
+    for (; panel * plan->panel_width >= product->matrix->outputs; product++)
+        panel -= divide_up(product->matrix->outputs, plan->panel_width);
+    const struct cpu_matrix *matrix = matrix_of(product);
+    size_t column = panel * plan->panel_width, panel_bytes = plan->blocks * matrix->block_bytes;
+    size_t first = band * plan->tiles / plan->bands, end = (band + 1) * plan->tiles / plan->bands;
+    struct tile tile = {
+        .weights = matrix->panels + panel * panel_bytes + first_block * matrix->block_bytes,
+        .blocks = size_min(plan->stretch_blocks, plan->blocks - first_block),
+        .columns = size_min(plan->panel_width, matrix->matrix.outputs - column),
+        .stride = matrix->matrix.outputs,
+        .bias = product->bias && first_block == 0 ? product->bias + column : NULL,
+        .scale = plan->kernels->gain * scale_of(matrix->matrix.rounding) *
+                 scale_of(plan->job->input_rounding),
+        .accumulate = product->accumulate || first_block > 0,
+        .ahead_bytes = divide_up(matrix->block_bytes, end - first),
+    };
+    tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : panel_bytes);
+    if (!plan->direct && plan->kernels->unpack) {
+        plan->kernels->unpack(unpacked, tile.weights, tile.blocks);
+        tile.weights = unpacked;
+    }
+    for (size_t i = first; i < end; i++) {
+        tile.rows = tile_rows(plan, i);
+        tile.height = tile_height(plan, i);
+        tile.operand =
+            tile_operand(plan, i) + first_block * tile.height * plan->tiling->operand_bytes;
+        tile.output = product->output + i * plan->tiling->rows * tile.stride + column;
+        (plan->direct ? plan->kernels->direct : plan->tiling->multiply)(&tile);
+        tile.ahead += tile.blocks * tile.ahead_bytes;
+    }
+}
+
+/* Every band meets every panel. A thread takes an equal run of those meetings. */
+static void multiply_share(const struct plan *plan, size_t thread, size_t threads,
+                           uint8_t *unpacked) {
+    size_t meetings = plan->bands * plan->panels, end = (thread + 1) * meetings / threads;
+    for (size_t at = thread * meetings / threads; at < end;) {
+        size_t band = at / plan->panels, first = at % plan->panels;
+        size_t count = size_min(plan->panels - first, end - at);
+        for (size_t block = 0; block < plan->blocks; block += plan->stretch_blocks)
+            for (size_t panel = first; panel < first + count; panel++)
+                multiply_panel(plan, band, block, panel, unpacked);
+        at += count;
+    }
+}
+
+pare_status cpu_multiply(struct backend *backend, const struct multiplication *job) {
+    if (job->rows == 0)
+        return PARE_OK;
+    struct plan plan = make_plan(cpu_of(backend), job);
+    int threads =
+        cpu_threads_for(backend, job->rows * plan.inputs * plan.panels * plan.panel_width);
+    size_t unpacked_bytes = round_up(plan.stretch_blocks * plan.tiling->weight_bytes, LINE);
+    size_t operand_bytes =
+        plan.tiles * plan.tiling->rows * plan.blocks * plan.tiling->operand_bytes;
+    uint8_t *unpacked = cpu_scratch(cpu_of(backend), threads * unpacked_bytes + operand_bytes);
+    if (!unpacked)
+        return PARE_NO_MEMORY;
+    plan.operand = unpacked + threads * unpacked_bytes;
+
+    if (plan.tiles == 1)
+        pack_tile(&plan, 0);
+#pragma omp parallel num_threads(threads)
+    {
+        if (plan.tiles > 1) {
+#pragma omp for schedule(static)
+            for (size_t tile = 0; tile < plan.tiles; tile++)
+                pack_tile(&plan, tile);
+        }
+        size_t thread = (size_t)omp_get_thread_num();
+        multiply_share(&plan, thread, (size_t)omp_get_num_threads(),
+                       unpacked + thread * unpacked_bytes);
+    }
+    return PARE_OK;
+}

@@ -1,0 +1,114 @@
+/* AVX-512 F, BW, DQ, VL and VNNI: 32 registers of 16 lanes. With NATIVE_BF16, AVX512_BF16 too. */
+#ifndef CPU_EMULATED
+#include <immintrin.h>
+#endif
+
+#define LANES 16
+#ifndef NATIVE_BF16
+#define NATIVE_BF16 0
+#endif
+#define FLOAT_TILE_ROWS 12
+#define INTEGER_TILE_ROWS 8
+#define INTEGER_TILE_VECTORS 2
+#define ATTENTION_TILE_ROWS 8
+
+VECTOR_TYPES;
+
+INLINE vfloat fused(vfloat a, vfloat b, vfloat c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat smaller(vfloat a, vfloat b) {
+    return _mm512_min_ps(a, b);
+}
+
+INLINE vfloat larger(vfloat a, vfloat b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE vfloat load_part(const float *from, size_t count) {
+    return _mm512_maskz_loadu_ps((uint16_t)((1U << count) - 1), from);
+}
+
+INLINE void store_part(float *to, vfloat vector, size_t count) {
+    _mm512_mask_storeu_ps(to, (uint16_t)((1U << count) - 1), vector);
+}
+
+INLINE float lane_sum(vfloat vector) {
+    return _mm512_reduce_add_ps(vector);
+}
+
+INLINE float lane_max(vfloat vector) {
+    return _mm512_reduce_max_ps(vector);
+}
+
+INLINE vfloat widen_f16(vshort halves) {
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
+INLINE vshort load_signed_bytes(const uint8_t *from) {
+    return (vshort)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE void store_low_bytes(void *to, vint vector) {
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)vector));
+}
+
+INLINE vbits lookup_bytes(const int8_t table[16], vbits indices) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+    return (vbits)_mm512_shuffle_epi8(entries, (__m512i)indices);
+}
+
+INLINE vint top_byte(vbits vector, int byte) {
+    vbits firsts = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+    vbits sources = ((firsts + (uint32_t)byte) << 24) | 0x808080;
+    return (vint)_mm512_shuffle_epi8((__m512i)vector, (__m512i)sources);
+}
+
+INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        int32_t quad;
+        memcpy(&quad, inputs + 4 * i, sizeof quad);
+        start =
+            (vint)_mm512_dpbusd_epi32((__m512i)start, (__m512i)weights[i], _mm512_set1_epi32(quad));
+    }
+    return start;
+}
+
+INLINE void transpose(vfloat rows[LANES]) {
+    /* Four perfect shuffles. */
+    const vint low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    UNROLL for (int round = 0; round < 4; round++) {
+        vfloat mixed[LANES];
+        UNROLL for (size_t i = 0; i < 8; i++) {
+            mixed[2 * i] = _mm512_permutex2var_ps(rows[i], (__m512i)low, rows[i + 8]);
+            mixed[2 * i + 1] = _mm512_permutex2var_ps(rows[i], (__m512i)(low + 8), rows[i + 8]);
+        }
+        memcpy(rows, mixed, sizeof mixed);
+    }
+}
+
+#if NATIVE_BF16
+
+/* sum + a.low * b.low + a.high * b.high, for lanes that hold two BF16 values */
+INLINE vfloat dot_bf16(vfloat a, vfloat b, vfloat sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+
+/* The low five bits of each half of a lane pick from 32 entries. */
+INLINE vfloat lookup_halves(vbits table, vbits indices) {
+    return (vfloat)_mm512_permutexvar_epi16((__m512i)indices, (__m512i)table);
+}
+
+/* The 32 values in order, rounded. */
+INLINE vfloat narrow_bf16(vfloat first, vfloat second) {
+    return (vfloat)_mm512_cvtne2ps_pbh(second, first);
+}
+
+/* Each lane gets its value of `low` and of `high`, rounded. */
+INLINE vfloat pair_bf16(vfloat low, vfloat high) {
+    const vbits lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return lookup_halves((vbits)narrow_bf16(low, high), lanes | (lanes + 16) << 16);
+}
+
+#endif
