@@ -1,4 +1,4 @@
-"""NVIDIA's Model Optimizer. Its quantizers and its exporter run on a CPU; its simulation doesn't."""
+"""NVIDIA's Model Optimizer, whose quantizers and exporter run on a CPU."""
 
 import copy
 import shutil

@@ -1,0 +1,67 @@
+"""The commands on a back end whose buffers fault when host code touches them."""
+
+import pytest
+import torch
+
+from reference import checkpoint, models
+from reference.command import Command
+from reference.decoder import QFORMATS
+
+PROMPTS = ["kalo mi", "d"]
+
+
+@pytest.fixture(scope="module")
+def guarded(build):
+    return Command(build / "pare_guarded")
+
+
+@pytest.fixture(scope="module", params=["dense", *QFORMATS])
+def model(request, exported, tmp_path_factory):
+    if request.param != "dense":
+        return exported(request.param)
+    return models.write(
+        tmp_path_factory.mktemp("models") / "dense",
+        "qwen3",
+        [torch.bfloat16, torch.float32, torch.float16],
+        head_dim=16,
+        tie_word_embeddings=True,
+        use_sliding_window=True,
+        sliding_window=9,
+        max_window_layers=1,
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_eval(precision, model, pare, guarded, tiny, prose):
+    options = {"against": tiny, "samples": 3, "precision": precision}
+    expected = pare.score(model, prose, **options)
+    actual = guarded.score(model, prose, device="guard", **options)
+    del expected["seconds"], actual["seconds"]
+    assert actual == expected
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_generate(temperature, model, pare, guarded):
+    expected = pare.generate(model, PROMPTS, temperature=temperature)
+    assert guarded.generate(model, PROMPTS, temperature=temperature, device="guard") == expected
+
+
+@pytest.mark.parametrize("qformat", QFORMATS)
+@pytest.mark.parametrize("options", [{}, {"calib_data": None}], ids=["data", "its own text"])
+def test_quantize(options, qformat, pare, guarded, quantize_arguments, tiny, tmp_path):
+    def run(command, device):
+        arguments = quantize_arguments(tiny, tmp_path / device, qformat=qformat, **options)
+        return command.json(*arguments, device=device)["kl"]
+
+    assert run(guarded, "guard") == run(pare, "cpu")
+    checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / d) for d in ("guard", "cpu")))
+
+
+def test_export(model, pare, guarded, tmp_path):
+    for command, device in (pare, "cpu"), (guarded, "guard"):
+        command.run("export", model, "-o", tmp_path / device, to="dense", device=device).succeeded()
+    checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / d) for d in ("guard", "cpu")))
+
+
+def test_the_shipped_command_has_no_such_device(pare, tiny):
+    pare.run("generate", tiny, prompt="a", device="guard").refused("guard")

@@ -1,0 +1,63 @@
+"""`pare export --to dense` gives a model that stock transformers loads."""
+
+import pytest
+import torch
+
+from reference import checkpoint, corpus, decoder, models
+from reference.decoder import QFORMATS
+from reference.metrics import relative_error
+
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+
+
+@pytest.fixture
+def export(pare, tmp_path):
+    def run(model, **options):
+        pare.run("export", model, "-o", tmp_path / "out", to="dense", **options).succeeded()
+        return tmp_path / "out"
+
+    return run
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("qformat", QFORMATS)
+def test_weights_are_decoded_and_rounded_once(qformat, dtype, export, exported):
+    output = export(exported(qformat), dtype=dtype)
+    decoded = decoder.dense_tensors(checkpoint.read_tensors(exported(qformat)))
+    written = checkpoint.read_tensors(output)
+    assert written.keys() == decoded.keys()
+    for name, tensor in decoded.items():
+        assert written[name].dtype == DTYPES[dtype]
+        assert torch.equal(written[name], tensor.to(DTYPES[dtype])), name
+    assert models.load(output, dtype="auto").dtype == DTYPES[dtype]
+
+
+def test_transformers_computes_what_pare_did(export, quantized, probe):
+    source, rows = quantized("w4a16_nvfp4"), corpus.random_rows(40)
+    expected = models.logits(models.load(export(source, dtype="f32")), rows)
+    assert relative_error(probe.logits(source, rows), expected) < 1e-4
+
+
+def test_no_trace_of_quantization_remains(export, exported, tiny):
+    output = export(exported("fp8", "fp8_kv"))
+    assert "quantization_config" not in checkpoint.read_json(output / "config.json")
+    assert not (output / "hf_quant_config.json").exists()
+    assert checkpoint.read_tensors(output).keys() == checkpoint.read_tensors(tiny).keys()
+
+
+def test_a_dense_tied_model_comes_back_unchanged(export, tmp_path):
+    source = models.write(tmp_path / "source", tie_word_embeddings=True)
+    output = export(checkpoint.shard(source, ["a.safetensors", "b.safetensors"]))
+    checkpoint.assert_same_bits(checkpoint.read_tensors(output), checkpoint.read_tensors(source))
+    assert [path.name for path in output.glob("*.safetensors*")] == [checkpoint.WEIGHTS]
+    for name in "tokenizer.json", "tokenizer_config.json", "generation_config.json":
+        assert (output / name).read_bytes() == (source / name).read_bytes()
+    assert models.load(output).config.tie_word_embeddings
+
+
+def test_a_weight_beyond_f16(pare, tiny, tmp_path):
+    source = checkpoint.copy(tiny, tmp_path)
+    with checkpoint.editing_tensors(source) as tensors:
+        tensors["model.norm.weight"][0] = 1e5
+    outcome = pare.run("export", source, "-o", tmp_path / "out", to="dense", dtype="f16")
+    outcome.failed("model.norm.weight")

@@ -1,0 +1,52 @@
+"""Progress on a terminal, and elsewhere."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def watch(pare, quantize_arguments, tiny, tmp_path):
+    """Starts a long run, and returns its stderr up to a point where the pattern has appeared."""
+
+    def run(ends, pattern):
+        reader, writer = ends
+        long = quantize_arguments(tiny, tmp_path / "out", calib_data=None, calib_size=50_000)
+        environment = os.environ | {"TERM": "xterm"}
+        child = subprocess.Popen(pare.words(*long), stderr=writer, env=environment)
+        os.close(writer)
+        seen = b""
+        try:
+            while not re.search(pattern, seen):
+                chunk = os.read(reader, 4096)
+                assert chunk, seen
+                seen += chunk
+        finally:
+            child.kill()
+            child.wait()
+            os.close(reader)
+        return seen
+
+    return run
+
+
+def test_a_terminal_gets_a_bar_that_redraws(watch):
+    seen = watch(pty.openpty(), rb"(\r[^\r\n]*%[^\r\n]*){3}\r")
+    latest = seen.split(b"\r")[-2]
+    assert re.search(rb"\d.*/s", latest)
+    assert re.search(rb"\d.* left", latest)
+
+
+def test_a_pipe_gets_plain_lines(watch):
+    seen = watch(os.pipe(), rb"\d%.*\n")
+    assert not re.search(rb"[\r\x1b\x08]", seen)
+
+
+def test_quiet_leaves_the_result_and_warnings(quantize, tiny, tmp_path):
+    outcome = quantize(tiny, tmp_path / "out", quiet=True, json=True)
+    assert outcome.json["kl"] > 0
+    assert outcome.stderr == ""
+    assert quantize(tiny, tmp_path / "short", quiet=True, calib_size=5000).warnings
