@@ -1,0 +1,178 @@
+#include "text/tokenizer.h"
+
+#include "base/file.h"
+#include "base/utf8.h"
+#include "text/tokenizer/added.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/encoder.h"
+#include "text/tokenizer/frame.h"
+#include "text/tokenizer/roles.h"
+#include "text/tokenizer/unicode.h"
+
+#define LARGEST_FILE (256 * MIB)
+
+struct tokenizer {
+    struct arena arena;
+    struct vocabulary vocabulary;
+    struct roles roles;
+    /* In the order in which text meets them. */
+    struct added_tokens added;
+    struct steps normalizer, pre_tokenizer;
+    struct bpe bpe;
+    struct frame frame;
+    struct decoder decoder;
+    /* What encoding changes. */
+    struct workshop normalizing;
+    struct encoder encoder;
+};
+
+static pare_status read_components(struct tokenizer *t, const json_t *file) {
+    const json_t *added = json_field(file, "added_tokens");
+    TRY(error_within(
+        bpe_read(&t->bpe, &t->vocabulary, json_field(file, "model"), json_array_size(added)),
+        "model"));
+    TRY(error_within(normalizer_read(&t->normalizer, &t->arena, json_field(file, "normalizer")),
+                     "normalizer"));
+    TRY(error_within(
+        pre_tokenizer_read(&t->pre_tokenizer, &t->arena, json_field(file, "pre_tokenizer")),
+        "pre_tokenizer"));
+    TRY(error_within(added_tokens_read(&t->added, &t->vocabulary, &t->normalizer, added),
+                     "added_tokens"));
+    TRY(error_within(frame_read(&t->frame, &t->vocabulary, json_field(file, "post_processor")),
+                     "post_processor"));
+    return error_within(decoder_read(&t->decoder, &t->arena, json_field(file, "decoder")),
+                        "decoder");
+}
+
+static pare_status read_folder(struct tokenizer *tokenizer, const char *folder, int threads) {
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, "tokenizer.json"));
+    json_t *file;
+    pare_status status = json_read_object(&file, path, LARGEST_FILE);
+    if (status == PARE_NOT_FOUND)
+        return fail(status,
+                    "%s does not exist; transformers writes one with "
+                    "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+                    path);
+    TRY(status);
+    status = error_within(read_components(tokenizer, file), "%s", path);
+    json_decref(file);
+    TRY(status);
+    TRY(roles_read(&tokenizer->roles, &tokenizer->vocabulary, folder));
+    return encoder_init(&tokenizer->encoder, &tokenizer->pre_tokenizer, &tokenizer->bpe, threads);
+}
+
+pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads) {
+    TRY(ALLOC(*tokenizer, 1));
+    pare_status status = read_folder(*tokenizer, folder, threads);
+    if (status != PARE_OK) {
+        tokenizer_close(*tokenizer);
+        *tokenizer = NULL;
+    }
+    return status;
+}
+
+void tokenizer_close(struct tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    encoder_free(&tokenizer->encoder);
+    workshop_free(&tokenizer->normalizing);
+    decoder_free(&tokenizer->decoder);
+    frame_free(&tokenizer->frame);
+    bpe_free(&tokenizer->bpe);
+    steps_free(&tokenizer->pre_tokenizer);
+    steps_free(&tokenizer->normalizer);
+    added_tokens_free(&tokenizer->added);
+    vocabulary_free(&tokenizer->vocabulary);
+    arena_free(&tokenizer->arena);
+    mem_free(tokenizer);
+}
+
+static pare_status encode_normalized(struct tokenizer *tokenizer, struct tokens *out,
+                                     struct piece text) {
+    struct added_scan scan = {.set = &tokenizer->added.normalized, .whole = text};
+    for (;;) {
+        int32_t id = added_scan_next(&scan, &text);
+        TRY(encoder_run(&tokenizer->encoder, out, text));
+        if (id == NO_TOKEN)
+            return PARE_OK;
+        TRY(tokens_append(out, &id, 1));
+    }
+}
+
+static pare_status encode_raw(struct tokenizer *tokenizer, struct tokens *out, struct piece text) {
+    const struct steps *normalizer = &tokenizer->normalizer;
+    struct added_scan scan = {.set = &tokenizer->added.raw, .whole = text};
+    for (;;) {
+        int32_t id = added_scan_next(&scan, &text);
+        TRY(rewrite_all(&text, normalizer, normalizer->count, &tokenizer->normalizing));
+        TRY(encode_normalized(tokenizer, out, text));
+        if (id == NO_TOKEN)
+            return PARE_OK;
+        TRY(tokens_append(out, &id, 1));
+    }
+}
+
+pare_status tokenizer_encode(struct tokenizer *tokenizer, struct tokens *out, const char *text,
+                             size_t size, bool special) {
+    size_t valid = utf8_valid_prefix(text, size);
+    if (valid < size)
+        return fail(PARE_BAD_INPUT, "byte %zu of the text (0x%02X) is not valid UTF-8", valid + 1,
+                    (uint8_t)text[valid]);
+    const struct frame *frame = &tokenizer->frame;
+    if (special)
+        TRY(tokens_append(out, frame->before.ids, frame->before.count));
+    if (size)
+        TRY(encode_raw(tokenizer, out, (struct piece){{text, size}, character_size(text[0])}));
+    return special ? tokens_append(out, frame->after.ids, frame->after.count) : PARE_OK;
+}
+
+static pare_status decode(const struct tokenizer *tokenizer, struct strings *strings,
+                          struct workshop *workshop, const int32_t *ids, size_t count,
+                          bool skip_special) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    for (size_t i = 0; i < count; i++) {
+        if (!vocabulary_has(vocabulary, ids[i]) ||
+            (skip_special && vocabulary->tokens[ids[i]].special))
+            continue;
+        struct piece token = {.span = vocabulary_text(vocabulary, ids[i])};
+        if (vocabulary->tokens[ids[i]].normalized)
+            TRY(rewrite_all(&token, &tokenizer->normalizer, tokenizer->normalizer.count, workshop));
+        TRY(strings_append(strings, token.span));
+    }
+    TRY(decoder_run(&tokenizer->decoder, strings));
+    return buffer_append(&strings->text, SPAN("\0"));
+}
+
+pare_status tokenizer_decode(const struct tokenizer *tokenizer, char **text, size_t *size,
+                             const int32_t *ids, size_t count, bool skip_special) {
+    struct strings strings = {0};
+    struct workshop workshop = {0};
+    pare_status status = decode(tokenizer, &strings, &workshop, ids, count, skip_special);
+    *text = NULL;
+    *size = 0;
+    if (status == PARE_OK) {
+        *text = strings.text.text;
+        *size = strings.text.size - 1;
+        strings.text = (struct buffer){0};
+    }
+    workshop_free(&workshop);
+    strings_free(&strings);
+    return status;
+}
+
+size_t tokenizer_size(const struct tokenizer *tokenizer) {
+    return tokenizer->vocabulary.size;
+}
+
+int32_t tokenizer_bos(const struct tokenizer *tokenizer) {
+    return tokenizer->roles.bos;
+}
+
+int32_t tokenizer_eos(const struct tokenizer *tokenizer) {
+    return tokenizer->roles.eos;
+}
+
+uint64_t tokenizer_vocabulary_hash(const struct tokenizer *tokenizer) {
+    return vocabulary_hash(&tokenizer->vocabulary);
+}
