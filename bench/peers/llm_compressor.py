@@ -1,6 +1,8 @@
 """NVFP4 by plain rounding in llm-compressor."""
 
+import io
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import llmcompressor
@@ -14,6 +16,7 @@ from bench.race import Sample, Setting, grid
 NAME = f"llm-compressor {llmcompressor.__version__}"
 
 logger.disable("llmcompressor")
+logger.disable("compressed_tensors")
 
 
 def settings(dtypes: list[str]) -> list[Setting]:
@@ -26,13 +29,14 @@ def quantize(
     """Time loading, calibrating and saving. The rows come already tokenized."""
     batches = [{"input_ids": ids} for ids in torch.tensor(rows).split(batch)]
     start = time.perf_counter()
-    llmcompressor.oneshot(
-        model=AutoModelForCausalLM.from_pretrained(model, dtype=getattr(torch, dtype)),
-        processor=AutoTokenizer.from_pretrained(model),
-        recipe=QuantizationModifier(targets="Linear", scheme="NVFP4", ignore=["lm_head"]),
-        dataset=torch.utils.data.DataLoader(batches, batch_size=None),
-        pipeline=pipeline,
-        propagate_error=False,  # the default runs each block twice, which plain rounding can skip
-        output_dir=str(output),
-    )
+    with redirect_stderr(io.StringIO()):  # its progress bars have no switch
+        llmcompressor.oneshot(
+            model=AutoModelForCausalLM.from_pretrained(model, dtype=getattr(torch, dtype)),
+            processor=AutoTokenizer.from_pretrained(model),
+            recipe=QuantizationModifier(targets="Linear", scheme="NVFP4", ignore=["lm_head"]),
+            dataset=torch.utils.data.DataLoader(batches, batch_size=None),
+            pipeline=pipeline,
+            propagate_error=False,  # or it runs each block twice, which plain rounding can skip
+            output_dir=str(output),
+        )
     return Sample(time.perf_counter() - start)
