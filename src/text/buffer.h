@@ -25,6 +25,10 @@ static inline bool span_equals(struct span a, struct span b) {
     return a.size == b.size && span_starts_with(a, b);
 }
 
+static inline struct span without_byte_order_mark(struct span span) {
+    return span_starts_with(span, SPAN("\xEF\xBB\xBF")) ? span_slice(span, 3, span.size) : span;
+}
+
 /* For "%.*s" in a message, which has no room for a long text. */
 #define SPAN_QUOTED(span) (int)size_min((span).size, 80), (span).text
 

@@ -51,15 +51,16 @@ pare_status format_detect(const struct data_format **format, struct line_reader 
         return fail(PARE_UNSUPPORTED, "%s is a table; " CONVERT, path);
 
     bool named_text = has_extension(path, "txt");
-    bool named_json = has_extension(path, "jsonl") || has_extension(path, "ndjson") ||
-                      has_extension(path, "json");
+    bool named_json = has_extension(path, "json");
+    bool named_jsonl = has_extension(path, "jsonl") || has_extension(path, "ndjson");
     if (!named_text && opens_with(opening, SPAN("["), named_json ? SPAN("") : SPAN("{")))
         return fail(PARE_UNSUPPORTED,
                     "%s is a JSON array; write one object a line, as with jq -c '.[]'", path);
 
     /* Read as prose, JSON would calibrate a model on its syntax, so a doubt goes to JSONL. */
-    bool json = named_json || (!named_text && opens_with(opening, SPAN("{"), SPAN("\"")));
-    if (!json && opens_with(opening, SPAN("{"), SPAN("\""))) {
+    bool object = opens_with(opening, SPAN("{"), SPAN("\""));
+    bool json = named_json || named_jsonl || (object && !named_text);
+    if (object && !json) {
         struct span first;
         TRY(lines_peek(lines, &first));
         json = jsonl_is_record(first);

@@ -54,6 +54,7 @@ static pare_status next_record(struct dataset *dataset, bool *found) {
         TRY(lines_next(&dataset->lines, &line));
         if (!line.content.text)
             return PARE_OK;
+        line.content = without_byte_order_mark(line.content); /* where files were joined */
     } while (text_is_blank(line.content));
     json_error_t error;
     json_t *value = parse(line.content, &error);
@@ -61,7 +62,7 @@ static pare_status next_record(struct dataset *dataset, bool *found) {
         value ? take_text(&dataset->record, value) : fail_to_parse(line.content, &error);
     json_decref(value);
     *found = true;
-    return error_within(status, "%s, line %zu", dataset->path, dataset->lines.number);
+    return error_within(status, "%s:%zu", dataset->path, dataset->lines.number);
 }
 
 const struct data_format jsonl_format = {.next = next_record};

@@ -9,7 +9,6 @@
 
 #define READ_BYTES (64 * KIB)
 #define LONGEST_LINE (256 * MIB)
-#define BYTE_ORDER_MARK SPAN("\xEF\xBB\xBF")
 
 static struct span unread(const struct line_reader *reader) {
     return span_slice(buffer_span(&reader->window), reader->start, reader->window.size);
@@ -43,8 +42,7 @@ pare_status lines_open(struct line_reader *reader, const char *path) {
     if (reader->fd < 0)
         return fail_errno("cannot open %s", path);
     TRY(read_more(reader));
-    if (span_starts_with(unread(reader), BYTE_ORDER_MARK))
-        reader->start = BYTE_ORDER_MARK.size;
+    reader->start = reader->window.size - without_byte_order_mark(unread(reader)).size;
     return PARE_OK;
 }
 
@@ -67,11 +65,11 @@ static pare_status find_line_end(struct line_reader *reader, size_t from, size_t
         *end = found ? (size_t)(found - text.text) : text.size;
         if (memchr(text.text + from, 0, *end - from))
             return fail(PARE_BAD_INPUT,
-                        "%s, line %zu holds a zero byte, so it is binary or UTF-16; give text or "
+                        "%s:%zu: a zero byte, so the file is binary or UTF-16; give text or "
                         "JSONL in UTF-8",
                         reader->path, reader->number + 1);
         if (*end > LONGEST_LINE)
-            return fail(PARE_BAD_INPUT, "%s, line %zu is longer than the limit of %zu MiB",
+            return fail(PARE_BAD_INPUT, "%s:%zu: the line is longer than the limit of %zu MiB",
                         reader->path, reader->number + 1, LONGEST_LINE / MIB);
         if (found || reader->at_end)
             return PARE_OK;
@@ -94,10 +92,9 @@ pare_status lines_next(struct line_reader *reader, struct line *line) {
         end--;
     size_t valid = utf8_valid_prefix(text.text, end);
     if (valid < end)
-        return fail(
-            PARE_BAD_INPUT,
-            "%s, line %zu: byte %zu (0x%02X) is not valid UTF-8; convert the file with iconv",
-            reader->path, reader->number, valid + 1, (uint8_t)text.text[valid]);
+        return fail(PARE_BAD_INPUT,
+                    "%s:%zu: byte %zu (0x%02X) is not valid UTF-8; convert the file with iconv",
+                    reader->path, reader->number, valid + 1, (uint8_t)text.text[valid]);
     *line = (struct line){span_slice(text, 0, end), ended};
     return PARE_OK;
 }

@@ -12,6 +12,7 @@
     "\\x{3001}-\\x{10FFFF}"
 
 #define DIGITS "0123456789"
+#define HEX_DIGITS DIGITS "abcdefABCDEF"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 struct translation {
@@ -119,13 +120,15 @@ static pare_status translate_escape(struct translation *t) {
         take(t, 2);
         return emit(t, "\\x0B");
     case 'u':
+        if (run_end(t, 2, HEX_DIGITS) < 6)
+            return refuse(t, run_end(t, 2, HEX_DIGITS), "");
         take(t, 2);
         TRY(emit(t, "\\x{"));
         TRY(copy(t, 4));
         return emit(t, "}");
     case 'x':
         if (peek(t, 2) == '{')
-            return copy(t, run_end(t, 3, DIGITS "abcdefABCDEF") + 1);
+            return copy(t, run_end(t, 3, HEX_DIGITS) + 1);
         /* Above 7F, Oniguruma means a byte of UTF-8 and PCRE2 a character. */
         return is_among(peek(t, 2), "01234567") ? copy(t, 3) : refuse(t, 4, "");
     default:
@@ -147,7 +150,9 @@ static pare_status open_class(struct translation *t) {
 }
 
 static pare_status translate_in_class(struct translation *t) {
-    if (span_starts_with(t->rest, SPAN("&&")))
+    /* Without the inner brackets, a hyphen beside them would make a range. */
+    if (span_starts_with(t->rest, SPAN("&&")) || span_starts_with(t->rest, SPAN("-[")) ||
+        (t->class_depth > 1 && span_starts_with(t->rest, SPAN("]-"))))
         return refuse(t, 2, " inside [ ]");
     if (span_starts_with(t->rest, SPAN("-]")) || peek(t, 0) == '^') {
         TRY(emit(t, "\\"));

@@ -9,8 +9,7 @@ static pare_status parse_settings(json_t **settings, struct span text, const cha
     if (text.size > LARGEST_FILE)
         return fail(PARE_BAD_INPUT, "%s has %zu bytes; the limit for this file is %zu", path,
                     text.size, LARGEST_FILE);
-    if (span_starts_with(text, SPAN("\xEF\xBB\xBF")))
-        text = span_slice(text, 3, text.size);
+    text = without_byte_order_mark(text);
     json_error_t error;
     *settings = json_loadb(text.text, text.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
     if (!*settings)

@@ -1,0 +1,158 @@
+#include <stdio.h>
+#include <unistd.h>
+
+#include "support/support.h"
+#include "text/buffer.h"
+#include "text/dataset.h"
+
+/* Reads every record, each followed by '|'. */
+static pare_status read_records(struct buffer *all, const char *path, enum text_split split) {
+    struct dataset *dataset;
+    TRY(dataset_open(&dataset, path, split));
+    struct record record;
+    pare_status status;
+    while ((status = dataset_next(dataset, &record)) == PARE_OK && record.text) {
+        assert_ok(buffer_append(all, (struct span){record.text, record.size}));
+        assert_ok(buffer_append(all, SPAN("|")));
+    }
+    dataset_close(dataset);
+    return status;
+}
+
+static void check_path(const char *path, enum text_split split, struct span expected) {
+    struct buffer all = {0};
+    assert_ok(read_records(&all, path, split));
+    assert_int_equal(all.size, expected.size);
+    assert_memory_equal(buffer_span(&all).text, expected.text, expected.size);
+    buffer_free(&all);
+}
+
+static void check(const char *name, struct span content, enum text_split split,
+                  struct span expected) {
+    write_bytes(name, content.text, content.size);
+    check_path(name, split, expected);
+}
+
+static void check_refused(const char *name, struct span content, pare_status status,
+                          const char *words) {
+    write_bytes(name, content.text, content.size);
+    struct buffer all = {0};
+    assert_fails(read_records(&all, name, SPLIT_AT_BLANK_LINES), status, words);
+    buffer_free(&all);
+}
+
+static void a_whole_text_loses_only_its_mark_and_carriage_returns(void **state) {
+    (void)state;
+    check("a.txt", SPAN("\xEF\xBB\xBFone\r\n \r\ntwo\rthree\n"), SPLIT_NOWHERE,
+          SPAN("one\n \ntwo\rthree\n|"));
+    check("a.txt", SPAN("no final newline"), SPLIT_NOWHERE, SPAN("no final newline|"));
+    check("a.txt", SPAN(""), SPLIT_NOWHERE, SPAN(""));
+    check("a.txt", SPAN("\xEF\xBB\xBF"), SPLIT_NOWHERE, SPAN(""));
+}
+
+static void paragraphs_end_at_blank_lines(void **state) {
+    (void)state;
+    check("a.raw", SPAN("\n \n one \r\ntwo\n \t\r\n\nthree"), SPLIT_AT_BLANK_LINES,
+          SPAN(" one \ntwo|three|"));
+    check("a.raw", SPAN("\n \n"), SPLIT_AT_BLANK_LINES, SPAN(""));
+}
+
+static void a_paragraph_ends_at_the_line_that_passes_a_mebibyte(void **state) {
+    (void)state;
+    struct buffer file = {0}, expected = {0};
+    for (size_t line = 1; line <= 100000; line++) {
+        assert_ok(buffer_append(&file, SPAN("€€€€€\r\n"))); /* 17 bytes, so reads end anywhere */
+        assert_ok(buffer_append(&expected, SPAN("€€€€€")));
+        bool last = line == MIB / 16 + 1 || line == 100000;
+        assert_ok(buffer_append(&expected, last ? SPAN("|") : SPAN("\n")));
+    }
+    check("a.txt", buffer_span(&file), SPLIT_AT_BLANK_LINES, buffer_span(&expected));
+    buffer_free(&file);
+    buffer_free(&expected);
+}
+
+static void jsonl_as_tools_write_it(void **state) {
+    (void)state;
+    check("a.jsonl",
+          SPAN("\xEF\xBB\xBF{\"text\": \"a\\r\\nb\"}\r\n\r\n"
+               " {\"hash\": 18446744073709551615, \"text\": \"\\ud83d\\ude42\\u0000\"} \n"
+               "\xEF\xBB\xBF{\"text\": \"\"}\n{\"text\": \"last\"}"),
+          SPLIT_NOWHERE, SPAN("a\r\nb|🙂\0||last|"));
+}
+
+static void the_contents_tell_the_format_where_the_name_does_not(void **state) {
+    (void)state;
+    check("data", SPAN("\n{\"text\": \"a\"}\n"), SPLIT_NOWHERE, SPAN("a|"));
+    check("a.txt", SPAN("{\"text\": \"a\"}\n"), SPLIT_NOWHERE, SPAN("a|"));
+    check("a.txt", SPAN("{\"key\": 1}\n"), SPLIT_NOWHERE, SPAN("{\"key\": 1}\n|"));
+    check("a.txt", SPAN("[{}]"), SPLIT_NOWHERE, SPAN("[{}]|"));
+    check("notes", SPAN("[1] A note"), SPLIT_NOWHERE, SPAN("[1] A note|"));
+    check_refused("chat", SPAN("{\"id\": 1, \"messages\": []}"), PARE_BAD_INPUT,
+                  "chat:1: no \"text\" field (found: id, messages)");
+}
+
+static void a_pipe_is_read_like_a_file(void **state) {
+    (void)state;
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    struct span content = SPAN("{\"text\": \"a\"}\n{\"text\": \"b\"}\n");
+    assert_int_equal(write(ends[1], content.text, content.size), content.size);
+    close(ends[1]);
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", ends[0]);
+    check_path(path, SPLIT_NOWHERE, SPAN("a|b|"));
+    close(ends[0]);
+}
+
+static void a_bad_line_is_located(void **state) {
+    (void)state;
+#define THIRD(line) SPAN("{\"text\": \"good\"}\n\n" line "\n")
+    const struct {
+        struct span content;
+        const char *words;
+    } cases[] = {
+        {THIRD("{\"text\": \"cut"), "a.jsonl:3: not valid JSON at column 13"},
+        {THIRD("{\"text\": \"\\ud83d\"}"), "a.jsonl:3: not valid JSON"},
+        {THIRD("{\"text\": \"a\"} {\"text\": \"b\"}"), "a.jsonl:3: not valid JSON"},
+        {THIRD("{\"text\": \"caf\xE9\"}"), "a.jsonl:3: byte 14 (0xE9) is not valid UTF-8"},
+        {THIRD("{\"text\": \"\xED\xA0\x80\"}"), "a.jsonl:3: byte 11 (0xED)"},
+        {THIRD("{\"text\": null}"), "a.jsonl:3: \"text\" must be a string, not null"},
+        {THIRD("{}"), "a.jsonl:3: no \"text\" field (found: none)"},
+        {THIRD("\"bare\""), "a.jsonl:3: expected an object"},
+        {THIRD("{"), "a.jsonl:3: an object spans several lines"},
+        {THIRD("\0"), "a.jsonl:3: a zero byte"},
+        {SPAN("[\"text\"]\n{\"text\": \"good\"}"), "a.jsonl:1: expected an object"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_refused("a.jsonl", cases[i].content, PARE_BAD_INPUT, cases[i].words);
+}
+
+static void other_kinds_of_file_are_refused_by_name(void **state) {
+    (void)state;
+    check_refused("a.jsonl", SPAN("\x1F\x8B\x08\0"), PARE_UNSUPPORTED, "gzip");
+    check_refused("a.jsonl", SPAN("\x28\xB5\x2F\xFD\0"), PARE_UNSUPPORTED, "zstd");
+    check_refused("a.parquet", SPAN("PAR1\x15\x04"), PARE_UNSUPPORTED, "Parquet");
+    check_refused("a.txt", SPAN("\xFF\xFEh\0i\0"), PARE_UNSUPPORTED, "UTF-16");
+    check_refused("a.CSV", SPAN("text\nhello\n"), PARE_UNSUPPORTED, "table");
+    check_refused("a.json", SPAN("[\"a\", \"b\"]"), PARE_UNSUPPORTED, "JSON array");
+    check_refused("data", SPAN("[\n  {\"text\": \"a\"}\n]"), PARE_UNSUPPORTED, "JSON array");
+    check_refused("a.txt", SPAN("version https://git-lfs.github.com/spec/v1\n"), PARE_UNSUPPORTED,
+                  "git lfs pull");
+    struct dataset *dataset;
+    assert_fails(dataset_open(&dataset, ".", SPLIT_NOWHERE), PARE_BAD_INPUT, "is a folder");
+    assert_fails(dataset_open(&dataset, "absent", SPLIT_NOWHERE), PARE_NOT_FOUND, "absent");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        test_in_folder(a_whole_text_loses_only_its_mark_and_carriage_returns),
+        test_in_folder(paragraphs_end_at_blank_lines),
+        test_in_folder(a_paragraph_ends_at_the_line_that_passes_a_mebibyte),
+        test_in_folder(jsonl_as_tools_write_it),
+        test_in_folder(the_contents_tell_the_format_where_the_name_does_not),
+        test_in_folder(a_pipe_is_read_like_a_file),
+        test_in_folder(a_bad_line_is_located),
+        test_in_folder(other_kinds_of_file_are_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

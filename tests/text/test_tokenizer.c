@@ -1,0 +1,68 @@
+/* The contract of the calls. The Python tests compare the ids with those of `tokenizers`. */
+#include "base/memory.h"
+#include "text/ascii_tokenizer.h"
+
+static void encoding_appends(void **state) {
+    (void)state;
+    struct tokenizer *tokenizer = open_ascii_tokenizer();
+    struct tokens tokens = {0};
+    assert_ok(tokenizer_encode(tokenizer, &tokens, "abc", 2, false));
+    assert_ok(tokenizer_encode(tokenizer, &tokens, NULL, 0, true));
+    assert_ok(tokenizer_encode(tokenizer, &tokens, "c", 1, true));
+    const int32_t expected[] = {'a', 'b', '^', '^', 'c'};
+    assert_int_equal(tokens.count, COUNT_OF(expected));
+    assert_memory_equal(tokens.ids, expected, sizeof expected);
+    tokens_free(&tokens);
+    tokenizer_close(tokenizer);
+}
+
+static void invalid_text_adds_nothing(void **state) {
+    (void)state;
+    struct tokenizer *tokenizer = open_ascii_tokenizer();
+    struct tokens tokens = {0};
+    assert_fails(tokenizer_encode(tokenizer, &tokens, "ab€", 4, true), PARE_BAD_INPUT,
+                 "byte 3 of the text (0xE2)");
+    assert_int_equal(tokens.count, 0);
+    tokenizer_close(tokenizer);
+}
+
+static void ids_without_a_token_decode_to_nothing(void **state) {
+    (void)state;
+    struct tokenizer *tokenizer = open_ascii_tokenizer();
+    assert_int_equal(tokenizer_size(tokenizer), '~' + 1);
+    const int32_t ids[] = {NO_TOKEN, 'h', 5, 'i', '~' + 1, INT32_MAX, INT32_MIN};
+    char *text;
+    size_t size;
+    assert_ok(tokenizer_decode(tokenizer, &text, &size, ids, COUNT_OF(ids), false));
+    assert_string_equal(text, "hi");
+    assert_int_equal(size, 2);
+    mem_free(text);
+    assert_ok(tokenizer_decode(tokenizer, &text, &size, NULL, 0, false));
+    assert_string_equal(text, "");
+    mem_free(text);
+    tokenizer_close(tokenizer);
+}
+
+static void a_role_needs_a_token_and_a_sound_file(void **state) {
+    (void)state;
+    write_text("tokenizer_config.json", "{\"bos_token\": \"<absent>\", \"eos_token\": \"$\"}");
+    struct tokenizer *tokenizer = open_ascii_tokenizer();
+    assert_int_equal(tokenizer_bos(tokenizer), NO_TOKEN);
+    assert_int_equal(tokenizer_eos(tokenizer), '$');
+    tokenizer_close(tokenizer);
+    write_text("tokenizer_config.json", "{\"eos_token\": 2}");
+    assert_fails(tokenizer_open(&tokenizer, ".", 1), PARE_BAD_INPUT, "\"eos_token\" must be");
+    write_text("tokenizer_config.json", "{\"eos_token\":");
+    assert_fails(tokenizer_open(&tokenizer, ".", 1), PARE_BAD_INPUT, "tokenizer_config.json");
+    assert_null(tokenizer);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        test_in_folder(encoding_appends),
+        test_in_folder(invalid_text_adds_nothing),
+        test_in_folder(ids_without_a_token_decode_to_nothing),
+        test_in_folder(a_role_needs_a_token_and_a_sound_file),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
