@@ -64,8 +64,12 @@ pare_status mapping_open(struct mapping *mapping, const char *path) {
     *mapping = (struct mapping){(const uint8_t *)"", 0};
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 && errno == ENOENT)
-        return fail(PARE_NOT_FOUND, "%s does not exist", path);
+    if (fd < 0 && errno == ENOENT) {
+        struct stat link;
+        return fail(PARE_NOT_FOUND, "%s %s", path,
+                    lstat(path, &link) == 0 ? "is a link to a file that does not exist"
+                                            : "does not exist");
+    }
     if (fd < 0)
         return fail_errno("cannot open %s", path);
     pare_status status = map_descriptor(mapping, fd, path);
@@ -77,6 +81,14 @@ void mapping_close(struct mapping *mapping) {
     if (mapping->size)
         munmap((void *)mapping->data, mapping->size);
     *mapping = (struct mapping){0};
+}
+
+bool mapping_begins_with(const struct mapping *mapping, const char *text) {
+    return mapping->size >= strlen(text) && memcmp(mapping->data, text, strlen(text)) == 0;
+}
+
+bool mapping_is_lfs_pointer(const struct mapping *mapping) {
+    return mapping_begins_with(mapping, "version https://git-lfs");
 }
 
 pare_status file_read_at(int fd, void *data, size_t size, uint64_t offset, const char *path) {

@@ -26,6 +26,10 @@ struct mapping {
 
 pare_status mapping_open(struct mapping *mapping, const char *path);
 void mapping_close(struct mapping *mapping);
+bool mapping_begins_with(const struct mapping *mapping, const char *text);
+
+/* What a clone made without Git LFS holds in place of a large file. */
+bool mapping_is_lfs_pointer(const struct mapping *mapping);
 
 /* Transfer exactly `size` bytes. `path` serves the error message. */
 pare_status file_read_at(int fd, void *data, size_t size, uint64_t offset, const char *path);

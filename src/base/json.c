@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <ctype.h>
+#include <float.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -10,15 +12,67 @@ static pare_status out_of_memory(void) {
     return fail(PARE_NO_MEMORY, "out of memory while building JSON");
 }
 
+/* The length of the string, number or single character that starts `text`. */
+static size_t token_length(const char *text, size_t size) {
+    size_t at = 1;
+    if (text[0] == '"') {
+        while (at < size && text[at] != '"')
+            at += text[at] == '\\' ? 2 : 1;
+        return size_min(at + 1, size);
+    }
+    while (isdigit((uint8_t)text[0]) && at < size && text[at] &&
+           strchr("0123456789.eE+-", text[at]))
+        at++;
+    return at;
+}
+
+static bool is_huge_integer(const char *token, size_t length) {
+    static const char largest[] = "9223372036854775807";
+    for (size_t at = 0; at < length; at++)
+        if (!isdigit((uint8_t)token[at]))
+            return false;
+    return length == strlen(largest) ? memcmp(token, largest, length) > 0
+                                     : length > strlen(largest);
+}
+
+/* Jansson refuses integers beyond 64 bits, but transformers writes 10^30 for "no limit" into many a
+ * tokenizer_config.json. This parses a copy in which ".0" follows each. */
+static pare_status parse_with_huge_integers(json_t **value, const char *text, size_t size,
+                                            json_error_t *error) {
+    char *copy;
+    TRY(ALLOC(copy, size + size / 8));
+    size_t used = 0;
+    for (size_t at = 0, length; at < size; at += length) {
+        length = token_length(text + at, size - at);
+        memcpy(copy + used, text + at, length);
+        used += length;
+        if (is_huge_integer(text + at, length)) {
+            copy[used++] = '.';
+            copy[used++] = '0';
+        }
+    }
+    *value = json_loadb(copy, used, JSON_ALLOW_NUL, error);
+    mem_free(copy);
+    return PARE_OK;
+}
+
 static pare_status parse_object(json_t **object, const struct mapping *file, const char *path,
                                 size_t max_bytes) {
     if (file->size > max_bytes)
         return fail(PARE_BAD_INPUT, "%s has %zu bytes; the limit for this file is %zu", path,
                     file->size, max_bytes);
-    size_t skip = file->size >= 3 && memcmp(file->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (mapping_is_lfs_pointer(file))
+        return fail(PARE_BAD_INPUT, "%s is a Git LFS pointer, not the file; run git lfs pull",
+                    path);
+    size_t skip = mapping_begins_with(file, "\xEF\xBB\xBF") ? 3 : 0;
+    const char *text = (const char *)file->data + skip;
+    size_t size = file->size - skip;
+    if (memchr(text, '\0', size_min(size, 4)))
+        return fail(PARE_BAD_INPUT, "%s is binary or UTF-16; it must be JSON in UTF-8", path);
     json_error_t error;
-    json_t *value =
-        json_loadb((const char *)file->data + skip, file->size - skip, JSON_ALLOW_NUL, &error);
+    json_t *value = json_loadb(text, size, JSON_ALLOW_NUL, &error);
+    if (!value && json_error_code(&error) == json_error_numeric_overflow)
+        TRY(parse_with_huge_integers(&value, text, size, &error));
     if (!value)
         return fail(PARE_BAD_INPUT, "%s, line %d: not valid JSON: %s", path, error.line,
                     error.text);
@@ -39,13 +93,29 @@ pare_status json_read_object(json_t **object, const char *path, size_t max_bytes
     return status;
 }
 
+/* NULL if memory runs out. There is room for one more character. */
+static char *dump(size_t *size, const json_t *value, int digits) {
+    size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(digits);
+    *size = value ? json_dumpb(value, NULL, 0, flags) : 0;
+    char *text = *size ? mem_alloc(*size + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, *size, flags) == *size)
+        return text;
+    mem_free(text);
+    return NULL;
+}
+
 pare_status json_write(const char *path, const json_t *value) {
-    size_t size = value ? json_dumpb(value, NULL, 0, JSON_INDENT(2)) : 0;
-    char *text = size ? mem_alloc(size + 1, 1) : NULL;
-    if (!text || json_dumpb(value, text, size, JSON_INDENT(2)) != size) {
+    /* All 17 digits only if a number needs them: they turn 1e-5 into 1.0000000000000001e-5. */
+    size_t size;
+    char *text = dump(&size, value, DBL_DIG);
+    json_t *reread = json_loadb(text, size, JSON_ALLOW_NUL, NULL);
+    if (!json_equal(reread, value)) {
         mem_free(text);
-        return out_of_memory();
+        text = dump(&size, value, DBL_DECIMAL_DIG);
     }
+    json_decref(reread);
+    if (!text)
+        return out_of_memory();
     text[size] = '\n';
     pare_status status = file_write(path, text, size + 1);
     mem_free(text);

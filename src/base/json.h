@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 /* Reads a file that holds one object, with or without a byte order mark. The caller owns *object.
- */
+ * An integer beyond 64 bits becomes a real. */
 pare_status json_read_object(json_t **object, const char *path, size_t max_bytes);
 
 /* Writes a new file, indented, with keys in insertion order. A NULL `value` stands for a failed

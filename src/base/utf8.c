@@ -30,7 +30,11 @@ void utf8_make_printable(char *text) {
     size_t size = strlen(text);
     for (size_t at = 0; (at += utf8_valid_prefix(text + at, size - at)) < size;)
         text[at] = '?';
-    for (size_t at = 0; at < size; at++)
-        if ((uint8_t)text[at] < ' ' || text[at] == 0x7F)
+    for (size_t at = 0; at < size; at++) {
+        uint8_t byte = (uint8_t)text[at];
+        if (byte == 0xC2 && (uint8_t)text[at + 1] < 0xA0) /* U+0080 to U+009F */
+            text[at] = text[at + 1] = '?';
+        else if (byte < ' ' || byte == 0x7F)
             text[at] = '?';
+    }
 }

@@ -137,19 +137,15 @@ static pare_status read_tensors(struct safetensors *file, struct span *spans, js
     return PARE_OK;
 }
 
-static bool begins_with(const struct mapping *mapping, const char *text) {
-    return mapping->size >= strlen(text) && memcmp(mapping->data, text, strlen(text)) == 0;
-}
-
 /* Other files that turn up under this name. Each start reads as an impossible header length. */
 static pare_status explain_bad_length(const struct mapping *mapping, uint64_t length) {
-    if (begins_with(mapping, "version https://git-lfs"))
+    if (mapping_is_lfs_pointer(mapping))
         return fail(PARE_BAD_INPUT, "this is a Git LFS pointer, not the weights; run git lfs pull");
-    if (begins_with(mapping, "PK\3\4"))
+    if (mapping_begins_with(mapping, "PK\3\4"))
         return fail(PARE_BAD_INPUT, "this is a zip archive or a PyTorch pickle, not safetensors");
-    if (begins_with(mapping, "GGUF"))
+    if (mapping_begins_with(mapping, "GGUF"))
         return fail(PARE_BAD_INPUT, "this is a GGUF file, not safetensors");
-    if (begins_with(mapping, "<"))
+    if (mapping_begins_with(mapping, "<"))
         return fail(PARE_BAD_INPUT, "this is a web page, not safetensors; " FETCH_AGAIN);
     return fail(PARE_BAD_INPUT,
                 "not a safetensors file: its header claims %" PRIu64 " bytes, and the limit is %d",
