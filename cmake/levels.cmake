@@ -1,15 +1,19 @@
 # The CPU kernels are written once and compiled for each instruction level. Nothing else in the
 # binary gets these flags, so it starts on any processor of its architecture.
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/kernels/*.c)
+get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${root}/src/backend/cpu/kernels/*.c)
 
 # Makes the object library kernels_NAME. Further arguments are compiler flags.
 function(add_kernel_level name header)
   add_library(kernels_${name} OBJECT ${kernel_sources})
-  target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
-                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(kernels_${name} PRIVATE ${root}/include ${root}/src)
   target_compile_definitions(kernels_${name} PRIVATE CPU_LEVEL=${name}
                              CPU_VECTOR_HEADER="backend/cpu/vector/${header}")
   target_compile_options(kernels_${name} PRIVATE -O2 -g1 ${ARGN})
+  if(PARE_SANITIZE)
+    target_compile_definitions(kernels_${name} PRIVATE CPU_COMPACT)
+  endif()
+  set(cpu_levels ${cpu_levels} ${name} PARENT_SCOPE)
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${name}> PARENT_SCOPE)
 endfunction()
 

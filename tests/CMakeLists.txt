@@ -21,3 +21,5 @@ foreach(source ${probe_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE pare_internals)
 endforeach()
+
+add_subdirectory(backend)

@@ -24,3 +24,14 @@ pare_status report_progress(const pare_reporter *reporter, const char *task, con
         return fail(PARE_CANCELLED, "stopped while %s", task);
     return PARE_OK;
 }
+
+pare_status meter_advance(struct meter *meter, uint64_t work) {
+    meter->done += work;
+    uint64_t tokens = meter->tokens;
+    if (meter->done < meter->work)
+        tokens = (uint64_t)((double)meter->done / (double)meter->work * (double)tokens);
+    /* The start is told once. */
+    if (tokens == 0 && work)
+        return PARE_OK;
+    return report_progress(meter->reporter, meter->task, "tokens", tokens, meter->tokens);
+}

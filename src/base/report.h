@@ -11,4 +11,14 @@ void report(const pare_reporter *reporter, pare_severity severity, const char *f
 pare_status report_progress(const pare_reporter *reporter, const char *task, const char *unit,
                             uint64_t done, uint64_t total);
 
+/* Progress through `tokens` tokens, for work that comes in unequal steps, such as a block's pass
+ * over a batch. `work` is the sum of the steps. */
+struct meter {
+    const pare_reporter *reporter;
+    const char *task;
+    uint64_t tokens, work, done;
+};
+
+pare_status meter_advance(struct meter *meter, uint64_t work);
+
 #endif

@@ -110,7 +110,10 @@ static size_t draw_token(float *logits, size_t count, struct top top, float temp
     for (; token < count; token++)
         if ((left -= weights[token]) < 0)
             return token;
-    return top.token; /* rounding left a sliver past the last token */
+    /* Rounding left a sliver past the end. It belongs to the last token that has a chance. */
+    while (weights[--token] == 0) {
+    }
+    return token;
 }
 
 static void sample(const struct sampling *sampling, size_t row) {

@@ -10,8 +10,9 @@
 
 VECTOR_TYPES;
 
+/* The product is exact in double, and fmaf may be a slow library call. */
 INLINE vfloat fused(vfloat a, vfloat b, vfloat c) {
-    return a * b + c;
+    return (vfloat){(float)((double)a[0] * b[0] + c[0])};
 }
 
 INLINE vfloat smaller(vfloat a, vfloat b) {

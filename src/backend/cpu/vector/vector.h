@@ -26,8 +26,14 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Builds that only check kernels leave them rolled, and so compile in seconds. */
+#ifdef CPU_COMPACT
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 #define VECTOR_TYPES                                                                               \
     typedef float vfloat __attribute__((vector_size(4 * LANES)));                                  \

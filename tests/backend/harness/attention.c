@@ -1,0 +1,98 @@
+#include <math.h>
+
+#include "harness.h"
+#include "numeric/minifloat.h"
+
+/* Exact in BF16, so that only the rounding of the weights tells the precisions apart. */
+static float *short_floats(struct trial *trial, size_t count, float spread) {
+    float *values = random_floats(trial, count, spread);
+    if (trial->backend->precision == PRECISION_BF16)
+        for (size_t i = 0; i < count; i++)
+            values[i] = bf16_decode(bf16_encode(values[i]));
+    return values;
+}
+
+/* `a` points to host memory here. */
+static void compare_query(struct trial *trial, const struct attention *a,
+                          const struct segment *segment, size_t query, size_t head,
+                          double *weights) {
+    size_t size = a->head_size, stride = a->kv_heads * size;
+    size_t at = ((segment->first_query + query) * a->heads + head) * size;
+    size_t base = segment->first_key * stride + head / (a->heads / a->kv_heads) * size;
+    size_t end = segment->keys - segment->queries + query + 1;
+    size_t begin = a->window && end > a->window ? end - a->window : 0;
+    double total = 0;
+    for (size_t key = begin; key < end; key++) {
+        double dot = 0;
+        for (size_t i = 0; i < size; i++)
+            dot += (double)a->queries[at + i] * a->keys[base + key * stride + i];
+        total += weights[key] = exp(dot * a->scale);
+    }
+    double error = trial->backend->precision == PRECISION_BF16 ? 0x1p-8 : 128 * EPSILON;
+    for (size_t i = 0; i < size; i++) {
+        double sum = 0, magnitude = 0;
+        for (size_t key = begin; key < end; key++) {
+            double term = weights[key] / total * a->values[base + key * stride + i];
+            sum += term;
+            magnitude += fabs(term);
+        }
+        expect_near(trial, at + i, a->output[at + i], sum, error * magnitude);
+    }
+}
+
+/* Segments come with their lengths only. */
+static void check(struct trial *trial, struct attention host, struct segment *segments,
+                  size_t count) {
+    begin_case(trial, "attend with %zu heads over %zu of size %zu, window %zu, %zu segments",
+               host.heads, host.kv_heads, host.head_size, host.window, count);
+    size_t rows = 0, positions = 0;
+    for (size_t i = 0; i < count; i++) {
+        segments[i].first_query = rows;
+        segments[i].first_key = positions + i % 3;
+        rows += segments[i].queries;
+        positions = segments[i].first_key + segments[i].keys;
+    }
+    size_t query_floats = rows * host.heads * host.head_size;
+    size_t key_floats = positions * host.kv_heads * host.head_size;
+    host.queries = short_floats(trial, query_floats, 5);
+    host.keys = short_floats(trial, key_floats, 5);
+    host.values = short_floats(trial, key_floats, 1);
+    host.scale = 1 / sqrtf((float)host.head_size);
+    host.segments = segments;
+    host.segment_count = count;
+
+    struct attention device = host;
+    device.output = to_device(trial, host.queries, query_floats * 4);
+    device.queries = to_device(trial, host.queries, query_floats * 4);
+    device.keys = to_device(trial, host.keys, key_floats * 4);
+    device.values = to_device(trial, host.values, key_floats * 4);
+    must(RUN(trial->backend, attend, &device));
+    host.output = from_device(trial, device.output, query_floats * 4);
+
+    double *weights = host_alloc(trial, positions, sizeof *weights);
+    for (size_t i = 0; i < count; i++)
+        for (size_t query = 0; query < segments[i].queries; query++)
+            for (size_t head = 0; head < host.heads; head++)
+                compare_query(trial, &host, &segments[i], query, head, weights);
+}
+
+void check_attention(struct trial *trial) {
+    static const struct attention shapes[] = {
+        {.heads = 2, .kv_heads = 1, .head_size = 64},
+        {.heads = 6, .kv_heads = 2, .head_size = 6},
+        {.heads = 1, .kv_heads = 1, .head_size = 82, .window = 37},
+        {.heads = 2, .kv_heads = 2, .head_size = 24, .window = 1},
+        {.heads = 2, .kv_heads = 1, .head_size = 16, .window = 70},
+    };
+    for (size_t s = 0; s < COUNT_OF(shapes); s++) {
+        struct segment mixed[] = {
+            {.queries = 1, .keys = 1},    {.queries = 3, .keys = 90}, {.queries = 4, .keys = 4},
+            {.queries = 33, .keys = 150}, {.queries = 1, .keys = 17}, {.queries = 131, .keys = 131},
+        };
+        check(trial, shapes[s], mixed, COUNT_OF(mixed));
+        struct segment decoding[70];
+        for (size_t i = 0; i < COUNT_OF(decoding); i++)
+            decoding[i] = (struct segment){.queries = 1, .keys = 1 + random_below(trial, 50)};
+        check(trial, shapes[s], decoding, COUNT_OF(decoding));
+    }
+}

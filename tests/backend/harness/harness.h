@@ -1,0 +1,47 @@
+/* Checks every operation of a back end against plain loops in double precision. It needs no test
+ * library, so that it can be built for another architecture and run under an emulator. */
+#ifndef PARE_TESTS_HARNESS_H
+#define PARE_TESTS_HARNESS_H
+
+#include "backend/backend.h"
+#include "base/memory.h"
+
+/* One case: its memory, its random numbers and its verdict. */
+struct trial {
+    struct backend *backend;
+    struct arena arena;
+    void *buffers[16];
+    size_t buffer_count;
+    uint64_t draws;
+    char name[160];
+    size_t cases, failures;
+    bool failed;
+    bool quick; /* leave out the large cases, which an emulator would take minutes over */
+};
+
+/* Ends the case before, and frees its memory. */
+PRINTF_LIKE(2) void begin_case(struct trial *trial, const char *format, ...);
+
+/* Exits if `status` is a failure. */
+void must(pare_status status);
+
+void *host_alloc(struct trial *trial, size_t count, size_t size);
+float *random_floats(struct trial *trial, size_t count, float spread);
+size_t random_below(struct trial *trial, size_t limit);
+
+/* The device's copy is followed by a fence, which from_device checks. */
+void *to_device(struct trial *trial, const void *host, size_t bytes);
+void *from_device(struct trial *trial, const void *device, size_t bytes);
+
+/* NaN fails. */
+void expect_near(struct trial *trial, size_t index, double actual, double expected, double bound);
+void expect(struct trial *trial, bool truth, const char *what);
+
+#define EPSILON 0x1p-24
+
+void check_products(struct trial *trial);
+void check_attention(struct trial *trial);
+void check_rows(struct trial *trial);
+void check_logits(struct trial *trial);
+
+#endif

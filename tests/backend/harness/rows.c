@@ -1,0 +1,135 @@
+#include <math.h>
+#include <string.h>
+
+#include "harness.h"
+#include "numeric/minifloat.h"
+
+static void check_rms_norm(struct trial *trial, size_t rows, size_t width) {
+    begin_case(trial, "rms_norm of %zu by %zu", rows, width);
+    float *input = random_floats(trial, rows * width, 0.05F);
+    float *gains = random_floats(trial, width, 2);
+    float *values = to_device(trial, input, rows * width * 4);
+    must(RUN(trial->backend, rms_norm, values, values, to_device(trial, gains, width * 4), rows,
+             width, 1e-4F));
+    float *output = from_device(trial, values, rows * width * 4);
+    for (size_t row = 0; row < rows; row++) {
+        double squares = 0;
+        for (size_t i = row * width; i < (row + 1) * width; i++)
+            squares += (double)input[i] * input[i];
+        for (size_t i = row * width; i < (row + 1) * width; i++) {
+            double expected = input[i] / sqrt(squares / (double)width + 1e-4) * gains[i % width];
+            expect_near(trial, i, output[i], expected,
+                        (6 + sqrt((double)width)) * EPSILON * fabs(expected));
+        }
+    }
+}
+
+static void check_swiglu(struct trial *trial, size_t count) {
+    begin_case(trial, "swiglu of %zu", count);
+    float *gate = random_floats(trial, count, 20), *up = random_floats(trial, count, 3);
+    gate[0] = count % 2 ? -1e4F : 1e4F;
+    float *values = to_device(trial, gate, count * 4);
+    must(RUN(trial->backend, swiglu, values, values, to_device(trial, up, count * 4), count));
+    float *output = from_device(trial, values, count * 4);
+    for (size_t i = 0; i < count; i++) {
+        double expected = gate[i] / (1 + exp(-(double)gate[i])) * up[i];
+        /* The exponent's rounding grows with its size. */
+        double units = 8 + 2 * fmax(-gate[i], 0);
+        expect_near(trial, i, output[i], expected, units * EPSILON * fabs(expected) + 1e-24);
+    }
+}
+
+static void check_rotate(struct trial *trial, size_t rows, size_t pairs) {
+    begin_case(trial, "rotate %zu rows of %zu pairs", rows, pairs);
+    size_t heads = 3, count = rows * heads * 2 * pairs;
+    float *input = random_floats(trial, count, 1);
+    float *frequencies = host_alloc(trial, pairs, sizeof *frequencies);
+    uint32_t *positions = host_alloc(trial, rows, sizeof *positions);
+    for (size_t i = 0; i < pairs; i++)
+        frequencies[i] = powf(1e5F, -(float)i / (float)pairs);
+    for (size_t row = 0; row < rows; row++)
+        positions[row] = (uint32_t)random_below(trial, row % 2 ? 100 : 1 << 24);
+    struct rotation rotation = {
+        to_device(trial, input, count * 4), rows, heads, 2 * pairs, positions, frequencies, 1.25F};
+    must(RUN(trial->backend, rotate, &rotation));
+    float *output = from_device(trial, rotation.values, count * 4);
+    for (size_t head = 0; head < rows * heads; head++)
+        for (size_t i = 0; i < pairs; i++) {
+            size_t row = head / heads, at = head * 2 * pairs + i;
+            double angle = frequencies[i] * (float)positions[row];
+            double x = 1.25 * input[at], y = 1.25 * input[at + pairs];
+            double bound = 1e-6 * (fabs(x) + fabs(y));
+            expect_near(trial, at, output[at], x * cos(angle) - y * sin(angle), bound);
+            expect_near(trial, at, output[at + pairs], y * cos(angle) + x * sin(angle), bound);
+        }
+}
+
+static void check_amax(struct trial *trial, size_t count) {
+    static const float peaks[] = {-7, 7, 1, NAN, -INFINITY};
+    for (size_t i = 0; i < COUNT_OF(peaks); i++) {
+        begin_case(trial, "raise_amax of %zu with a peak of %g", count, peaks[i]);
+        float *values = random_floats(trial, count, 1), amax = 2;
+        values[i % 2 ? count - 1 : random_below(trial, count)] = peaks[i];
+        must(RUN(trial->backend, raise_amax, &amax, to_device(trial, values, count * 4), count));
+        expect(trial, isfinite(peaks[i]) ? amax == fmaxf(fabsf(peaks[i]), 2) : !isfinite(amax),
+               "the peak is found");
+    }
+}
+
+static void check_copy_rows(struct trial *trial, size_t width) {
+    begin_case(trial, "copy_rows of %zu", width);
+    float *from = random_floats(trial, 4 * width, 1), *to = random_floats(trial, 3 * width, 1);
+    struct row_copy copy = {to_device(trial, to, 3 * width * 4),
+                            to_device(trial, from, 4 * width * 4),
+                            (uint32_t[]){2, 0},
+                            (uint32_t[]){1, 3},
+                            2,
+                            width};
+    must(RUN(trial->backend, copy_rows, &copy));
+    memcpy(to + 2 * width, from + width, width * 4);
+    memcpy(to, from + 3 * width, width * 4);
+    float *actual = from_device(trial, copy.to, 3 * width * 4);
+    for (size_t i = 0; i < 3 * width; i++)
+        expect_near(trial, i, actual[i], to[i], 0);
+}
+
+/* Few significant bits under a power-of-two scale make ties common. Blocks range from below the
+ * smallest block scale to above the largest. */
+static void check_encode(struct trial *trial, struct rounding rounding, size_t blocks) {
+    const struct format_traits *format = format_traits(rounding.format);
+    begin_case(trial, "encode %zu blocks as %s at scale %g", blocks, format->name, rounding.scale);
+    size_t count = 16 * blocks - (format->block ? 0 : 3);
+    float *values = random_floats(trial, count, 1);
+    for (size_t i = 0; i < count; i++) {
+        if (i / 16 % 2)
+            values[i] = ((float)random_below(trial, 49) - 24) / 4;
+        values[i] = i / 16 % 7 == 6 ? 0 : ldexpf(values[i], (int)(i / 16 % 29) - 24);
+    }
+    size_t code_bytes = format_code_bytes(rounding.format, count);
+    size_t scale_bytes = format_scale_bytes(rounding.format, count);
+    uint8_t *codes = host_alloc(trial, code_bytes, 1), *scales = host_alloc(trial, scale_bytes, 1);
+    uint8_t *device_codes = to_device(trial, codes, code_bytes);
+    uint8_t *device_scales = to_device(trial, scales, scale_bytes);
+    must(RUN(trial->backend, encode, device_codes, device_scales,
+             to_device(trial, values, count * 4), count, rounding));
+    format->encode(codes, scales, values, count, rounding.scale);
+    expect(trial, memcmp(from_device(trial, device_codes, code_bytes), codes, code_bytes) == 0,
+           "the codes are the format's");
+    expect(trial, memcmp(from_device(trial, device_scales, scale_bytes), scales, scale_bytes) == 0,
+           "the block scales are the format's");
+}
+
+void check_rows(struct trial *trial) {
+    static const size_t sizes[] = {1, 3, 8, 15, 16, 17, 33, 576, 4099};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        check_rms_norm(trial, 5, sizes[i]);
+        check_swiglu(trial, 5 * sizes[i]);
+        check_rotate(trial, 6, sizes[i]);
+        check_amax(trial, 5 * sizes[i]);
+        check_copy_rows(trial, sizes[i]);
+        for (enum format format = 0; format < FORMAT_COUNT; format++) {
+            check_encode(trial, (struct rounding){format, 0x1p-8F}, sizes[i]);
+            check_encode(trial, rounding_for_amax(format, 7.3F), sizes[i]);
+        }
+    }
+}
