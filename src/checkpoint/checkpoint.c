@@ -1,0 +1,142 @@
+#include "checkpoint/checkpoint.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/report.h"
+#include "checkpoint/modelopt.h"
+
+pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name,
+                            const pare_reporter *reporter) {
+    TRY(hub_locate(&checkpoint->location, name, HUB_WITH_WEIGHTS, reporter));
+    TRY(path_format(checkpoint->name, "%s", name));
+    TRY(checkpoint_optional_json(checkpoint, "config.json", &checkpoint->config));
+    if (!checkpoint->config)
+        return fail(PARE_NOT_FOUND, "%s has no config.json; name a Hugging Face model folder",
+                    name);
+    TRY(modelopt_read_settings(checkpoint, reporter));
+    TRY(tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
+    size_t count;
+    tensor_set_all(checkpoint->tensors, &count);
+    return ALLOC(checkpoint->claimed, count);
+}
+
+void checkpoint_close(struct checkpoint *checkpoint) {
+    json_decref(checkpoint->config);
+    json_decref(checkpoint->quantization);
+    if (checkpoint->tensors)
+        tensor_set_close(checkpoint->tensors);
+    mem_free(checkpoint->claimed);
+}
+
+pare_status checkpoint_optional_json(const struct checkpoint *checkpoint, const char *file,
+                                     json_t **object) {
+    char path[PATH_MAX];
+    *object = NULL;
+    TRY(path_join(path, checkpoint->location.folder, file));
+    return path_is_file(path) ? json_read_object(object, path, CONFIG_MAX_BYTES) : PARE_OK;
+}
+
+const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *module,
+                                     const char *part) {
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s.%s", module, part);
+    return tensor_set_find(checkpoint->tensors, name);
+}
+
+void checkpoint_claim(struct checkpoint *checkpoint, const struct tensor *tensor) {
+    size_t count;
+    if (tensor)
+        checkpoint->claimed[tensor - tensor_set_all(checkpoint->tensors, &count)] = true;
+}
+
+struct shape_text {
+    char text[TENSOR_MAX_RANK * 24];
+};
+
+static struct shape_text describe_shape(size_t rank, const size_t *shape) {
+    struct shape_text result = {""};
+    for (size_t i = 0, used = 0; i < rank; i++)
+        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%zu",
+                                 i ? ", " : "", shape[i]);
+    return result;
+}
+
+pare_status checkpoint_require(struct checkpoint *checkpoint, const struct tensor **tensor,
+                               const char *module, const char *part, size_t rank,
+                               const size_t *shape) {
+    const struct tensor *found = *tensor = checkpoint_find(checkpoint, module, part);
+    if (!found)
+        return fail(PARE_BAD_INPUT, "%s: the tensor %s.%s is missing, but the config calls for it",
+                    checkpoint->name, module, part);
+    bool fits = rank ? found->rank == rank && memcmp(found->shape, shape, rank * sizeof *shape) == 0
+                     : found->elements == 1;
+    if (!fits)
+        return fail(PARE_BAD_INPUT, "%s: %s has the shape [%s], but the config calls for [%s]",
+                    found->file, found->name, describe_shape(found->rank, found->shape).text,
+                    describe_shape(rank, shape).text);
+    checkpoint_claim(checkpoint, found);
+    return PARE_OK;
+}
+
+pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weights,
+                             const char *module, const char *part, size_t rows, size_t columns) {
+    *weights = (struct weights){.rows = size_max(rows, 1), .columns = columns};
+    const struct tensor *tensor = checkpoint_find(checkpoint, module, part);
+    if (tensor && !format_from_dense_dtype(&weights->rounding.format, tensor->dtype))
+        return fail(
+            PARE_UNSUPPORTED,
+            "%s: %s is %s, but no quantization config covers it; it must be BF16, F16 or F32",
+            tensor->file, tensor->name, dtype_name(tensor->dtype));
+    const size_t shape[] = {rows, columns};
+    TRY(checkpoint_require(checkpoint, &tensor, module, part, rows ? 2 : 1, shape + !rows));
+    weights->codes = tensor->data;
+    return PARE_OK;
+}
+
+pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear,
+                              const char *module, size_t outputs, size_t inputs) {
+    *linear =
+        (struct stored_linear){.module = module, .weights = {.rows = outputs, .columns = inputs}};
+    TRY(modelopt_read_linear(checkpoint, linear));
+    if (linear->scheme)
+        return PARE_OK;
+    return checkpoint_dense(checkpoint, &linear->weights, module, "weight", outputs, inputs);
+}
+
+static bool has_e4m3_nan(const uint8_t *codes, size_t count) {
+    uint8_t carries = 0;
+#pragma omp simd reduction(| : carries)
+    for (size_t i = 0; i < count; i++)
+        carries |= (codes[i] & 0x7F) + 1;
+    return carries & 0x80;
+}
+
+pare_status stored_linear_check(const struct stored_linear *linear) {
+    const struct weights *weights = &linear->weights;
+    enum format format = weights->rounding.format;
+    size_t count = weights->rows * weights->columns;
+    if (format == FORMAT_FP8 && has_e4m3_nan(weights->codes, count))
+        return fail(PARE_NOT_FINITE, "%s.weight holds NaN; the file is damaged", linear->module);
+    if (has_e4m3_nan(weights->block_scales, format_scale_bytes(format, count)))
+        return fail(PARE_NOT_FINITE, "%s.weight_scale holds NaN; the file is damaged",
+                    linear->module);
+    return PARE_OK;
+}
+
+void checkpoint_report_unclaimed(const struct checkpoint *checkpoint,
+                                 const pare_reporter *reporter) {
+    size_t count, unclaimed = 0;
+    const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
+    const char *example = NULL;
+    for (size_t i = 0; i < count; i++)
+        /* Old files hold the rotary frequencies, which follow from the config. */
+        if (!checkpoint->claimed[i] && !strstr(tensors[i].name, "rotary_emb.") && !unclaimed++)
+            example = tensors[i].name;
+    if (unclaimed)
+        report(reporter, PARE_WARNING,
+               "%s: the language model does not use %zu of the tensors, such as %s; outputs carry "
+               "them through",
+               checkpoint->name, unclaimed, example);
+}

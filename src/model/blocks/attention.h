@@ -1,0 +1,26 @@
+/* Causal self-attention with rotary positions and grouped keys. */
+#ifndef PARE_MODEL_BLOCKS_ATTENTION_H
+#define PARE_MODEL_BLOCKS_ATTENTION_H
+
+#include "model/builder.h"
+#include "model/rope.h"
+
+struct attention_shape {
+    size_t heads, kv_heads, head_size;
+    size_t window; /* 0 for none */
+    struct rope rope;
+    bool qkv_bias, output_bias;
+    bool head_norms; /* on each head's queries and keys */
+};
+
+/* The first two are within the layer, and the rest within `module`. */
+struct attention_names {
+    const char *norm, *module;
+    const char *linears[4]; /* queries, keys, values, output */
+    const char *query_norm, *key_norm;
+};
+
+pare_status add_attention(struct builder *builder, const char *layer,
+                          const struct attention_names *names, const struct attention_shape *shape);
+
+#endif

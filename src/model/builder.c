@@ -1,0 +1,97 @@
+#include "model/builder.h"
+
+#include <string.h>
+
+#include "base/report.h"
+
+static struct block *new_block(struct builder *builder, size_t bytes, const char *name) {
+    struct block *block = arena_alloc(&builder->model->arena, 1, bytes);
+    if (block)
+        *block = (struct block){
+            .name = name, .width = builder->model->width, .epsilon = builder->epsilon};
+    return block;
+}
+
+void *builder_add_block(struct builder *builder, const struct block_kind *kind, size_t bytes,
+                        const char *name) {
+    struct model *model = builder->model;
+    struct block *block = new_block(builder, bytes, name);
+    if (!block || RESERVE(model->blocks, model->block_capacity, model->block_count + 1) != PARE_OK)
+        return NULL;
+    block->kind = kind;
+    return model->blocks[model->block_count++] = block;
+}
+
+static pare_status read_vector(struct model *model, struct vector *vector, const char *module,
+                               const char *part, size_t size) {
+    *vector = (struct vector){.module = module, .part = part};
+    model->parameters += size;
+    return checkpoint_dense(&model->checkpoint, &vector->stored, module, part, 0, size);
+}
+
+pare_status builder_norm(struct builder *builder, struct vector *gains, const char *parent,
+                         const char *name, size_t size) {
+    const char *module;
+    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", parent, name));
+    return read_vector(builder->model, gains, module, "weight", size);
+}
+
+static pare_status list_linear(struct model *model, struct linear *linear, bool shares_input) {
+    TRY(RESERVE(model->linears, model->linear_capacity, model->linear_count + 1));
+    linear->index = model->linear_count;
+    linear->group = shares_input ? model->linears[linear->index - 1]->group : linear->index;
+    model->linears[model->linear_count++] = linear;
+    return PARE_OK;
+}
+
+pare_status builder_linear(struct builder *builder, struct linear *linear, const char *parent,
+                           const char *name, struct linear_shape shape) {
+    struct model *model = builder->model;
+    const char *module;
+    TRY(ARENA_PRINTF(&model->arena, module, "%s.%s", parent, name));
+    TRY(checkpoint_linear(&model->checkpoint, &linear->stored, module, shape.outputs,
+                          shape.inputs));
+    model->parameters += linear_weight_count(linear);
+    if (shape.bias)
+        TRY(read_vector(model, &linear->bias, module, "bias", shape.outputs));
+    return list_linear(model, linear, shape.shares_input);
+}
+
+static bool same_weights(const struct weights *a, const struct weights *b) {
+    return a->rounding.format == b->rounding.format &&
+           memcmp(a->codes, b->codes, weights_bytes(a)) == 0;
+}
+
+static pare_status read_head(struct builder *builder, struct linear *head,
+                             const struct model_ends *ends) {
+    struct model *model = builder->model;
+    model->tied = ends->tied;
+    head->stored = (struct stored_linear){.module = ends->head, .weights = model->embedding};
+    if (!ends->tied || checkpoint_find(&model->checkpoint, ends->head, "weight")) {
+        TRY(checkpoint_linear(&model->checkpoint, &head->stored, ends->head, model->vocabulary,
+                              model->width));
+        model->tied = ends->tied && same_weights(&model->embedding, &head->stored.weights);
+    }
+    if (ends->tied && !model->tied)
+        report(builder->reporter, PARE_WARNING,
+               "%s: tie_word_embeddings is set, but %s differs from the embedding; pare uses both",
+               model->checkpoint.name, ends->head);
+    model->parameters += model->tied ? 0 : linear_weight_count(head);
+    return list_linear(model, head, false);
+}
+
+pare_status builder_finish(struct builder *builder, const struct model_ends *ends) {
+    struct model *model = builder->model;
+    model->embedding_module = ends->embedding;
+    TRY(checkpoint_dense(&model->checkpoint, &model->embedding, ends->embedding, "weight",
+                         model->vocabulary, model->width));
+    model->parameters += model->vocabulary * model->width;
+
+    struct block *head = model->head = new_block(builder, sizeof *head, ends->head);
+    if (!head)
+        return PARE_NO_MEMORY;
+    TRY(ARENA_ALLOC(&model->arena, head->vectors, head->vector_count = 1));
+    TRY(ARENA_ALLOC(&model->arena, head->linears, head->linear_count = 1));
+    TRY(read_vector(model, head->vectors, ends->norm, "weight", model->width));
+    return read_head(builder, head->linears, ends);
+}

@@ -1,0 +1,40 @@
+/* What families and block kinds use to put a model together from its checkpoint. */
+#ifndef PARE_MODEL_BUILDER_H
+#define PARE_MODEL_BUILDER_H
+
+#include "model/model.h"
+
+struct builder {
+    struct model *model;
+    const json_t *config; /* the language model's, also inside a multimodal wrapper */
+    const pare_reporter *reporter;
+    float epsilon;
+};
+
+/* Makes the zeroed struct of a block kind, `bytes` long, and appends it to the model. */
+void *builder_add_block(struct builder *builder, const struct block_kind *kind, size_t bytes,
+                        const char *name);
+
+/* These read the module `parent`.`name`. */
+pare_status builder_norm(struct builder *builder, struct vector *gains, const char *parent,
+                         const char *name, size_t size);
+
+struct linear_shape {
+    size_t outputs, inputs;
+    bool bias;
+    bool shares_input; /* with the linear that was read before it */
+};
+
+pare_status builder_linear(struct builder *builder, struct linear *linear, const char *parent,
+                           const char *name, struct linear_shape shape);
+
+/* Full module names. */
+struct model_ends {
+    const char *embedding, *norm, *head;
+    bool tied;
+};
+
+/* Reads the embedding and the head, once the blocks are in. */
+pare_status builder_finish(struct builder *builder, const struct model_ends *ends);
+
+#endif

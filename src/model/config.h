@@ -1,0 +1,25 @@
+/* Typed reading of config.json. A key that is absent or null leaves *value as it is, so the caller
+ * sets the default first. Errors name the key. */
+#ifndef PARE_MODEL_CONFIG_H
+#define PARE_MODEL_CONFIG_H
+
+#include "base/json.h"
+
+/* No size in a config may pass this, so a product of two cannot overflow. */
+#define CONFIG_MAX_SIZE ((size_t)1 << 24)
+
+/* A whole number from `least` to `most`. It is required if the default is below `least`. */
+pare_status config_integer(const json_t *config, const char *key, size_t *value, size_t least,
+                           size_t most);
+
+static inline pare_status config_size(const json_t *config, const char *key, size_t *value) {
+    return config_integer(config, key, value, 1, CONFIG_MAX_SIZE);
+}
+
+/* A number above 0. It is required if the default is NaN. */
+pare_status config_number(const json_t *config, const char *key, double *value);
+
+pare_status config_flag(const json_t *config, const char *key, bool *value);
+pare_status config_text(const json_t *config, const char *key, const char **value);
+
+#endif

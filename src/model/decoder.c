@@ -1,0 +1,115 @@
+#include "model/decoder.h"
+
+#include <string.h>
+
+struct decoder {
+    struct model *model;
+    size_t lanes, length;
+    size_t resident_blocks;
+    float *cache, *residual, *scratch, *logits;
+    int32_t ids[DECODER_STEP_TOKENS];
+    uint32_t positions[DECODER_STEP_TOKENS], slots[DECODER_STEP_TOKENS];
+    uint32_t last_tokens[DECODER_STEP_TOKENS];
+    struct segment segments[DECODER_STEP_TOKENS];
+};
+
+size_t decoder_lane_bytes(const struct model *model, size_t length) {
+    size_t floats = 0;
+    for (size_t i = 0; i < model->block_count; i++)
+        floats += model->blocks[i]->cache_floats;
+    return floats * length * sizeof(float);
+}
+
+static size_t count_resident_blocks(const struct model *model, size_t other_bytes) {
+    size_t budget = mem_available() / 4 * 3, bytes = other_bytes + block_bytes(model->head);
+    size_t count = 0;
+    while (count < model->block_count && (bytes += block_bytes(model->blocks[count])) <= budget)
+        count++;
+    return count;
+}
+
+pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes,
+                         size_t length) {
+    TRY(ALLOC(*opened, 1));
+    struct decoder *decoder = *opened;
+    struct backend *backend = model->backend;
+    size_t cache_bytes = lanes * decoder_lane_bytes(model, length);
+    size_t tokens = size_min(DECODER_STEP_TOKENS, lanes * length);
+    decoder->model = model;
+    decoder->lanes = lanes;
+    decoder->length = length;
+    decoder->resident_blocks = count_resident_blocks(model, cache_bytes);
+    if (lanes * length > UINT32_MAX)
+        return fail(PARE_BAD_OPTION, "%zu sequences of %zu tokens are too many for one batch",
+                    lanes, length);
+    TRY(error_within(DEVICE_ALLOC(backend, decoder->cache, cache_bytes / sizeof(float)),
+                     "the KV cache for %zu tokens", lanes * length));
+    TRY(DEVICE_ALLOC(backend, decoder->residual, tokens * model->width));
+    TRY(DEVICE_ALLOC(backend, decoder->scratch, model_scratch_floats(model, tokens)));
+    TRY(DEVICE_ALLOC(backend, decoder->logits, lanes * model->vocabulary));
+    for (size_t i = 0; i < decoder->resident_blocks; i++)
+        TRY(block_load(model->blocks[i], backend));
+    return block_load(model->head, backend);
+}
+
+void decoder_close(struct decoder *decoder) {
+    if (!decoder)
+        return;
+    struct model *model = decoder->model;
+    for (size_t i = 0; i < model->block_count; i++)
+        block_unload(model->blocks[i], model->backend);
+    block_unload(model->head, model->backend);
+    RUN(model->backend, release, decoder->cache);
+    RUN(model->backend, release, decoder->residual);
+    RUN(model->backend, release, decoder->scratch);
+    RUN(model->backend, release, decoder->logits);
+    mem_free(decoder);
+}
+
+static struct pass make_pass(struct decoder *decoder, const struct feed *feeds, size_t count) {
+    size_t token = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct feed *feed = &feeds[i];
+        size_t first_slot = feed->lane * decoder->length;
+        decoder->segments[i] =
+            (struct segment){token, feed->count, first_slot, feed->position + feed->count};
+        for (size_t j = 0; j < feed->count; j++, token++) {
+            decoder->ids[token] = feed->ids[j];
+            decoder->positions[token] = (uint32_t)(feed->position + j);
+            decoder->slots[token] = (uint32_t)(first_slot + feed->position + j);
+        }
+        decoder->last_tokens[i] = (uint32_t)token - 1;
+    }
+    return (struct pass){
+        .backend = decoder->model->backend,
+        .residual = decoder->residual,
+        .tokens = token,
+        .positions = decoder->positions,
+        .segments = decoder->segments,
+        .segment_count = count,
+        .scratch = decoder->scratch,
+        .cache = decoder->cache,
+        .cache_slots = decoder->lanes * decoder->length,
+        .slots = decoder->slots,
+    };
+}
+
+pare_status decoder_step(struct decoder *decoder, const struct feed *feeds, size_t count,
+                         float **logits) {
+    const struct model *model = decoder->model;
+    struct pass pass = make_pass(decoder, feeds, count);
+    TRY(model_embed(model, pass.residual, decoder->ids, pass.tokens));
+    for (size_t i = 0; i < model->block_count; i++) {
+        struct block *block = model->blocks[i];
+        TRY(block_load(block, model->backend));
+        TRY(block->kind->forward(block, &pass));
+        if (i >= decoder->resident_blocks)
+            block_unload(block, model->backend);
+        pass.cache += pass.cache_slots * block->cache_floats;
+    }
+    TRY(RUN(model->backend, copy_rows,
+            &(struct row_copy){pass.scratch, pass.residual, NULL, decoder->last_tokens, count,
+                               model->width}));
+    *logits = decoder->logits;
+    return model_logits(model, decoder->logits, pass.scratch, count, pass.scratch);
+}

@@ -1,0 +1,184 @@
+/* Llama, and the families that differ from it only in biases, norms and windows. Defaults are
+ * those of transformers. */
+#include <string.h>
+
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/config.h"
+#include "model/family.h"
+
+#define MAX_LAYERS 4096
+#define MAX_HEAD_SIZE 4096
+
+struct traits {
+    enum {
+        NO_WINDOWS,
+        ALL_WINDOWS,  /* wherever sliding_window is not null */
+        LATE_WINDOWS, /* with use_sliding_window, from layer max_window_layers on */
+    } windows;
+    bool reads_attention_bias, reads_mlp_bias;
+    bool qkv_bias, head_norms;
+    size_t context, kv_heads, head_size; /* defaults; 0 where they follow from other keys */
+};
+
+struct settings {
+    struct attention_shape attention;
+    struct mlp_shape mlp;
+    size_t window, first_window_layer;
+    const json_t *layer_types;
+    bool tied;
+};
+
+static pare_status read_heads(struct attention_shape *shape, const json_t *config,
+                              const struct traits *traits, size_t width) {
+    TRY(config_size(config, "num_attention_heads", &shape->heads));
+    bool absent = !json_object_get(config, "num_key_value_heads");
+    shape->kv_heads = absent && traits->kv_heads ? traits->kv_heads : shape->heads;
+    TRY(config_size(config, "num_key_value_heads", &shape->kv_heads));
+    if (shape->heads % shape->kv_heads)
+        return fail(PARE_BAD_INPUT,
+                    "num_key_value_heads (%zu) must divide num_attention_heads (%zu)",
+                    shape->kv_heads, shape->heads);
+    shape->head_size = traits->head_size ? traits->head_size : width / shape->heads;
+    TRY(config_integer(config, "head_dim", &shape->head_size, 1, MAX_HEAD_SIZE));
+    if (traits->reads_attention_bias)
+        TRY(config_flag(config, "attention_bias", &shape->output_bias));
+    shape->qkv_bias = traits->qkv_bias || shape->output_bias;
+    shape->head_norms = traits->head_norms;
+    return PARE_OK;
+}
+
+static pare_status read_windows(struct settings *settings, const json_t *config,
+                                const struct traits *traits, size_t layers) {
+    if (traits->windows == NO_WINDOWS)
+        return PARE_OK;
+    bool sliding = traits->windows == ALL_WINDOWS;
+    if (traits->windows == LATE_WINDOWS) {
+        settings->first_window_layer = 28;
+        TRY(config_flag(config, "use_sliding_window", &sliding));
+        TRY(config_integer(config, "max_window_layers", &settings->first_window_layer, 0,
+                           CONFIG_MAX_SIZE));
+    }
+    if (sliding && !json_is_null(json_object_get(config, "sliding_window"))) {
+        settings->window = 4096;
+        TRY(config_integer(config, "sliding_window", &settings->window, 1, INT32_MAX));
+    }
+    settings->layer_types = json_field(config, "layer_types");
+    if (settings->layer_types && json_array_size(settings->layer_types) != layers)
+        return fail(PARE_BAD_INPUT, "layer_types must list one type for each of the %zu layers",
+                    layers);
+    return PARE_OK;
+}
+
+static pare_status read_settings(struct settings *settings, struct builder *builder,
+                                 const struct traits *traits) {
+    const json_t *config = builder->config;
+    struct model *model = builder->model;
+    const char *activation = "silu";
+    double epsilon = 1e-6;
+    model->context = traits->context;
+    TRY(config_size(config, "hidden_size", &model->width));
+    TRY(config_size(config, "vocab_size", &model->vocabulary));
+    TRY(config_size(config, "intermediate_size", &settings->mlp.inner));
+    TRY(config_integer(config, "num_hidden_layers", &model->layers, 1, MAX_LAYERS));
+    TRY(config_integer(config, "max_position_embeddings", &model->context, 1, INT32_MAX));
+    TRY(config_number(config, "rms_norm_eps", &epsilon));
+    builder->epsilon = (float)epsilon;
+    TRY(config_flag(config, "tie_word_embeddings", &settings->tied));
+    if (config != model->checkpoint.config) /* a wrapper may hold the flag, or imply it */
+        TRY(config_flag(model->checkpoint.config, "tie_word_embeddings", &settings->tied));
+    if (traits->reads_mlp_bias)
+        TRY(config_flag(config, "mlp_bias", &settings->mlp.bias));
+    TRY(config_text(config, "hidden_act", &activation));
+    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
+        return fail(PARE_UNSUPPORTED, "the hidden_act '%s' is not supported; pare knows silu",
+                    activation);
+    TRY(read_heads(&settings->attention, config, traits, model->width));
+    return read_windows(settings, config, traits, model->layers);
+}
+
+static pare_status read_layer(struct attention_shape *shape, const struct builder *builder,
+                              const struct settings *settings, size_t layer) {
+    bool sliding = settings->window && layer >= settings->first_window_layer;
+    if (settings->layer_types) {
+        const json_t *type = json_array_get(settings->layer_types, layer);
+        sliding = json_is_text(type, "sliding_attention");
+        if (!sliding && !json_is_text(type, "full_attention"))
+            return fail(PARE_UNSUPPORTED, "layer_types holds '%s', which is not supported",
+                        json_is_string(type) ? json_string_value(type) : "?");
+    }
+    *shape = settings->attention;
+    shape->window = sliding ? settings->window : 0;
+    struct rope_request request = {builder->config,
+                                   sliding ? "sliding_attention" : "full_attention",
+                                   shape->head_size, builder->model->context};
+    return rope_from_config(&shape->rope, &request, &builder->model->arena);
+}
+
+/* Multimodal wrappers keep the language model under one of two names. */
+static struct model_ends find_ends(const struct checkpoint *checkpoint, const char **layers) {
+    static const struct {
+        const char *layers;
+        struct model_ends ends;
+    } places[] = {
+#define PLACE(body, head)                                                                          \
+    {                                                                                              \
+        body ".layers", {                                                                          \
+            body ".embed_tokens", body ".norm", head, false                                        \
+        }                                                                                          \
+    }
+        PLACE("model", "lm_head"),
+        PLACE("language_model.model", "language_model.lm_head"),
+        PLACE("model.language_model", "lm_head"),
+#undef PLACE
+    };
+    size_t i = COUNT_OF(places) - 1;
+    while (i && !checkpoint_find(checkpoint, places[i].ends.embedding, "weight"))
+        i--;
+    *layers = places[i].layers;
+    return places[i].ends;
+}
+
+static pare_status build(struct builder *builder, const void *traits) {
+    struct model *model = builder->model;
+    struct settings settings = {0};
+    TRY(within_config(builder, read_settings(&settings, builder, traits)));
+    const char *layers;
+    struct model_ends ends = find_ends(&model->checkpoint, &layers);
+    for (size_t i = 0; i < model->layers; i++) {
+        static const struct attention_names attention_names = {
+            "input_layernorm",
+            "self_attn",
+            {"q_proj", "k_proj", "v_proj", "o_proj"},
+            "q_norm",
+            "k_norm"};
+        static const struct mlp_names mlp_names = {
+            "post_attention_layernorm", "mlp", {"gate_proj", "up_proj", "down_proj"}};
+        struct attention_shape attention;
+        const char *layer;
+        TRY(ARENA_PRINTF(&model->arena, layer, "%s.%zu", layers, i));
+        TRY(within_config(builder, read_layer(&attention, builder, &settings, i)));
+        TRY(add_attention(builder, layer, &attention_names, &attention));
+        TRY(add_mlp(builder, layer, &mlp_names, &settings.mlp));
+    }
+    ends.tied = settings.tied;
+    return builder_finish(builder, &ends);
+}
+
+static const struct traits llama = {
+    .reads_attention_bias = true, .reads_mlp_bias = true, .context = 2048};
+static const struct traits mistral = {.windows = ALL_WINDOWS, .context = 131072, .kv_heads = 8};
+static const struct traits qwen2 = {
+    .windows = LATE_WINDOWS, .qkv_bias = true, .context = 32768, .kv_heads = 32};
+static const struct traits qwen3 = {.windows = LATE_WINDOWS,
+                                    .reads_attention_bias = true,
+                                    .head_norms = true,
+                                    .context = 32768,
+                                    .kv_heads = 32,
+                                    .head_size = 128};
+
+const struct family llama_family = {"llama", build, &llama};
+const struct family mistral_family = {"mistral", build, &mistral};
+const struct family ministral_family = {"ministral", build, &mistral};
+const struct family qwen2_family = {"qwen2", build, &qwen2};
+const struct family qwen3_family = {"qwen3", build, &qwen3};

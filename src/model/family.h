@@ -1,0 +1,22 @@
+/* A family maps the keys of a config and the names of tensors onto blocks. */
+#ifndef PARE_MODEL_FAMILY_H
+#define PARE_MODEL_FAMILY_H
+
+#include "model/builder.h"
+
+struct family {
+    const char *model_type;
+    pare_status (*build)(struct builder *builder, const void *traits);
+    const void *traits; /* for a function that serves several families */
+};
+
+/* Fills in a model whose checkpoint is open. */
+pare_status family_build(struct model *model, const pare_reporter *reporter);
+
+/* Returns `status`. If that is a failure, first puts the config's path before its message. */
+pare_status within_config(const struct builder *builder, pare_status status);
+
+extern const struct family llama_family, mistral_family, ministral_family, qwen2_family,
+    qwen3_family;
+
+#endif

@@ -1,0 +1,51 @@
+/* A model: an embedding, a list of residual blocks, and a head. Its weights stay in the mapped
+ * files; whoever runs it loads the blocks that it needs. */
+#ifndef PARE_MODEL_MODEL_H
+#define PARE_MODEL_MODEL_H
+
+#include "base/memory.h"
+#include "model/block.h"
+
+struct model {
+    struct checkpoint checkpoint;
+    struct backend *backend;
+    struct arena arena;
+    const char *family;
+    size_t width, vocabulary, layers;
+    size_t context; /* the longest sequence that it was made for */
+
+    const char *embedding_module;
+    struct weights embedding;
+    struct block **blocks;
+    size_t block_count, block_capacity;
+    struct block *head; /* the final norm and the projection to logits; not residual */
+    bool tied;          /* the head's weights are the embedding */
+
+    struct linear **linears; /* those of the blocks in order, then the head's */
+    size_t linear_count, linear_capacity;
+    uint64_t parameters;
+};
+
+/* `name` is a folder or a hub id. `backend` must outlive the model. */
+pare_status model_open(struct model **model, const char *name, struct backend *backend,
+                       const pare_reporter *reporter);
+void model_close(struct model *model); /* accepts NULL */
+
+/* The stored size of its parameters, scales included, over their number. */
+double model_bits_per_weight(const struct model *model);
+
+/* Enough for any block, the head included, to run `tokens` tokens. */
+size_t model_scratch_floats(const struct model *model, size_t tokens);
+
+/* Warns if `length` is more than the model was made for. */
+void model_check_context(const struct model *model, size_t length, const pare_reporter *reporter);
+
+/* `ids` are in host memory. */
+pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
+                        size_t count);
+
+/* The head must be loaded. `scratch` takes rows * width floats, and may be `residual`. */
+pare_status model_logits(const struct model *model, float *logits, const float *residual,
+                         size_t rows, float *scratch);
+
+#endif

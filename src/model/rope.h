@@ -1,0 +1,24 @@
+/* Rotary position embeddings: from a config's settings to frequencies. */
+#ifndef PARE_MODEL_ROPE_H
+#define PARE_MODEL_ROPE_H
+
+#include "base/json.h"
+#include "base/memory.h"
+
+struct rope {
+    float *frequencies; /* [head_size / 2] */
+    float gain;
+};
+
+struct rope_request {
+    const json_t *config;
+    const char *layer_type; /* picks the settings, where they differ by layer */
+    size_t head_size;
+    size_t context; /* max_position_embeddings */
+};
+
+/* Reads rope_parameters, or rope_theta with rope_scaling. */
+pare_status rope_from_config(struct rope *rope, const struct rope_request *request,
+                             struct arena *arena);
+
+#endif

@@ -1,0 +1,127 @@
+#include "model/walker.h"
+
+#include <math.h>
+
+/* Enough rows to keep the kernels busy, and few enough to stay in the caches. */
+#define BATCH_TOKENS ((size_t)512)
+
+struct batch {
+    size_t first_row, rows;
+    size_t first_token, tokens; /* counted from the walk's first */
+};
+
+struct walker {
+    const struct walk *walk;
+    struct activations *activations;
+    uint32_t *positions;
+    struct segment *segments;
+    float *scratch;
+};
+
+/* The batch after `previous`. It has no rows at the end. */
+static struct batch next_batch(const struct walk *walk, struct batch previous) {
+    struct batch batch = {previous.first_row + previous.rows, 0,
+                          previous.first_token + previous.tokens, 0};
+    for (size_t row = batch.first_row; row < walk->first_row + walk->row_count; row++) {
+        size_t tokens = batch.tokens + row_length(walk->rows, row);
+        if (walk->batch_rows ? batch.rows == walk->batch_rows : batch.rows && tokens > BATCH_TOKENS)
+            break;
+        batch.rows++;
+        batch.tokens = tokens;
+    }
+    return batch;
+}
+
+static struct batch first_batch(const struct walk *walk) {
+    return next_batch(walk, (struct batch){.first_row = walk->first_row});
+}
+
+static pare_status prepare(struct walker *walker) {
+    const struct walk *walk = walker->walk;
+    const struct model *model = walk->model;
+    size_t total = 0, most_tokens = 0, most_rows = 0;
+    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
+        total += batch.tokens;
+        most_tokens = size_max(most_tokens, batch.tokens);
+        most_rows = size_max(most_rows, batch.rows);
+    }
+    TRY(activations_open(walker->activations, model->backend, model->width, total,
+                         size_max(most_tokens, walk->fetch_tokens)));
+    TRY(ALLOC(walker->positions, most_tokens));
+    TRY(ALLOC(walker->segments, most_rows));
+    return DEVICE_ALLOC(model->backend, walker->scratch, model_scratch_floats(model, most_tokens));
+}
+
+static pare_status embed(const struct walker *walker) {
+    const struct walk *walk = walker->walk;
+    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
+        TRY(model_embed(walk->model, activations_at(walker->activations, batch.first_token),
+                        walk->rows->tokens.ids + row_start(walk->rows, batch.first_row),
+                        batch.tokens));
+        TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
+    }
+    return PARE_OK;
+}
+
+static struct pass make_pass(const struct walker *walker, struct batch batch) {
+    const struct walk *walk = walker->walk;
+    for (size_t i = 0, token = 0; i < batch.rows; i++) {
+        size_t length = row_length(walk->rows, batch.first_row + i);
+        walker->segments[i] = (struct segment){token, length, token, length};
+        for (size_t position = 0; position < length; position++)
+            walker->positions[token++] = (uint32_t)position;
+    }
+    return (struct pass){
+        .backend = walk->model->backend,
+        .observer = walk->observer,
+        .residual = activations_at(walker->activations, batch.first_token),
+        .tokens = batch.tokens,
+        .positions = walker->positions,
+        .segments = walker->segments,
+        .segment_count = batch.rows,
+        .scratch = walker->scratch,
+    };
+}
+
+static pare_status run_block(const struct walker *walker, struct block *block) {
+    const struct walk *walk = walker->walk;
+    TRY(block_load(block, walk->model->backend));
+    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
+        struct pass pass = make_pass(walker, batch);
+        float amax = 0;
+        TRY(activations_fetch(walker->activations, batch.first_token, batch.tokens));
+        TRY(block->kind->forward(block, &pass));
+        TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
+        if (!isfinite(amax))
+            return fail(PARE_NOT_FINITE,
+                        "%s: the output of %s is NaN or infinite; check its weights",
+                        walk->model->checkpoint.name, block->name);
+        TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
+        if (walk->meter)
+            TRY(meter_advance(walk->meter, batch.tokens * block_weight_count(block)));
+    }
+    return PARE_OK;
+}
+
+pare_status walk_rows(const struct walk *walk, struct activations *result) {
+    const struct model *model = walk->model;
+    struct walker walker = {.walk = walk, .activations = result};
+    pare_status status = prepare(&walker);
+    if (status == PARE_OK)
+        status = embed(&walker);
+    for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
+        status = run_block(&walker, model->blocks[i]);
+        block_unload(model->blocks[i], model->backend);
+    }
+    RUN(model->backend, release, walker.scratch);
+    mem_free(walker.segments);
+    mem_free(walker.positions);
+    return status;
+}
+
+uint64_t walk_work(const struct model *model, size_t tokens) {
+    uint64_t weights = 0;
+    for (size_t i = 0; i < model->block_count; i++)
+        weights += block_weight_count(model->blocks[i]);
+    return weights * tokens;
+}

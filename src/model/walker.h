@@ -1,0 +1,29 @@
+/* The one loop that runs rows through a model: block after block, each over all of the rows. Only
+ * one block is loaded at a time, so memory follows the largest block and not the model. It computes
+ * no logits. */
+#ifndef PARE_MODEL_WALKER_H
+#define PARE_MODEL_WALKER_H
+
+#include "base/report.h"
+#include "model/activations.h"
+#include "model/model.h"
+#include "text/tokens.h"
+
+#define MAX_SEQUENCE_LENGTH ((size_t)1 << 24)
+
+struct walk {
+    struct model *model;
+    const struct rows *rows;
+    size_t first_row, row_count;
+    size_t batch_rows;         /* run together; 0 for a good number */
+    struct observer *observer; /* may be NULL */
+    struct meter *meter;       /* advances by walk_work; may be NULL */
+    size_t fetch_tokens;       /* the most that the caller will fetch from the result at a time */
+};
+
+/* Leaves the last block's output in `result`, which is to be closed on failure too. */
+pare_status walk_rows(const struct walk *walk, struct activations *result);
+
+uint64_t walk_work(const struct model *model, size_t tokens);
+
+#endif
