@@ -61,6 +61,8 @@ static pare_status parse_object(json_t **object, const struct mapping *file, con
     if (file->size > max_bytes)
         return fail(PARE_BAD_INPUT, "%s has %zu bytes; the limit for this file is %zu", path,
                     file->size, max_bytes);
+    if (file->size == 0)
+        return fail(PARE_BAD_INPUT, "%s is empty; download or copy it again", path);
     if (mapping_is_lfs_pointer(file))
         return fail(PARE_BAD_INPUT, "%s is a Git LFS pointer, not the file; run git lfs pull",
                     path);

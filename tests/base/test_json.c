@@ -14,7 +14,7 @@ static pare_status parse(json_t **object, const char *text) {
 static void malformed_files_are_explained(void **state) {
     (void)state;
     const char *cases[][2] = {
-        {"", "a.json, line 1"},
+        {"", "a.json is empty"},
         {"{\n\"a\": 1,\n}", "a.json, line 3"},
         {"{\"a\": \"\xff\"}", "not valid JSON"},
         {"[1]", "must hold a JSON object"},

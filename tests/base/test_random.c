@@ -18,17 +18,17 @@ static void neighbouring_draws_are_independent(void **state) {
         EXPECTED = 500
     };
     for (int axis = 0; axis < 3; axis++) {
-        int cells[SIDE][SIDE] = {{0}};
+        int cells[SIDE * SIDE] = {0};
         for (int i = 0; i < SIDE * SIDE * EXPECTED; i++) {
             uint64_t n = 2 * (uint64_t)i;
             float x = random_uniform(0, 0, n);
             float y = random_uniform(axis == 0, axis == 1, n + (axis == 2));
             assert_true(x >= 0 && x < 1 && y >= 0 && y < 1);
-            cells[(int)(x * SIDE)][(int)(y * SIDE)]++;
+            cells[(int)(x * SIDE) * SIDE + (int)(y * SIDE)]++;
         }
         double chi_squared = 0;
         for (int cell = 0; cell < SIDE * SIDE; cell++) {
-            double excess = cells[cell / SIDE][cell % SIDE] - EXPECTED;
+            double excess = cells[cell] - EXPECTED;
             chi_squared += excess * excess / EXPECTED;
         }
         assert_true(chi_squared < 103.4); /* the 99.9th percentile for 63 degrees of freedom */
