@@ -93,7 +93,7 @@ def test_added_tokens(name, seed, pair):
         token["special"] &= not token["normalized"]
         file["added_tokens"].append({"id": 0, "content": content} | token)
     both = pair(file)
-    texts = awkward_texts(600, seed, FRAGMENTS + (contents + [" ", "\n"]) * 8, longest=10)
+    texts = awkward_texts(600, seed, FRAGMENTS + [*contents, " ", "\n"] * 8, longest=10)
     assert both.differing(texts) == []
     both.check_decoding(both.encode(texts))
     assert both.ask([{}])[0]["size"] == both.reference.get_vocab_size()

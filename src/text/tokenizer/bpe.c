@@ -136,8 +136,12 @@ static pare_status encode_cached(const struct bpe *bpe, struct bpe_worker *worke
                                  struct tokens *out, struct span word) {
     if (word.size > CACHED_BYTES)
         return encode_afresh(bpe, worker, out, word);
-    if (!worker->cache)
-        TRY(ALLOC(worker->cache, CACHE_SLOTS));
+    if (!worker->cache) {
+        worker->cache = mem_alloc_aligned(CACHE_SLOTS, sizeof *worker->cache);
+        if (!worker->cache)
+            return PARE_NO_MEMORY;
+        memset(worker->cache, 0, CACHE_SLOTS * sizeof *worker->cache);
+    }
     struct cached_word *entry = &worker->cache[XXH3_64bits(word.text, word.size) % CACHE_SLOTS];
     TRY(RESERVE(out->ids, out->capacity, out->count + CACHED_IDS));
     size_t start = out->count;
@@ -156,25 +160,31 @@ static pare_status encode_cached(const struct bpe *bpe, struct bpe_worker *worke
     return PARE_OK;
 }
 
-/* Whether the word can be cut before `at` with no change to its ids. */
-static bool is_seam(const struct bpe *bpe, struct span word, size_t at) {
-    return !merges_may_join(&bpe->merges, word.text[at - 1], word.text[at]) &&
-           character_id(bpe, word.text + at) != NO_TOKEN &&
-           character_id(bpe, word.text + character_before(word.text, at)) != NO_TOKEN;
+/* To a SentencePiece model a whole text is one word. Where no rule can join two known characters,
+ * it can be cut with no change to its ids, which gives the cache short words. */
+static pare_status encode_in_parts(const struct bpe *bpe, struct bpe_worker *worker,
+                                   struct tokens *out, struct span word) {
+    size_t start = 0;
+    int32_t left = character_at(word.text);
+    for (size_t at = 0, next; (next = at + character_size(word.text[at])) < word.size; at = next) {
+        int32_t right = character_at(word.text + next);
+        if (!merges_may_join(&bpe->merges, left, right) &&
+            character_id(bpe, word.text + at) != NO_TOKEN &&
+            character_id(bpe, word.text + next) != NO_TOKEN) {
+            TRY(encode_cached(bpe, worker, out, span_slice(word, start, next)));
+            start = next;
+        }
+        left = right;
+    }
+    return encode_cached(bpe, worker, out, span_slice(word, start, word.size));
 }
 
 pare_status bpe_encode(const struct bpe *bpe, struct bpe_worker *worker, struct tokens *out,
                        struct span word) {
+    if (!word.size)
+        return PARE_OK;
     int32_t whole = bpe->ignore_merges ? find_in_model(bpe, word) : NO_TOKEN;
     if (whole != NO_TOKEN)
         return tokens_append(out, &whole, 1);
-    /* To a SentencePiece model a whole text is one word. Its seams give the cache short ones. */
-    size_t start = 0;
-    if (word.size > CACHED_BYTES)
-        for (size_t at = 0; (at += character_size(word.text[at])) < word.size;)
-            if (is_seam(bpe, word, at)) {
-                TRY(encode_cached(bpe, worker, out, span_slice(word, start, at)));
-                start = at;
-            }
-    return encode_cached(bpe, worker, out, span_slice(word, start, word.size));
+    return (word.size > CACHED_BYTES ? encode_in_parts : encode_cached)(bpe, worker, out, word);
 }

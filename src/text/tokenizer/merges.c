@@ -1,6 +1,7 @@
 #include "text/tokenizer/merges.h"
 
 #include "base/random.h"
+#include "text/tokenizer/unicode.h"
 
 struct merge {
     int32_t left, right, result;
@@ -54,8 +55,8 @@ static pare_status add_rule(struct merges *merges, const struct vocabulary *voca
     TRY(find_token(&merge.result, vocabulary, buffer_span(joined)));
     *find_slot(merges, merge.left, merge.right) = merge;
     if (left.size && right.size) {
-        uint8_t last = (uint8_t)left.text[left.size - 1], first = (uint8_t)right.text[0];
-        merges->junctions[last][first / 64] |= (uint64_t)1 << (first % 64);
+        size_t bit = junction_bit(character_ending_at(left.text, left.size), character_at(right.text));
+        merges->junctions[bit / 64] |= (uint64_t)1 << bit % 64;
     }
     return PARE_OK;
 }
@@ -67,7 +68,10 @@ pare_status merges_read(struct merges *merges, const struct vocabulary *vocabula
     size_t slots = 16;
     while (slots < 2 * json_array_size(list))
         slots *= 2;
-    TRY(ALLOC(merges->slots, slots));
+    merges->slots = mem_alloc_aligned(slots, sizeof *merges->slots);
+    if (!merges->slots)
+        return PARE_NO_MEMORY;
+    memset(merges->slots, 0, slots * sizeof *merges->slots);
     merges->slot_mask = slots - 1;
     struct buffer joined = {0};
     pare_status status = PARE_OK;

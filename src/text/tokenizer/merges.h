@@ -4,10 +4,15 @@
 
 #include "text/tokenizer/vocabulary.h"
 
+enum {
+    JUNCTION_BITS = 1 << 18
+};
+
 struct merges {
     struct merge *slots; /* by the hash of the pair */
     size_t slot_mask;
-    uint64_t junctions[256][4]; /* a bit for each (last byte of a left, first byte of its right) */
+    /* A bit for each rule, by the last character of its left and the first of its right. */
+    uint64_t junctions[JUNCTION_BITS / 64];
 };
 
 /* Fills a zeroed table. */
@@ -15,9 +20,15 @@ pare_status merges_read(struct merges *merges, const struct vocabulary *vocabula
                         const json_t *list);
 void merges_free(struct merges *merges);
 
-/* False if no rule joins a token that ends in `left` with one that starts in `right`. */
-static inline bool merges_may_join(const struct merges *merges, char left, char right) {
-    return merges->junctions[(uint8_t)left][(uint8_t)right / 64] >> ((uint8_t)right % 64) & 1;
+static inline size_t junction_bit(int32_t left, int32_t right) {
+    return ((size_t)left * 509 + (size_t)right) % JUNCTION_BITS;
+}
+
+/* If false, no rule joins a token that ends in the character `left` to one that starts in `right`.
+ */
+static inline bool merges_may_join(const struct merges *merges, int32_t left, int32_t right) {
+    size_t bit = junction_bit(left, right);
+    return merges->junctions[bit / 64] >> bit % 64 & 1;
 }
 
 /* One thread's working memory. A zeroed one is ready. */

@@ -21,7 +21,7 @@ size_t skip_spaces(struct span text, size_t start) {
 }
 
 size_t skip_spaces_backwards(struct span text, size_t end) {
-    while (end && character_is_space(character_at(text.text + character_before(text.text, end))))
+    while (end && character_is_space(character_ending_at(text.text, end)))
         end = character_before(text.text, end);
     return end;
 }

@@ -11,7 +11,9 @@ static inline size_t character_size(char lead) {
 
 static inline int32_t character_at(const char *text) {
     size_t size = character_size(text[0]);
-    int32_t point = (uint8_t)text[0] & (size == 1 ? 0x7F : 0x7F >> size);
+    if (size == 1)
+        return (uint8_t)text[0];
+    int32_t point = (uint8_t)text[0] & (0x7F >> size);
     for (size_t i = 1; i < size; i++)
         point = point << 6 | (text[i] & 0x3F);
     return point;
@@ -22,6 +24,10 @@ static inline size_t character_before(const char *text, size_t end) {
     while ((text[--end] & 0xC0) == 0x80)
         ;
     return end;
+}
+
+static inline int32_t character_ending_at(const char *text, size_t end) {
+    return character_at(text + character_before(text, end));
 }
 
 pare_status buffer_append_character(struct buffer *buffer, int32_t point);
