@@ -19,7 +19,7 @@ struct record {
 
 struct dataset;
 
-/* Text loses its byte order mark, and CRLF becomes LF. `path` may name a pipe. */
+/* Text loses its byte order mark, and CRLF and CR become LF. `path` may name a pipe. */
 pare_status dataset_open(struct dataset **dataset, const char *path, enum text_split split);
 pare_status dataset_next(struct dataset *dataset, struct record *record);
 void dataset_close(struct dataset *dataset);

@@ -10,6 +10,8 @@ from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 from tokenizers import processors as post
 
+SMALL_STACK = ["sh", "-c", 'ulimit -s 256 && exec "$@"', "sh"]
+
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -163,7 +165,7 @@ class Pair:
 
     def _run(self, requests, threads):
         return subprocess.run(
-            [self.program, self.folder, str(threads)],
+            [*SMALL_STACK, self.program, self.folder, str(threads)],
             input="".join(json.dumps(request) + "\n" for request in requests).encode(),
             capture_output=True,
             timeout=300,  # only so that a hang ends

@@ -41,11 +41,12 @@ static void check_refused(const char *name, struct span content, pare_status sta
     buffer_free(&all);
 }
 
-static void a_whole_text_loses_only_its_mark_and_carriage_returns(void **state) {
+static void a_whole_text_changes_only_in_its_mark_and_line_ends(void **state) {
     (void)state;
     check("a.txt", SPAN("\xEF\xBB\xBFone\r\n \r\ntwo\rthree\n"), SPLIT_NOWHERE,
-          SPAN("one\n \ntwo\rthree\n|"));
+          SPAN("one\n \ntwo\nthree\n|"));
     check("a.txt", SPAN("no final newline"), SPLIT_NOWHERE, SPAN("no final newline|"));
+    check("a.txt", SPAN("a\r\r\nb\r"), SPLIT_NOWHERE, SPAN("a\n\nb\n|"));
     check("a.txt", SPAN(""), SPLIT_NOWHERE, SPAN(""));
     check("a.txt", SPAN("\xEF\xBB\xBF"), SPLIT_NOWHERE, SPAN(""));
 }
@@ -71,6 +72,21 @@ static void a_paragraph_ends_at_the_line_that_passes_a_mebibyte(void **state) {
     buffer_free(&expected);
 }
 
+static void a_line_end_may_straddle_two_reads(void **state) {
+    (void)state;
+    struct buffer file = {0}, expected = {0};
+    assert_ok(buffer_append(&file, SPAN("a"))); /* so that CR is at every odd offset */
+    assert_ok(buffer_append(&expected, SPAN("a")));
+    while (file.size < MIB) {
+        assert_ok(buffer_append(&file, SPAN("\r\n")));
+        assert_ok(buffer_append(&expected, SPAN("\n")));
+    }
+    assert_ok(buffer_append(&expected, SPAN("|")));
+    check("a.txt", buffer_span(&file), SPLIT_NOWHERE, buffer_span(&expected));
+    buffer_free(&file);
+    buffer_free(&expected);
+}
+
 static void jsonl_as_tools_write_it(void **state) {
     (void)state;
     check("a.jsonl",
@@ -78,6 +94,8 @@ static void jsonl_as_tools_write_it(void **state) {
                " {\"hash\": 18446744073709551615, \"text\": \"\\ud83d\\ude42\\u0000\"} \n"
                "\xEF\xBB\xBF{\"text\": \"\"}\n{\"text\": \"last\"}"),
           SPLIT_NOWHERE, SPAN("a\r\nb|🙂\0||last|"));
+    check("a.jsonl", SPAN("{\"a\": [NaN, -Infinity], \"text\": \"\\\"NaN\\\\\", \"b\": NaN}"),
+          SPLIT_NOWHERE, SPAN("\"NaN\\|"));
 }
 
 static void the_contents_tell_the_format_where_the_name_does_not(void **state) {
@@ -117,6 +135,7 @@ static void a_bad_line_is_located(void **state) {
         {THIRD("{\"text\": \"caf\xE9\"}"), "a.jsonl:3: byte 14 (0xE9) is not valid UTF-8"},
         {THIRD("{\"text\": \"\xED\xA0\x80\"}"), "a.jsonl:3: byte 11 (0xED)"},
         {THIRD("{\"text\": null}"), "a.jsonl:3: \"text\" must be a string, not null"},
+        {THIRD("{\"text\": NaN}"), "a.jsonl:3: \"text\" must be a string"},
         {THIRD("{}"), "a.jsonl:3: no \"text\" field (found: none)"},
         {THIRD("\"bare\""), "a.jsonl:3: expected an object"},
         {THIRD("{"), "a.jsonl:3: an object spans several lines"},
@@ -145,9 +164,10 @@ static void other_kinds_of_file_are_refused_by_name(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        test_in_folder(a_whole_text_loses_only_its_mark_and_carriage_returns),
+        test_in_folder(a_whole_text_changes_only_in_its_mark_and_line_ends),
         test_in_folder(paragraphs_end_at_blank_lines),
         test_in_folder(a_paragraph_ends_at_the_line_that_passes_a_mebibyte),
+        test_in_folder(a_line_end_may_straddle_two_reads),
         test_in_folder(jsonl_as_tools_write_it),
         test_in_folder(the_contents_tell_the_format_where_the_name_does_not),
         test_in_folder(a_pipe_is_read_like_a_file),

@@ -4,9 +4,36 @@
 #include "text/dataset/format.h"
 
 /* Integers are read as reals, so that a 64-bit hash in some other field is no error. */
-static json_t *parse(struct span line, json_error_t *error) {
+static json_t *parse_strictly(struct span line, json_error_t *error) {
     return json_loadb(line.text, line.size,
                       JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, error);
+}
+
+/* Python writes NaN and Infinity, which JSON lacks. They become zeros of the same width. */
+static void zero_non_finite(struct buffer *line) {
+    bool quoted = false;
+    for (size_t at = 0; at < line->size; at++) {
+        struct span rest = span_slice(buffer_span(line), at, line->size);
+        if (rest.text[0] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            at += rest.text[0] == '\\';
+        else if (span_starts_with(rest, SPAN("NaN")))
+            memcpy(line->text + at, "0.0", 3);
+        else if (span_starts_with(rest, SPAN("Infinity")))
+            memcpy(line->text + at, "0.000000", 8);
+    }
+}
+
+static json_t *parse(struct span line, json_error_t *error) {
+    json_t *value = parse_strictly(line, error);
+    struct buffer copy = {0};
+    if (!value && buffer_append(&copy, line) == PARE_OK) {
+        zero_non_finite(&copy);
+        value = parse_strictly(buffer_span(&copy), error);
+    }
+    buffer_free(&copy);
+    return value;
 }
 
 bool jsonl_is_record(struct span line) {

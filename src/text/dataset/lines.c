@@ -56,14 +56,19 @@ struct span lines_opening(const struct line_reader *reader) {
     return unread(reader);
 }
 
-/* Reads on to the first LF at or after `from`, or to the file's end. Both `from` and *end count
- * from the first unread byte. */
+static bool is_line_end(char byte) {
+    return byte == '\n' || byte == '\r';
+}
+
+/* Reads on to the first line end at or after `from`, or to the file's end. Both `from` and *end
+ * count from the first unread byte. */
 static pare_status find_line_end(struct line_reader *reader, size_t from, size_t *end) {
     for (;;) {
         struct span text = unread(reader);
-        const char *found = memchr(text.text + from, '\n', text.size - from);
-        *end = found ? (size_t)(found - text.text) : text.size;
-        if (memchr(text.text + from, 0, *end - from))
+        while (from < text.size && text.text[from] && !is_line_end(text.text[from]))
+            from++;
+        *end = from;
+        if (from < text.size && !text.text[from])
             return fail(PARE_BAD_INPUT,
                         "%s:%zu: a zero byte, so the file is binary or UTF-16; give text or "
                         "JSONL in UTF-8",
@@ -71,9 +76,9 @@ static pare_status find_line_end(struct line_reader *reader, size_t from, size_t
         if (*end > LONGEST_LINE)
             return fail(PARE_BAD_INPUT, "%s:%zu: the line is longer than the limit of %zu MiB",
                         reader->path, reader->number + 1, LONGEST_LINE / MIB);
-        if (found || reader->at_end)
+        /* One byte more tells CR from CRLF. */
+        if (from + 1 < text.size || reader->at_end)
             return PARE_OK;
-        from = text.size;
         TRY(read_more(reader));
     }
 }
@@ -86,10 +91,8 @@ pare_status lines_next(struct line_reader *reader, struct line *line) {
     if (!text.size)
         return PARE_OK;
     bool ended = end < text.size;
-    reader->start += end + ended;
+    reader->start += end + ended + span_starts_with(span_slice(text, end, text.size), SPAN("\r\n"));
     reader->number++;
-    if (ended && end && text.text[end - 1] == '\r')
-        end--;
     size_t valid = utf8_valid_prefix(text.text, end);
     if (valid < end)
         return fail(PARE_BAD_INPUT,

@@ -14,7 +14,7 @@ struct line_reader {
 };
 
 struct line {
-    struct span content; /* without LF or CRLF, until the next call; NULL text after the last */
+    struct span content; /* without LF, CRLF or CR, until the next call; NULL text after the last */
     bool ended;          /* false for a last line that has no line end */
 };
 

@@ -120,8 +120,7 @@ static const struct added_token *match_at(const struct added_set *set, struct sp
 }
 
 static bool touches_word(struct span text, size_t start, size_t end) {
-    return (start &&
-            character_is_word(character_ending_at(text.text, start))) ||
+    return (start && character_is_word(character_ending_at(text.text, start))) ||
            (end < text.size && character_is_word(character_at(text.text + end)));
 }
 

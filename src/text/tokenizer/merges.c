@@ -55,7 +55,8 @@ static pare_status add_rule(struct merges *merges, const struct vocabulary *voca
     TRY(find_token(&merge.result, vocabulary, buffer_span(joined)));
     *find_slot(merges, merge.left, merge.right) = merge;
     if (left.size && right.size) {
-        size_t bit = junction_bit(character_ending_at(left.text, left.size), character_at(right.text));
+        size_t bit =
+            junction_bit(character_ending_at(left.text, left.size), character_at(right.text));
         merges->junctions[bit / 64] |= (uint64_t)1 << bit % 64;
     }
     return PARE_OK;

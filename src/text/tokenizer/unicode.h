@@ -40,7 +40,7 @@ bool character_is_word(int32_t point);
 
 pare_status append_lowercase(struct buffer *out, struct span text);
 
-/* Characters whose category is newer than Unicode 14, which is what PCRE2 10.40 to 10.42 know.
+/* Characters whose category is newer than Unicode 14, which is what PCRE2 10.42 knows.
  * The regular expressions of `tokenizers` know Unicode 16. */
 struct recent_range {
     int32_t first, last;
