@@ -38,8 +38,8 @@ pare_status row_set_from_documents(struct row_set *set, const struct row_plan *p
 void row_set_free(struct row_set *set);
 
 /* Perplexity's rows: the first `limit` (0: all) consecutive whole windows of `length` tokens. A
- * text file is one document; JSONL documents are joined in file order, each followed by
- * `separator`. No special tokens are added. Fails if there is no whole window. */
+ * text file is one document; JSONL documents that are not empty are joined in file order, each
+ * followed by `separator`. No special tokens are added. Fails if there is no whole window. */
 pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer, const char *path,
                               size_t length, size_t limit, int32_t separator);
 
