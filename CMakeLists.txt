@@ -27,6 +27,17 @@ target_include_directories(libpare PUBLIC include PRIVATE src)
 target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(libpare PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m)
 
+# The command sees only the public headers.
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_library(command OBJECT ${command_sources})
+target_link_libraries(command PUBLIC libpare PkgConfig::JANSSON)
+add_executable(pare)
+target_link_libraries(pare PRIVATE command)
+
+add_executable(example_quantize examples/quantize.c)
+target_link_libraries(example_quantize PRIVATE libpare)
+
 # For tests and benchmarks, which reach behind the public API.
 add_library(pare_internals INTERFACE)
 target_include_directories(pare_internals INTERFACE src)

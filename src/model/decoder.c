@@ -111,5 +111,6 @@ pare_status decoder_step(struct decoder *decoder, const struct feed *feeds, size
             &(struct row_copy){pass.scratch, pass.residual, NULL, decoder->last_tokens, count,
                                model->width}));
     *logits = decoder->logits;
-    return model_logits(model, decoder->logits, pass.scratch, count, pass.scratch);
+    return head_logits(model->head, model->backend, decoder->logits, pass.scratch, count,
+                       pass.scratch);
 }

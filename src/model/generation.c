@@ -102,18 +102,28 @@ static pare_status run(struct sampler *sampler) {
     return PARE_OK;
 }
 
+static size_t most_lanes(const struct model *model, size_t length) {
+    size_t fitting = CACHE_BYTES / size_max(decoder_lane_bytes(model, length), 1);
+    return size_min(MAX_LANES, size_max(fitting, 1));
+}
+
+size_t generation_bytes(const struct model *model, size_t length) {
+    size_t bytes = most_lanes(model, length) * decoder_lane_bytes(model, length);
+    for (size_t i = 0; i < model->block_count; i++)
+        bytes += block_bytes(model->blocks[i]);
+    return bytes + block_bytes(model->head);
+}
+
 pare_status generate(const struct generation *generation, struct completion *completions,
                      double *seconds) {
     size_t length = 0;
     for (size_t i = 0; i < generation->prompts->count; i++)
         length = size_max(length, row_length(generation->prompts, i) + generation->max_tokens - 1);
     model_check_context(generation->model, length, generation->reporter);
-    size_t fitting = CACHE_BYTES / size_max(decoder_lane_bytes(generation->model, length), 1);
     struct sampler sampler = {
         .generation = generation,
         .completions = completions,
-        .lane_count =
-            size_min(size_min(MAX_LANES, size_max(fitting, 1)), generation->prompts->count),
+        .lane_count = size_min(most_lanes(generation->model, length), generation->prompts->count),
     };
     pare_status status =
         decoder_open(&sampler.decoder, generation->model, sampler.lane_count, length);

@@ -27,4 +27,7 @@ struct completion {
 pare_status generate(const struct generation *generation, struct completion *completions,
                      double *seconds);
 
+/* The memory that many sequences of `length` tokens take, if every block stays loaded. */
+size_t generation_bytes(const struct model *model, size_t length);
+
 #endif

@@ -83,11 +83,10 @@ pare_status model_embed(const struct model *model, float *residual, const int32_
     return status;
 }
 
-pare_status model_logits(const struct model *model, float *logits, const float *residual,
-                         size_t rows, float *scratch) {
-    const struct block *head = model->head;
-    TRY(RUN(model->backend, rms_norm, scratch, residual, head->vectors->device, rows, model->width,
+pare_status head_logits(const struct block *head, struct backend *backend, float *logits,
+                        const float *residual, size_t rows, float *scratch) {
+    TRY(RUN(backend, rms_norm, scratch, residual, head->vectors->device, rows, head->width,
             head->epsilon));
-    return linear_project(model->backend, NULL,
+    return linear_project(backend, NULL,
                           &(struct projection){head->linears, 1, {logits}, scratch, rows, false});
 }

@@ -44,8 +44,8 @@ void model_check_context(const struct model *model, size_t length, const pare_re
 pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
                         size_t count);
 
-/* The head must be loaded. `scratch` takes rows * width floats, and may be `residual`. */
-pare_status model_logits(const struct model *model, float *logits, const float *residual,
-                         size_t rows, float *scratch);
+/* `head` must be loaded. `scratch` takes rows * width floats, and may be `residual`. */
+pare_status head_logits(const struct block *head, struct backend *backend, float *logits,
+                        const float *residual, size_t rows, float *scratch);
 
 #endif

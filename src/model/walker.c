@@ -125,3 +125,12 @@ uint64_t walk_work(const struct model *model, size_t tokens) {
         weights += block_weight_count(model->blocks[i]);
     return weights * tokens;
 }
+
+size_t walk_bytes(const struct model *model, size_t tokens, size_t batch_tokens) {
+    size_t largest = 0, stream = tokens * model->width * sizeof(float);
+    for (size_t i = 0; i < model->block_count; i++)
+        largest = size_max(largest, block_bytes(model->blocks[i]));
+    /* The back end packs about as much as a block's scratch holds. */
+    size_t scratch = 2 * model_scratch_floats(model, size_max(batch_tokens, BATCH_TOKENS));
+    return largest + scratch * sizeof(float) + (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);
+}

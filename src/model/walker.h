@@ -26,4 +26,7 @@ pare_status walk_rows(const struct walk *walk, struct activations *result);
 
 uint64_t walk_work(const struct model *model, size_t tokens);
 
+/* The memory that a walk takes, roughly. */
+size_t walk_bytes(const struct model *model, size_t tokens, size_t batch_tokens);
+
 #endif

@@ -3,11 +3,11 @@
 #include "numeric/codecs.h"
 
 static const struct format_traits formats[FORMAT_COUNT] = {
-    [FORMAT_F32] = {"f32", DTYPE_F32, 32, 0, 0, f32_encode_row, f32_decode_row},
-    [FORMAT_F16] = {"f16", DTYPE_F16, 16, 0, 0, f16_encode_row, f16_decode_row},
-    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 16, 0, 0, bf16_encode_row, bf16_decode_row},
-    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 8, 0, 448, fp8_encode_row, fp8_decode_row},
-    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 4, NVFP4_BLOCK, 6 * 448, nvfp4_encode_row,
+    [FORMAT_F32] = {"f32", DTYPE_F32, 0, 32, 0, f32_encode_row, f32_decode_row},
+    [FORMAT_F16] = {"f16", DTYPE_F16, 0, 16, 0, f16_encode_row, f16_decode_row},
+    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 0, 16, 0, bf16_encode_row, bf16_decode_row},
+    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 448, 8, 0, fp8_encode_row, fp8_decode_row},
+    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 6 * 448, 4, NVFP4_BLOCK, nvfp4_encode_row,
                       nvfp4_decode_row},
 };
 

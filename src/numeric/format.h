@@ -38,9 +38,9 @@ typedef void format_decoder(float *values, const uint8_t *codes, const uint8_t *
 struct format_traits {
     const char *name;
     enum dtype code_type;
+    float range; /* the largest magnitude at a scale of 1; 0 for dense formats */
     size_t code_bits;
     size_t block; /* values that share a one-byte scale; 0 if there are no such scales */
-    float range;  /* the largest magnitude at a scale of 1; 0 for dense formats */
     format_encoder *encode;
     format_decoder *decode;
 };

@@ -1,3 +1,7 @@
+# The command, with one more device.
+add_executable(pare_guarded guard/guard.c)
+target_link_libraries(pare_guarded PRIVATE command pare_internals)
+
 # The operation harness, at every level: natively where the processor can, and under emulation.
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.c)
 

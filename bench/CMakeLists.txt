@@ -1,0 +1,5 @@
+# pare's side of the measurements that no command makes.
+foreach(name decode product tokenize)
+  add_executable(bench_${name} programs/${name}.c)
+  target_link_libraries(bench_${name} PRIVATE pare_internals)
+endforeach()

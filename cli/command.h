@@ -1,0 +1,74 @@
+/* What a command is, and what it is given. Commands use only the public API. */
+#ifndef PARE_CLI_COMMAND_H
+#define PARE_CLI_COMMAND_H
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "options.h"
+#include "terminal.h"
+
+enum exit_status {
+    EXIT_DONE,
+    EXIT_FAILED,
+    EXIT_BAD_USAGE,
+};
+
+struct invocation {
+    const char *model_name;
+    pare_context_options context_options;
+    uint64_t seed;
+    bool json, quiet, overwrite;
+    /* Closed when the command returns. */
+    pare_context *context;
+    pare_model *model, *reference;
+};
+
+struct command {
+    const char *name, *summary, *example;
+    const struct option *options;
+    void *settings; /* what the options fill */
+    enum exit_status (*run)(struct invocation *);
+};
+
+extern const struct command eval_command, export_command, generate_command, inspect_command,
+    quantize_command, tokenize_command;
+
+/* Prints the library's error, if `status` is one. */
+enum exit_status exit_status_of(pare_status status);
+
+/* Returns from a command if a library call fails. */
+#define CHECK(call)                                                                                \
+    do {                                                                                           \
+        pare_status check_status = (call);                                                         \
+        if (check_status != PARE_OK)                                                               \
+            return exit_status_of(check_status);                                                   \
+    } while (0)
+
+/* Sets call->model. */
+pare_status open_model(struct invocation *call);
+
+/* Prints a result and frees it. NULL stands for a failed allocation. */
+enum exit_status print_json(json_t *result);
+
+/* Both take over their JSON arguments, and give NULL if one of them is. */
+json_t *merged(json_t *object, json_t *more);
+json_t *appended(json_t *array, json_t *item);
+
+/* A string for a path, which need not be UTF-8. */
+json_t *json_path(const char *path);
+json_t *json_tokens(pare_tokens tokens);
+
+/* One line of a summary for people. */
+__attribute__((format(printf, 2, 3))) void print_field(const char *label, const char *format, ...);
+
+/* The options of every command that writes a model, for a struct with these fields. */
+#define OUTPUT_OPTION(type)                                                                        \
+    { "output", "OUT", offsetof(type, output), OPTION_TEXT, true, 'o', "the folder to write" }
+#define SHARD_OPTION(type)                                                                         \
+    {                                                                                              \
+        "max-shard-size", "SIZE", offsetof(type, max_shard_bytes), OPTION_BYTES,                   \
+            .help = "of a safetensors file (default 5GB)"                                          \
+    }
+
+#endif

@@ -1,0 +1,39 @@
+#include "command.h"
+
+static pare_export_options settings;
+
+#define FIELD(name) offsetof(pare_export_options, name)
+
+static const struct option options[] = {
+    OUTPUT_OPTION(pare_export_options),
+    {"to", "LAYOUT", FIELD(to), OPTION_TEXT, true,
+     .help = "dense: an ordinary checkpoint with the decoded weights"},
+    {"dtype", "NAME", FIELD(dtype), OPTION_TEXT,
+     .help = "bf16, f16 or f32 (default: the model's own)"},
+    SHARD_OPTION(pare_export_options),
+    {0},
+};
+
+static enum exit_status run(struct invocation *call) {
+    pare_export_result result;
+    settings.overwrite = call->overwrite;
+    CHECK(pare_export_check(&settings));
+    CHECK(open_model(call));
+    catch_interrupts();
+    CHECK(pare_export(call->model, &settings, &result));
+    if (call->json)
+        return print_json(json_pack("{so ss sI}", "output", json_path(settings.output), "to",
+                                    settings.to, "bytes", (json_int_t)result.bytes));
+    print_field("output", "%s", settings.output);
+    print_field("size", "%s", format_amount((double)result.bytes, "B").text);
+    return EXIT_DONE;
+}
+
+const struct command export_command = {
+    "export",
+    "Write a model in another layout",
+    "pare export out -o dense --to dense",
+    options,
+    &settings,
+    run,
+};

@@ -1,0 +1,44 @@
+#include "command.h"
+
+static json_t *describe(const pare_model_info *info) {
+    json_t *formats = json_object();
+    for (size_t i = 0; i < info->format_count; i++)
+        formats = merged(formats, json_pack("{sI}", info->formats[i].name,
+                                            (json_int_t)info->formats[i].linears));
+    return json_pack("{ss sI sf sI sI sI sI sI so ss*}", "family", info->family, "parameters",
+                     (json_int_t)info->parameters, "bits_per_weight", info->bits_per_weight,
+                     "bytes", (json_int_t)info->bytes, "layers", (json_int_t)info->layers,
+                     "hidden_size", (json_int_t)info->hidden_size, "vocabulary",
+                     (json_int_t)info->vocabulary, "context_length",
+                     (json_int_t)info->context_length, "formats", formats, "source", info->source);
+}
+
+static void print_summary(const pare_model_info *info) {
+    print_field("family", "%s", info->family);
+    print_field("shape", "%zu layers, hidden size %zu, vocabulary %zu, context %zu", info->layers,
+                info->hidden_size, info->vocabulary, info->context_length);
+    print_field("parameters", "%s", format_amount((double)info->parameters, "").text);
+    print_field("size", "%s", format_amount((double)info->bytes, "B").text);
+    print_field("bits per weight", "%.2f", info->bits_per_weight);
+    for (size_t i = 0; i < info->format_count; i++)
+        print_field(i ? "" : "linear layers", "%zu in %s", info->formats[i].linears,
+                    info->formats[i].name);
+    if (info->source)
+        print_field("source", "%s", info->source);
+}
+
+static enum exit_status run(struct invocation *call) {
+    pare_model_info info;
+    CHECK(open_model(call));
+    CHECK(pare_model_describe(call->model, &info));
+    if (call->json)
+        return print_json(describe(&info));
+    print_summary(&info);
+    return EXIT_DONE;
+}
+
+static const struct option options[] = {{0}};
+
+const struct command inspect_command = {
+    "inspect", "Show a model's shape, size and formats", "pare inspect out", options, NULL, run,
+};

@@ -1,0 +1,114 @@
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "command.h"
+
+static const struct command *const commands[] = {
+    &quantize_command, &eval_command, &generate_command, &inspect_command, &tokenize_command,
+    &export_command,   NULL};
+
+#define FIELD(name) offsetof(struct invocation, name)
+
+static const struct option common_options[] = {
+    {"json", NULL, FIELD(json), OPTION_FLAG, .help = "print the result as one JSON object"},
+    {"threads", "N", FIELD(context_options.threads), OPTION_COUNT,
+     .help = "default: one for each processor"},
+    {"seed", "N", FIELD(seed), OPTION_SEED, .help = "for shuffling and sampling (default 0)"},
+    {"device", "NAME", FIELD(context_options.device), OPTION_TEXT, .help = "auto or cpu"},
+    {"precision", "NAME", FIELD(context_options.precision), OPTION_TEXT,
+     .help = "of dense products: fp32, bf16, or auto for bf16 where it is native"},
+    {"quiet", NULL, FIELD(quiet), OPTION_FLAG,
+     .help = "show no progress and no notes, only warnings"},
+    {"overwrite", NULL, FIELD(overwrite), OPTION_FLAG, .help = "replace an output that exists"},
+    {0},
+};
+
+static void print_overview(void) {
+    puts("pare makes a language model smaller.\n\nUsage: pare COMMAND MODEL [OPTIONS]\n\n"
+         "MODEL is a folder or a Hugging Face id (org/name).\n\nCommands:");
+    for (const struct command *const *command = commands; *command; command++)
+        printf("  %-10s %s\n", (*command)->name, (*command)->summary);
+    printf("\nExample:\n  %s\n\npare COMMAND --help lists a command's options, and pare --version "
+           "names the release.\n",
+           commands[0]->example);
+}
+
+static void print_help(const struct command *command) {
+    printf("%s.\n\nUsage: pare %s MODEL [OPTIONS]\n\nMODEL is a folder or a Hugging Face id "
+           "(org/name).\n\n",
+           command->summary, command->name);
+    if (command->options->name) {
+        puts("Options:");
+        print_options(command->options);
+        putchar('\n');
+    }
+    puts("Options of every command:");
+    print_options(common_options);
+    printf("  %-24s show this text\n\nExample:\n  %s\n", "-h, --help", command->example);
+}
+
+static enum exit_status run_command(const struct command *command, char **arguments) {
+    if (asks_for_help(arguments)) {
+        print_help(command);
+        return EXIT_DONE;
+    }
+    struct invocation call = {0};
+    const struct option_set sets[] = {{command->options, command->settings},
+                                      {common_options, &call}};
+    enum exit_status status = EXIT_BAD_USAGE;
+    if (parse_options(sets, 2, &call.model_name, command->name, arguments)) {
+        call.context_options.reporter = terminal_reporter(call.quiet);
+        status = exit_status_of(pare_context_open(&call.context, &call.context_options));
+    }
+    if (status == EXIT_DONE)
+        status = command->run(&call);
+    terminal_finish();
+    pare_model_close(call.reference);
+    pare_model_close(call.model);
+    pare_context_close(call.context);
+    free_options(&sets[0]);
+    return status;
+}
+
+static const struct command *find_command(const char *name) {
+    const struct command *const *command = commands;
+    while (*command && strcmp(name, (*command)->name) != 0)
+        command++;
+    return *command;
+}
+
+static enum exit_status dispatch(char **arguments) {
+    const char *word = *arguments;
+    if (!word) {
+        print_error("no command was given; see pare --help");
+        return EXIT_BAD_USAGE;
+    }
+    if (find_command(word))
+        return run_command(find_command(word), arguments + 1);
+    if (strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+        const struct command *topic = arguments[1] ? find_command(arguments[1]) : NULL;
+        if (topic)
+            print_help(topic);
+        else
+            print_overview();
+    } else if (strcmp(word, "--version") == 0) {
+        printf("pare %s\n", pare_version());
+    } else {
+        print_error("there is no command '%s'; see pare --help", word);
+        return EXIT_BAD_USAGE;
+    }
+    return EXIT_DONE;
+}
+
+int main(int count, char **arguments) {
+    enum exit_status status = dispatch(arguments + (count > 0));
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {
+        print_error("cannot write to stdout: %s", strerror(errno));
+        status = EXIT_FAILED;
+    }
+    /* Shells and schedulers want to see the signal itself. */
+    if (interrupting_signal() && status != EXIT_DONE)
+        raise(interrupting_signal());
+    return status;
+}

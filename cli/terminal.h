@@ -1,0 +1,29 @@
+/* Everything that goes to stderr: errors, messages and progress. */
+#ifndef PARE_CLI_TERMINAL_H
+#define PARE_CLI_TERMINAL_H
+
+#include "pare/pare.h"
+
+__attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
+
+/* Draws bars on a terminal and plain lines elsewhere. Quiet, it shows only warnings. It stops the
+ * work once an interrupting signal has come. */
+pare_reporter terminal_reporter(bool quiet);
+
+/* Ends a bar that is still on its line. */
+void terminal_finish(void);
+
+/* After this, a first SIGINT, SIGTERM or SIGHUP lets the work clean up, and a second one kills. */
+void catch_interrupts(void);
+
+/* The signal that came, or 0. */
+int interrupting_signal(void);
+
+struct short_text {
+    char text[24];
+};
+
+/* "134.5 M", "269.1 MB" */
+struct short_text format_amount(double amount, const char *unit);
+
+#endif

@@ -1,0 +1,50 @@
+/* A context is a device with its threads. It, and all that is opened with it, serves one thread at
+ * a time. */
+#ifndef PARE_CONTEXT_H
+#define PARE_CONTEXT_H
+
+#include <stddef.h>
+
+#include "pare/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* "0.1.0" */
+const char *pare_version(void);
+
+/* A list of strings. */
+typedef struct pare_names {
+    const char *const *items;
+    size_t count;
+} pare_names;
+
+typedef struct pare_context_options {
+    const char *device;    /* "auto" or "cpu" */
+    const char *precision; /* of the inputs to dense products: "auto", "fp32" or "bf16" */
+    size_t threads;        /* by default, one for each processor; 1,024 at most */
+    pare_reporter reporter;
+} pare_context_options;
+
+typedef struct pare_context pare_context;
+
+/* `options` may be NULL. */
+pare_status pare_context_open(pare_context **context, const pare_context_options *options);
+
+/* Close its models first. */
+void pare_context_close(pare_context *context);
+
+/* What the defaults came to. */
+typedef struct pare_context_info {
+    const char *device, *instructions, *precision;
+    size_t threads;
+} pare_context_info;
+
+pare_context_info pare_context_describe(const pare_context *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,40 @@
+/* A model, dense or quantized. Opening one checks it and maps its files, but loads no weights. */
+#ifndef PARE_MODEL_H
+#define PARE_MODEL_H
+
+#include "pare/context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pare_model pare_model;
+
+/* `name` is a folder, or a hub id (org/name or org/name@revision), which is downloaded. */
+pare_status pare_model_open(pare_model **model, pare_context *context, const char *name);
+void pare_model_close(pare_model *model);
+
+typedef struct pare_format_count {
+    const char *name; /* a qformat, or a dense type such as "bf16" */
+    size_t linears;
+} pare_format_count;
+
+/* Its pointers last as long as the model. */
+typedef struct pare_model_info {
+    const char *family;
+    size_t layers, hidden_size, vocabulary, context_length;
+    uint64_t parameters;    /* a tied head counts once */
+    uint64_t bytes;         /* of the safetensors files */
+    double bits_per_weight; /* of all parameters, with their scales */
+    const pare_format_count *formats;
+    size_t format_count;
+    const char *source; /* what pare made it from; NULL if pare did not make it */
+} pare_model_info;
+
+pare_status pare_model_describe(pare_model *model, pare_model_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

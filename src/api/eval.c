@@ -1,0 +1,78 @@
+#include <math.h>
+#include <omp.h>
+
+#include "api/handles.h"
+#include "eval/scores.h"
+#include "model/special_tokens.h"
+#include "model/walker.h"
+#include "text/packing.h"
+
+static pare_status check_reference(pare_model *model, pare_model *reference) {
+    if (reference->context != model->context)
+        return fail(PARE_BAD_OPTION, "a model and its reference must come from one context");
+    TRY(need_tokenizer(reference));
+    if (tokenizer_vocabulary_hash(model->tokenizer) ==
+        tokenizer_vocabulary_hash(reference->tokenizer))
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT,
+                "the tokenizers of %s and %s give different ids, so their predictions cannot be "
+                "compared; evaluate each alone",
+                model->model->checkpoint.name, reference->model->checkpoint.name);
+}
+
+static pare_status read_windows(struct rows *windows, pare_model *model,
+                                const pare_perplexity_options *options, size_t length) {
+    const pare_reporter *reporter = &model->context->reporter;
+    struct special_tokens special;
+    pare_status status = special_tokens_read(&special, model->model, model->tokenizer);
+    tokens_free(&special.stop_ids);
+    TRY(status);
+    TRY(windows_from_file(windows, model->tokenizer, options->data, length, options->samples,
+                          special.eos));
+    if (windows->count < options->samples)
+        report(reporter, PARE_WARNING, "%s is short: it holds %zu windows, and %zu were asked for",
+               options->data, windows->count, options->samples);
+    model_check_context(model->model, length, reporter);
+    return PARE_OK;
+}
+
+static pare_status score_windows(pare_perplexity_result *result, const struct rows *windows,
+                                 pare_model *model, pare_model *reference) {
+    struct scores scores;
+    double start = omp_get_wtime();
+    TRY(score_rows(&scores,
+                   &(struct scoring_request){model->model, reference ? reference->model : NULL,
+                                             windows, "scoring", &model->context->reporter}));
+    *result = (pare_perplexity_result){
+        .perplexity = exp(scores.loss),
+        .tokens = scores.predictions,
+        .windows = windows->count,
+        .seq_length = row_length(windows, 0),
+        .seconds = omp_get_wtime() - start,
+        .reference_perplexity = reference ? exp(scores.reference_loss) : 0,
+        .kl = scores.divergence,
+        .top1_agreement = scores.top_agreement,
+    };
+    if (isinf(result->perplexity + result->reference_perplexity))
+        return fail(PARE_NOT_FINITE, "the perplexity is infinite: the mean loss is %g nats",
+                    fmax(scores.loss, scores.reference_loss));
+    return PARE_OK;
+}
+
+pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,
+                            pare_perplexity_result *result) {
+    if (!options->data)
+        return fail(PARE_BAD_OPTION, "no data file was named");
+    TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
+    TRY(check_range("samples", options->samples, 1, UINT32_MAX));
+    TRY(need_tokenizer(model));
+    if (options->against)
+        TRY(check_reference(model, options->against));
+    struct rows windows = {0};
+    pare_status status = read_windows(&windows, model, options,
+                                      seq_length_or_default(options->seq_length, model->model));
+    if (status == PARE_OK)
+        status = score_windows(result, &windows, model, options->against);
+    rows_free(&windows);
+    return status;
+}

@@ -1,0 +1,31 @@
+/* What the public handles hold, and the checks that public calls share. */
+#ifndef PARE_API_HANDLES_H
+#define PARE_API_HANDLES_H
+
+#include "model/model.h"
+#include "pare/pare.h"
+#include "text/tokenizer.h"
+
+struct pare_context {
+    struct backend *backend;
+    pare_reporter reporter;
+};
+
+struct pare_model {
+    pare_context *context;
+    struct model *model;
+    struct tokenizer *tokenizer; /* opened when first needed */
+};
+
+pare_status need_tokenizer(pare_model *model);
+
+/* Sets *index to the place of `value` in the NULL-ended `choices`. A NULL value is the first. */
+pare_status check_choice(size_t *index, const char *option, const char *value,
+                         const char *const *choices);
+
+/* 0, for the default, always passes. */
+pare_status check_range(const char *option, uint64_t value, uint64_t least, uint64_t most);
+
+size_t seq_length_or_default(size_t seq_length, const struct model *model);
+
+#endif

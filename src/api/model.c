@@ -1,0 +1,70 @@
+#include "api/handles.h"
+#include "base/report.h"
+#include "checkpoint/manifest.h"
+
+pare_status pare_model_open(pare_model **opened, pare_context *context, const char *name) {
+    pare_model *model;
+    *opened = NULL;
+    TRY(ALLOC(model, 1));
+    model->context = context;
+    pare_status status = model_open(&model->model, name, context->backend, &context->reporter);
+    if (status == PARE_OK)
+        *opened = model;
+    else
+        pare_model_close(model);
+    return status;
+}
+
+void pare_model_close(pare_model *model) {
+    if (!model)
+        return;
+    if (model->tokenizer)
+        tokenizer_close(model->tokenizer);
+    model_close(model->model);
+    mem_free(model);
+}
+
+pare_status need_tokenizer(pare_model *model) {
+    if (model->tokenizer)
+        return PARE_OK;
+    return tokenizer_open(&model->tokenizer, model->model->checkpoint.location.folder,
+                          model->context->backend->threads);
+}
+
+static pare_status count_formats(struct model *model, pare_model_info *info) {
+    pare_format_count *formats;
+    TRY(ARENA_ALLOC(&model->arena, formats, model->linear_count));
+    info->formats = formats;
+    for (size_t i = 0; i < model->linear_count; i++) {
+        const struct stored_linear *linear = &model->linears[i]->stored;
+        const char *name = linear->scheme ? linear->scheme->name
+                                          : format_traits(linear->weights.rounding.format)->name;
+        size_t at = 0;
+        while (formats[at].name && formats[at].name != name)
+            at++;
+        formats[at] = (pare_format_count){name, formats[at].linears + 1};
+        info->format_count = size_max(info->format_count, at + 1);
+    }
+    return PARE_OK;
+}
+
+pare_status pare_model_describe(pare_model *handle, pare_model_info *info) {
+    struct model *model = handle->model;
+    *info = (pare_model_info){
+        .family = model->family,
+        .layers = model->layers,
+        .hidden_size = model->width,
+        .vocabulary = model->vocabulary,
+        .context_length = model->context,
+        .parameters = model->parameters,
+        .bytes = tensor_set_file_bytes(model->checkpoint.tensors),
+        .bits_per_weight = model_bits_per_weight(model),
+    };
+    /* The model works without its manifest. */
+    char source[PATH_MAX];
+    if (manifest_read_source(&model->checkpoint, source) != PARE_OK)
+        report(&handle->context->reporter, PARE_WARNING, "%s", pare_error_message());
+    else if (*source)
+        TRY(ARENA_PRINTF(&model->arena, info->source, "%s", source));
+    return count_formats(model, info);
+}

@@ -1,0 +1,29 @@
+#include <inttypes.h>
+
+#include "api/handles.h"
+#include "base/names.h"
+
+#define DEFAULT_SEQ_LENGTH 512
+
+pare_status check_choice(size_t *index, const char *option, const char *value,
+                         const char *const *choices) {
+    struct name_list known = {0};
+    for (*index = 0; choices[*index]; ++*index) {
+        if (!value || strcmp(value, choices[*index]) == 0)
+            return PARE_OK;
+        name_list_add(&known, choices[*index]);
+    }
+    return fail(PARE_BAD_OPTION, "there is no %s '%s'; use %s%s", option, value,
+                *index > 1 ? "one of " : "", known.text);
+}
+
+pare_status check_range(const char *option, uint64_t value, uint64_t least, uint64_t most) {
+    if (value == 0 || (value >= least && value <= most))
+        return PARE_OK;
+    return fail(PARE_BAD_OPTION, "%s is %" PRIu64 ", but must be from %" PRIu64 " to %" PRIu64,
+                option, value, least, most);
+}
+
+size_t seq_length_or_default(size_t seq_length, const struct model *model) {
+    return seq_length ? seq_length : size_min(DEFAULT_SEQ_LENGTH, size_max(model->context, 2));
+}

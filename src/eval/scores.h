@@ -1,0 +1,29 @@
+/* How well a model predicts each next token of some rows, and how far it is from a reference. */
+#ifndef PARE_EVAL_SCORES_H
+#define PARE_EVAL_SCORES_H
+
+#include "model/model.h"
+#include "text/tokens.h"
+
+struct scoring_request {
+    struct model *model;
+    /* May be NULL. It must share the model's back end and token ids. If the vocabularies are padded
+     * differently, both are scored on the shorter. */
+    struct model *reference;
+    const struct rows *rows;
+    const char *task;
+    const pare_reporter *reporter;
+};
+
+/* Means over the predictions, in nats. The last three need a reference. */
+struct scores {
+    size_t predictions;
+    double loss, reference_loss, divergence, top_agreement;
+};
+
+pare_status score_rows(struct scores *scores, const struct scoring_request *request);
+
+/* The memory that scoring takes for each model, besides its walk. */
+size_t scoring_bytes(const struct model *model);
+
+#endif

@@ -1,0 +1,31 @@
+/* The rows that calibration runs, and others, held out, to check its result on. They come from a
+ * file, or the model writes them. */
+#ifndef PARE_MODEL_CALIBRATION_H
+#define PARE_MODEL_CALIBRATION_H
+
+#include "model/model.h"
+#include "text/packing.h"
+
+struct calibration_request {
+    struct model *model;
+    struct tokenizer *tokenizer;
+    const char *path; /* NULL to let the model write */
+    size_t rows, length;
+    bool packed;
+    uint64_t seed;
+    bool wants_calibration, wants_held_out; /* neither changes the rows of the other */
+    const pare_reporter *reporter;
+};
+
+/* Says what it used, and warns if that is short of the request. `set` is to be freed on failure
+ * too. */
+pare_status calibration_rows(struct row_set *set, const struct calibration_request *request);
+
+/* Shows every linear's input over all of `rows` to the observer. */
+pare_status calibrate(struct model *model, const struct rows *rows, size_t batch_rows,
+                      struct observer *observer, const pare_reporter *reporter);
+
+/* The memory that the model takes to write packed rows of `length` tokens. */
+size_t calibration_writing_bytes(const struct model *model, size_t length);
+
+#endif

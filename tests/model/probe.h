@@ -1,0 +1,35 @@
+/* What the probes of a model share. They take MODEL and PRECISION first, and exit on any failure.
+ */
+#ifndef PARE_TESTS_MODEL_PROBE_H
+#define PARE_TESTS_MODEL_PROBE_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/model.h"
+
+static inline void must(pare_status status) {
+    if (status != PARE_OK) {
+        fprintf(stderr, "%s\n", pare_error_message());
+        _Exit(1);
+    }
+}
+
+static inline struct model *probe_open(char **arguments) {
+    struct backend *backend;
+    struct model *model;
+    bool narrow = strcmp(arguments[2], "bf16") == 0;
+    must(backend_open(&backend, NULL,
+                      &(struct backend_settings){narrow ? PRECISION_BF16 : PRECISION_FP32, 0}));
+    must(model_open(&model, arguments[1], backend, NULL));
+    return model;
+}
+
+static inline void probe_close(struct model *model) {
+    struct backend *backend = model->backend;
+    model_close(model);
+    backend_close(backend);
+}
+
+#endif
