@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "program.h"
 
-#define SECONDS 0.5
+#define SECONDS 0.3 /* as the peers get */
 
 struct problem {
     struct backend *backend;

@@ -38,20 +38,20 @@ def tokenized(pare, model, data, **options):
 def test_a_bad_line_is_located(line, read, tmp_path):
     data = tmp_path / "data.jsonl"
     data.write_bytes(line + b"\n" + GOOD_LINE)
-    read(data).failed(f"{data}, line 1")
+    read(data).failed(f"{data}:1")
     assert list(tmp_path.iterdir()) == [data]
 
 
 def test_a_bad_line_beyond_the_calibration_rows(quantize, tiny, tmp_path):
     data = tmp_path / "data.jsonl"
     data.write_bytes(GOOD_LINE * 36 + b"{\n")
-    quantize(tiny, tmp_path / "out", calib_data=data).failed(f"{data}, line 37")
+    quantize(tiny, tmp_path / "out", calib_data=data).failed(f"{data}:37")
 
 
 def test_invalid_utf8_in_plain_text_is_located(read, tmp_path):
     data = tmp_path / "data.txt"
     data.write_bytes(b"one\ntwo\nthr\xffee\n" + GOOD_LINE)
-    read(data).failed(f"{data}, line 3")
+    read(data).failed(f"{data}:3")
 
 
 def test_a_missing_file(read, tmp_path):

@@ -8,7 +8,9 @@ from reference import checkpoint, corpus, decoder, metrics, model_optimizer, mod
 
 pytestmark = pytest.mark.heavy
 
-PERPLEXITY = 22.3156  # transformers, in FP32
+# From transformers' FP32 logits, with the softmax summed in double precision. PyTorch's own FP32
+# sum loses a little over 49,152 tokens, and gives the often quoted 22.3156.
+PERPLEXITY = 22.31581
 WINDOWS, LENGTH, LAYERS = 32, 512, 30
 
 
@@ -37,7 +39,7 @@ def quantized(pare, smollm, corpora, tmp_path_factory):
 def test_fp32(score, smollm):
     reply = score(smollm)
     assert reply["tokens"] == WINDOWS * (LENGTH - 1)
-    assert reply["perplexity"] == pytest.approx(PERPLEXITY, abs=2e-4)
+    assert reply["perplexity"] == pytest.approx(PERPLEXITY, abs=5e-5)
 
 
 def test_bf16(score, smollm):
@@ -61,7 +63,7 @@ def test_nvfp4_scores(score, quantized, smollm):
 def test_transformers_gives_the_stated_perplexity(smollm, wikitext):
     rows = corpus.windows(smollm, wikitext, LENGTH, WINDOWS)
     expected = metrics.score(models.load(smollm), rows)
-    assert expected["perplexity"] == pytest.approx(PERPLEXITY, abs=2e-4)
+    assert expected["perplexity"] == pytest.approx(PERPLEXITY, abs=5e-5)
 
 
 @pytest.mark.slow

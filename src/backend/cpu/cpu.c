@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 
@@ -70,8 +71,8 @@ static pare_status swiglu(struct backend *backend, float *output, const float *g
 }
 
 static pare_status rotate(struct backend *backend, const struct rotation *rotation) {
-    size_t count = rotation->rows * rotation->heads * rotation->head_size;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+#pragma omp parallel for num_threads(                                                              \
+    cpu_threads_for(backend, rotation->rows * rotation->heads * rotation->head_size))
     for (size_t row = 0; row < rotation->rows; row++)
         cpu_of(backend)->level->rows->rotate(rotation, row);
     return PARE_OK;
@@ -110,8 +111,8 @@ static pare_status score(struct backend *backend, const struct scoring *scoring)
 }
 
 static pare_status sample(struct backend *backend, const struct sampling *sampling) {
-    size_t count = sampling->rows * sampling->vocabulary;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+#pragma omp parallel for num_threads(                                                              \
+    cpu_threads_for(backend, sampling->rows * sampling->vocabulary))
     for (size_t row = 0; row < sampling->rows; row++)
         cpu_of(backend)->level->logits->sample(sampling, row);
     return PARE_OK;
@@ -142,7 +143,9 @@ pare_status cpu_open_at(struct backend **backend, const struct backend_settings 
     struct cpu *cpu;
     TRY(ALLOC(cpu, 1));
     enum precision native = level->tilings[ARITHMETIC_BF16] ? PRECISION_BF16 : PRECISION_FP32;
+    long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     cpu->level = level;
+    cpu->cache_bytes = cache_bytes > 0 ? (size_t)cache_bytes : 512 * KIB;
     cpu->backend = (struct backend){
         .ops = &ops,
         .device = "cpu",

@@ -8,7 +8,8 @@
 struct cpu {
     struct backend backend;
     const struct cpu_level *level;
-    struct slab *slab; /* where the next matrix goes */
+    size_t cache_bytes; /* of one core's second level */
+    struct slab *slab;  /* where the next matrix goes */
     void *scratch;
     size_t scratch_bytes;
 };

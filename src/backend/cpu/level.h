@@ -44,16 +44,21 @@ struct tile {
 
 typedef void tile_kernel(const struct tile *);
 
-/* Packs one row of the input, with `stride` bytes between its blocks. `narrow` rounds to BF16. */
-typedef void row_packer(uint8_t *operand, size_t stride, const float *row, size_t width,
-                        struct rounding rounding, bool narrow);
+/* The rows of one tile, before they are packed. */
+struct input_rows {
+    const float *values;
+    size_t rows, width;
+    size_t height; /* of the operand */
+    struct rounding rounding;
+    bool narrow; /* round to BF16 */
+};
 
 /* One arithmetic, on unpacked weights. Its tiles are at least DIRECT_ROWS high. */
 struct tiling {
     size_t rows;
     size_t operand_bytes; /* of one block of one row */
     size_t weight_bytes;  /* of one block of a panel */
-    row_packer *pack_row;
+    void (*pack)(uint8_t *operand, const struct input_rows *);
     tile_kernel *multiply;
 };
 

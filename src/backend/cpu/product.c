@@ -1,19 +1,17 @@
 /* Products: packs the operands, and deals tiles to the threads. */
 #include <omp.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
-#include <stdlib.h>
-#define TUNE(name, value) (getenv(name) ? (size_t)atol(getenv(name)) : (size_t)(value))
 
-/* A stretch of a panel, unpacked, is reused for every tile of a band of rows. */
-static size_t STRETCH_BYTES, BAND_BYTES, DIRECT_LEAD;
-__attribute__((constructor)) static void tune(void) {
-    STRETCH_BYTES = TUNE("STRETCH", 96) * KIB;
-    BAND_BYTES = TUNE("BAND", 384) * KIB;
-    DIRECT_LEAD = TUNE("LEAD", 4096);
-}
+/* Inputs are taken a stretch of blocks at a time. A panel's stretch is unpacked once and meets a
+ * band of rows, sized to stay in the cache. Stretches decide the order of sums; bands do not. */
+#define STRETCH_BLOCKS ((size_t)64)
+
+/* How far ahead the direct kernels fetch their weights. */
+#define DIRECT_LEAD (4 * KIB)
 
 struct cpu_matrix {
     struct matrix matrix;
@@ -56,15 +54,23 @@ void cpu_release_matrix(struct backend *backend, struct matrix *matrix) {
         slab_release(((struct cpu_matrix *)matrix)->slab);
 }
 
+/* How many of one thread's tasks have been begun. */
+struct run {
+    _Alignas(LINE) atomic_size_t taken;
+};
+
 struct plan {
     const struct multiplication *job;
     const struct tiling *tiling;
     const struct weight_kernels *kernels;
     bool direct, narrow;
     size_t panel_width, panels; /* of all the products */
-    size_t inputs, blocks, stretch_blocks;
+    size_t inputs, blocks, stretches, stretch_blocks;
     size_t tiles, bands;
-    uint8_t *operand;
+    size_t threads;
+    struct run *runs; /* [stretches, threads] */
+    uint8_t *operand, *unpacked;
+    size_t unpacked_bytes; /* for each thread */
 };
 
 static const struct cpu_matrix *matrix_of(const struct product *product) {
@@ -99,11 +105,13 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
     };
     for (size_t i = 0; i < job->product_count; i++)
         plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
-    size_t most_blocks = size_min(STRETCH_BYTES / tiling->weight_bytes, 128);
-    size_t stretches = plan.direct ? 1 : divide_up(plan.blocks, most_blocks);
-    plan.stretch_blocks = divide_up(plan.blocks, stretches);
+    plan.threads = (size_t)cpu_threads_for(&cpu->backend, job->rows * plan.inputs * plan.panels *
+                                                              plan.panel_width);
+    size_t most_blocks = plan.direct ? plan.blocks : STRETCH_BLOCKS;
+    plan.stretch_blocks = divide_up(plan.blocks, divide_up(plan.blocks, most_blocks));
+    plan.stretches = divide_up(plan.blocks, plan.stretch_blocks);
     size_t tile_bytes = tiling->rows * plan.stretch_blocks * tiling->operand_bytes;
-    plan.bands = divide_up(plan.tiles, size_max(BAND_BYTES / tile_bytes, 1));
+    plan.bands = divide_up(plan.tiles, size_max(cpu->cache_bytes / 2 / tile_bytes, 1));
     return plan;
 }
 
@@ -124,14 +132,18 @@ static uint8_t *tile_operand(const struct plan *plan, size_t tile) {
 }
 
 static void pack_tile(const struct plan *plan, size_t tile) {
-    size_t bytes = plan->tiling->operand_bytes, stride = tile_height(plan, tile) * bytes;
-    uint8_t *operand = tile_operand(plan, tile);
-    if (tile_rows(plan, tile) < tile_height(plan, tile))
-        memset(operand, 0, plan->blocks * stride);
-    for (size_t row = 0; row < tile_rows(plan, tile); row++)
-        plan->tiling->pack_row(operand + row * bytes, stride,
-                               plan->job->input + (tile * plan->tiling->rows + row) * plan->inputs,
-                               plan->inputs, plan->job->input_rounding, plan->narrow);
+    struct input_rows rows = {
+        .values = plan->job->input + tile * plan->tiling->rows * plan->inputs,
+        .rows = tile_rows(plan, tile),
+        .width = plan->inputs,
+        .height = tile_height(plan, tile),
+        .rounding = plan->job->input_rounding,
+        .narrow = plan->narrow,
+    };
+    if (rows.rows < rows.height)
+        memset(tile_operand(plan, tile), 0,
+               plan->blocks * rows.height * plan->tiling->operand_bytes);
+    plan->tiling->pack(tile_operand(plan, tile), &rows);
 }
 
 static float scale_of(struct rounding rounding) {
@@ -174,46 +186,58 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
     }
 }
 
-/* Every band meets every panel. A thread takes an equal run of those meetings. */
-static void multiply_share(const struct plan *plan, size_t thread, size_t threads,
-                           uint8_t *unpacked) {
-    size_t meetings = plan->bands * plan->panels, end = (thread + 1) * meetings / threads;
-    for (size_t at = thread * meetings / threads; at < end;) {
-        size_t band = at / plan->panels, first = at % plan->panels;
-        size_t count = size_min(plan->panels - first, end - at);
-        for (size_t block = 0; block < plan->blocks; block += plan->stretch_blocks)
-            for (size_t panel = first; panel < first + count; panel++)
-                multiply_panel(plan, band, block, panel, unpacked);
-        at += count;
+/* Every band meets every panel. A thread works through its own equal run of those meetings, which
+ * keeps its band in its cache, and then helps threads that run on slower or busier cores. */
+static void multiply_stretch(const struct plan *plan, size_t stretch, size_t thread) {
+    size_t meetings = plan->bands * plan->panels;
+    for (size_t turn = 0; turn < plan->threads; turn++) {
+        size_t owner = (thread + turn) % plan->threads;
+        size_t first = owner * meetings / plan->threads;
+        size_t count = (owner + 1) * meetings / plan->threads - first;
+        atomic_size_t *taken = &plan->runs[stretch * plan->threads + owner].taken;
+        for (size_t i; *taken < count && (i = (*taken)++) < count;)
+            multiply_panel(plan, (first + i) / plan->panels, stretch * plan->stretch_blocks,
+                           (first + i) % plan->panels,
+                           plan->unpacked + thread * plan->unpacked_bytes);
     }
+}
+
+static pare_status take_scratch(struct plan *plan, struct cpu *cpu) {
+    const struct tiling *tiling = plan->tiling;
+    size_t run_count = plan->stretches * plan->threads;
+    size_t operand_bytes = plan->tiles * tiling->rows * plan->blocks * tiling->operand_bytes;
+    plan->unpacked_bytes = round_up(plan->stretch_blocks * tiling->weight_bytes, LINE);
+    plan->runs = cpu_scratch(cpu, run_count * sizeof *plan->runs +
+                                      plan->threads * plan->unpacked_bytes + operand_bytes);
+    if (!plan->runs)
+        return PARE_NO_MEMORY;
+    for (size_t i = 0; i < run_count; i++)
+        atomic_init(&plan->runs[i].taken, 0);
+    plan->unpacked = (uint8_t *)(plan->runs + run_count);
+    plan->operand = plan->unpacked + plan->threads * plan->unpacked_bytes;
+    return PARE_OK;
 }
 
 pare_status cpu_multiply(struct backend *backend, const struct multiplication *job) {
     if (job->rows == 0)
         return PARE_OK;
     struct plan plan = make_plan(cpu_of(backend), job);
-    int threads =
-        cpu_threads_for(backend, job->rows * plan.inputs * plan.panels * plan.panel_width);
-    size_t unpacked_bytes = round_up(plan.stretch_blocks * plan.tiling->weight_bytes, LINE);
-    size_t operand_bytes =
-        plan.tiles * plan.tiling->rows * plan.blocks * plan.tiling->operand_bytes;
-    uint8_t *unpacked = cpu_scratch(cpu_of(backend), threads * unpacked_bytes + operand_bytes);
-    if (!unpacked)
-        return PARE_NO_MEMORY;
-    plan.operand = unpacked + threads * unpacked_bytes;
-
+    TRY(take_scratch(&plan, cpu_of(backend)));
     if (plan.tiles == 1)
         pack_tile(&plan, 0);
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads((int)plan.threads)
     {
         if (plan.tiles > 1) {
 #pragma omp for schedule(static)
             for (size_t tile = 0; tile < plan.tiles; tile++)
                 pack_tile(&plan, tile);
         }
-        size_t thread = (size_t)omp_get_thread_num();
-        multiply_share(&plan, thread, (size_t)omp_get_num_threads(),
-                       unpacked + thread * unpacked_bytes);
+        for (size_t stretch = 0; stretch < plan.stretches; stretch++) {
+            if (stretch) {
+#pragma omp barrier
+            }
+            multiply_stretch(&plan, stretch, (size_t)omp_get_thread_num());
+        }
     }
     return PARE_OK;
 }

@@ -122,6 +122,6 @@ void check_products(struct trial *trial) {
             check_product(trial, pairings[p], shape);
         }
         if (!trial->quick)
-            check_product(trial, pairings[p], (struct shape){401, 768, 35});
+            check_product(trial, pairings[p], (struct shape){701, 1040, 35});
     }
 }

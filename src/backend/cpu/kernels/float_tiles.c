@@ -39,40 +39,44 @@ INLINE void multiply(const struct tile *tile, bool paired) {
 }
 
 /* FP8 inputs are left divided by their scale, which makes them exact in BF16. */
-INLINE vfloat load_input(const float *row, size_t index, size_t width, struct rounding rounding) {
-    if (index >= width)
+INLINE vfloat load_input(const struct input_rows *input, size_t row, size_t index) {
+    if (index >= input->width)
         return splat(0);
-    vfloat values = load_up_to(row + index, width - index);
-    if (rounding.format != FORMAT_FP8)
+    vfloat values = load_up_to(input->values + row * input->width + index, input->width - index);
+    if (input->rounding.format != FORMAT_FP8)
         return values;
-    return round_to_minifloat(E4M3, values / rounding.scale) + nan_unless_finite(values);
+    return round_to_minifloat(E4M3, values / input->rounding.scale) + nan_unless_finite(values);
 }
 
-static void pack_f32_row(uint8_t *operand, size_t stride, const float *row, size_t width,
-                         struct rounding rounding, bool narrow) {
-    for (size_t first = 0; first < width; first += BLOCK, operand += stride)
-        for (size_t i = 0; i < BLOCK; i += LANES) {
-            vfloat values = load_input(row, first + i, width, rounding);
-            store(operand + 4 * i, narrow ? round_to_bf16(values) : values);
-        }
+static void pack_f32(uint8_t *operand, const struct input_rows *rows) {
+    const struct input_rows input = *rows;
+    for (size_t first = 0; first < input.width; first += BLOCK)
+        for (size_t row = 0; row < input.rows; row++)
+            UNROLL for (size_t i = 0; i < BLOCK; i += LANES) {
+                vfloat values = load_input(&input, row, first + i);
+                store(operand + 4 * (first * input.height + row * BLOCK + i),
+                      input.narrow ? round_to_bf16(values) : values);
+            }
 }
 
 static void multiply_f32(const struct tile *tile) {
     multiply(tile, false);
 }
 
-const struct tiling AT_LEVEL(f32_tiling) = {
-    FLOAT_TILE_ROWS, sizeof(float[BLOCK]), sizeof(float[BLOCK][PANEL]), pack_f32_row, multiply_f32};
+const struct tiling AT_LEVEL(f32_tiling) = {FLOAT_TILE_ROWS, sizeof(float[BLOCK]),
+                                            sizeof(float[BLOCK][PANEL]), pack_f32, multiply_f32};
 
 #if NATIVE_BF16
 
-static void pack_bf16_row(uint8_t *operand, size_t stride, const float *row, size_t width,
-                          struct rounding rounding, UNUSED bool narrow) {
+static void pack_bf16(uint8_t *operand, const struct input_rows *rows) {
     _Static_assert(LANES == BLOCK, "a vector is a block");
-    for (size_t first = 0; first < width; first += BLOCK, operand += stride) {
-        vfloat halves = narrow_bf16(load_input(row, first, width, rounding), splat(0));
-        memcpy(operand, &halves, sizeof(uint16_t[BLOCK]));
-    }
+    const struct input_rows input = *rows;
+    for (size_t first = 0; first < input.width; first += BLOCK)
+        for (size_t row = 0; row < input.rows; row++) {
+            vfloat halves = narrow_bf16(load_input(&input, row, first), splat(0));
+            memcpy(operand + 2 * (first * input.height + row * BLOCK), &halves,
+                   sizeof(uint16_t[BLOCK]));
+        }
 }
 
 static void multiply_bf16(const struct tile *tile) {
@@ -80,7 +84,7 @@ static void multiply_bf16(const struct tile *tile) {
 }
 
 const struct tiling AT_LEVEL(bf16_tiling) = {FLOAT_TILE_ROWS, sizeof(uint16_t[BLOCK]),
-                                             sizeof(uint16_t[BLOCK][PANEL]), pack_bf16_row,
+                                             sizeof(uint16_t[BLOCK][PANEL]), pack_bf16,
                                              multiply_bf16};
 
 #endif

@@ -12,7 +12,7 @@
 
 struct input_block {
     int8_t doubled[BLOCK]; /* in the order of look_up_codes */
-    uint32_t start;
+    float start;           /* ANCHOR - OFFSET * the sum of `doubled` */
     float scale;
     float anchor_removal; /* -ANCHOR * scale */
     uint32_t padding;
@@ -28,31 +28,55 @@ struct weight_block {
     vfloat scale;
 };
 
-static void pack_row(uint8_t *operand, size_t stride, const float *row, size_t width,
-                     struct rounding rounding, UNUSED bool narrow) {
-    for (size_t first = 0; first < width / BLOCK; first += LANES) {
-        size_t count = size_min(width / BLOCK - first, LANES);
+/* To the nearest E2M1 value: round_to_minifloat in fewer steps, since the sign of 0 is moot. */
+INLINE vfloat round_value(vfloat x) {
+    x = larger(smaller(x, splat(E2M1.largest)), splat(-E2M1.largest));
+    vfloat binade = larger((vfloat)((vbits)x & 0x7F800000), splat(1));
+    return fused(binade, splat(-ANCHOR / 2), fused(binade, splat(ANCHOR / 2), x));
+}
+
+/* Two doubled values as bytes, each plus 128, in the low half of a lane. */
+INLINE vbits two_bytes(vfloat low, vfloat high) {
+    return (vbits)fused(high, splat(512), fused(low, splat(2), splat(ANCHOR + 0x8080)));
+}
+
+/* The words of struct input_block, with a block in each lane. */
+INLINE void make_words(vfloat words[BLOCK], const struct scaled_blocks *blocks) {
+    vfloat sum = splat(0);
+    UNROLL for (size_t word = 0; word < 4; word++) {
+        const vfloat *x = blocks->values + word / 2 * 8 + word % 2 * 2;
+        vfloat a = round_value(x[0]), b = round_value(x[4]);
+        vfloat c = round_value(x[1]), d = round_value(x[5]);
+        words[word] = (vfloat)(((two_bytes(a, b) & 0xFFFF) | two_bytes(c, d) << 16) ^ 0x80808080);
+        sum += (a + b) + (c + d);
+    }
+    words[4] = fused(sum, splat(-2 * OFFSET), splat(ANCHOR));
+    words[5] = blocks->scale;
+    words[6] = fused(blocks->scale, splat(-ANCHOR), blocks->poison);
+}
+
+/* Rows lie end to end, so a vector of blocks may span several. */
+static void pack(uint8_t *operand, const struct input_rows *input) {
+    const size_t row_blocks = input->width / BLOCK, total = input->rows * row_blocks;
+    const size_t stride = input->height * sizeof(struct input_block);
+    for (size_t first = 0, block = 0; first < total; first += LANES) {
+        size_t count = size_min(total - first, LANES);
         struct scaled_blocks blocks;
-        scale_blocks(&blocks, row + first * BLOCK, count, rounding.scale);
-        /* The words of struct input_block, with a block in each lane. */
+        scale_blocks(&blocks, input->values + first * BLOCK, count, input->rounding.scale);
         vfloat words[BLOCK] = {0};
-        vbits sum = {0};
-        UNROLL for (size_t k = 0; k < BLOCK; k++) {
-            /* The low bits of this float are the doubled value in two's complement. */
-            vbits doubled =
-                (vbits)(round_to_minifloat(E2M1, blocks.values[k]) + ANCHOR / 2) & 0xFFFF;
-            size_t word = k / 8 * 2 + nibble_of(k) % 2, shift = nibble_of(k) / 2 * 8;
-            words[word] = (vfloat)((vbits)words[word] | (doubled & 0xFF) << shift);
-            sum += doubled;
-        }
-        words[4] = (vfloat)((int32_t)float_bits(ANCHOR) - OFFSET * ((vint)(sum << 16) >> 16));
-        words[5] = blocks.scale;
-        words[6] = fused(blocks.scale, splat(-ANCHOR), blocks.poison);
+        make_words(words, &blocks);
         UNROLL for (size_t word = 0; word < INPUT_WORDS; word += LANES) {
             transpose(words + word);
-            for (size_t lane = 0; lane < count; lane++)
-                memcpy(operand + (first + lane) * stride + 4 * word, &words[word + lane],
+        }
+        for (size_t lane = 0; lane < count; lane++) {
+            UNROLL for (size_t word = 0; word < INPUT_WORDS; word += LANES) {
+                memcpy(operand + block * stride + 4 * word, &words[word + lane],
                        size_min(VECTOR_BYTES, sizeof(struct input_block)));
+            }
+            if (++block == row_blocks) {
+                block = 0;
+                operand += sizeof(struct input_block);
+            }
         }
     }
 }
@@ -86,26 +110,19 @@ INLINE vfloat add_product(vfloat sum, const struct weight_block *weights,
     return fused(scaled, weights->scale, sum);
 }
 
-/* With few registers, the halves of the panel take turns. */
 INLINE void multiply_rows(const struct tile *tile, size_t height, bool stored) {
+    const struct input_block *inputs = (const struct input_block *)tile->operand;
     vfloat sums[BLOCK][2] = {0};
     fetch_output(tile);
-    UNROLL for (size_t first = 0; first < 2; first += INTEGER_TILE_VECTORS) {
-        const struct input_block *inputs = (const struct input_block *)tile->operand;
-        for (size_t i = 0; i < tile->blocks; i++, inputs += height) {
-            if (first == 0)
-                fetch_ahead(tile, i);
-            struct weight_block weights[INTEGER_TILE_VECTORS];
-            UNROLL for (size_t v = 0; v < INTEGER_TILE_VECTORS; v++) {
-                weights[v] = stored ? read_stored(tile->weights, i, first + v)
-                                    : read_unpacked(tile->weights, i, first + v);
-            }
-            UNROLL for (size_t row = 0; row < height; row++) {
-                UNROLL for (size_t v = 0; v < INTEGER_TILE_VECTORS; v++) {
-                    sums[row][first + v] =
-                        add_product(sums[row][first + v], &weights[v], &inputs[row]);
-                }
-            }
+    for (size_t i = 0; i < tile->blocks; i++, inputs += height) {
+        fetch_ahead(tile, i);
+        struct weight_block weights[2];
+        UNROLL for (size_t half = 0; half < 2; half++) {
+            weights[half] = (stored ? read_stored : read_unpacked)(tile->weights, i, half);
+        }
+        UNROLL for (size_t row = 0; row < height; row++) {
+            sums[row][0] = add_product(sums[row][0], &weights[0], &inputs[row]);
+            sums[row][1] = add_product(sums[row][1], &weights[1], &inputs[row]);
         }
     }
     finish(tile, height, sums);
@@ -129,4 +146,4 @@ static void multiply(const struct tile *tile) {
 }
 
 const struct tiling AT_LEVEL(integer_tiling) = {INTEGER_TILE_ROWS, sizeof(struct input_block),
-                                                sizeof(struct weight_block[2]), pack_row, multiply};
+                                                sizeof(struct weight_block[2]), pack, multiply};

@@ -62,10 +62,9 @@ static void direct(const struct tile *tile) {
 
 /* The values of read_input, in BF16. The table repeats, since a fifth bit takes part. */
 INLINE vfloat read_pair(const uint8_t *block, size_t unit, size_t half) {
-#define SIGNED(s)                                                                                  \
-    s, s | 0x4B80, s | 0x4C00, s | 0x4C40, s | 0x4C80, s | 0x4CC0, s | 0x4D00, s | 0x4D40
-    static const uint16_t table[32] = {SIGNED(0), SIGNED(0x8000), SIGNED(0), SIGNED(0x8000)};
-#undef SIGNED
+#define POSITIVE 0x0000, 0x4B80, 0x4C00, 0x4C40, 0x4C80, 0x4CC0, 0x4D00, 0x4D40
+#define NEGATIVE 0x8000, 0xCB80, 0xCC00, 0xCC40, 0xCC80, 0xCCC0, 0xCD00, 0xCD40
+    static const uint16_t table[32] = {POSITIVE, NEGATIVE, POSITIVE, NEGATIVE};
     return lookup_halves((vbits)load(table),
                          (vbits)read_plain(block, unit / 4, half) >> 4 * (unit % 4));
 }

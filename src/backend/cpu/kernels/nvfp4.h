@@ -43,12 +43,14 @@ INLINE void scale_blocks(struct scaled_blocks *blocks, const float *values, size
         }
         transpose(blocks->values + k);
     }
-    vfloat amax = splat(0);
-    blocks->poison = splat(0);
+    /* Four short chains in place of one long one. */
+    vfloat largest[4] = {0}, poison[4] = {0};
     UNROLL for (size_t k = 0; k < BLOCK; k++) {
-        amax = larger(amax, magnitude(blocks->values[k]));
-        blocks->poison = fused(blocks->values[k], splat(0), blocks->poison);
+        largest[k % 4] = larger(largest[k % 4], magnitude(blocks->values[k]));
+        poison[k % 4] = fused(blocks->values[k], splat(0), poison[k % 4]);
     }
+    vfloat amax = larger(larger(largest[0], largest[1]), larger(largest[2], largest[3]));
+    blocks->poison = (poison[0] + poison[1]) + (poison[2] + poison[3]);
     vfloat wanted = amax / (E2M1.largest * tensor_scale);
     wanted = choose(wanted == 0, splat(1), larger(wanted, splat(NVFP4_SMALLEST_BLOCK_SCALE)));
     blocks->scale = round_to_minifloat(E4M3, wanted);

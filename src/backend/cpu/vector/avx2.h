@@ -4,8 +4,7 @@
 #define LANES 8
 #define NATIVE_BF16 0
 #define FLOAT_TILE_ROWS 6
-#define INTEGER_TILE_ROWS 6
-#define INTEGER_TILE_VECTORS 1
+#define INTEGER_TILE_ROWS 8 /* the weights get the registers, and the sums the stack */
 #define ATTENTION_TILE_ROWS 4
 
 VECTOR_TYPES;
