@@ -69,6 +69,8 @@ struct weight_kernels {
     /* From the stored form, up to DIRECT_ROWS high. Optional in ARITHMETIC_BF16. */
     tile_kernel *direct;
     float gain; /* makes up for powers of two that the kernels leave out */
+    /* Optional: the tiling's sums, straight from the stored form. */
+    tile_kernel *tall;
 };
 
 struct format_kernels {

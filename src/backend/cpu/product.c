@@ -63,7 +63,8 @@ struct plan {
     const struct multiplication *job;
     const struct tiling *tiling;
     const struct weight_kernels *kernels;
-    bool direct, narrow;
+    tile_kernel *multiply;
+    bool direct, unpacks, narrow;
     size_t panel_width, panels; /* of all the products */
     size_t inputs, blocks, stretches, stretch_blocks;
     size_t tiles, bands;
@@ -107,6 +108,12 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
         plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
     plan.threads = (size_t)cpu_threads_for(&cpu->backend, job->rows * plan.inputs * plan.panels *
                                                               plan.panel_width);
+    /* Decoding weights inside each tile is cheap if tiles are high, and cheaper still if few. */
+    bool tall = plan.kernels->tall && (tiling->rows >= 12 || plan.tiles <= 6);
+    plan.multiply = plan.direct ? plan.kernels->direct
+                    : tall      ? plan.kernels->tall
+                                : tiling->multiply;
+    plan.unpacks = plan.multiply == tiling->multiply && plan.kernels->unpack;
     size_t most_blocks = plan.direct ? plan.blocks : STRETCH_BLOCKS;
     plan.stretch_blocks = divide_up(plan.blocks, divide_up(plan.blocks, most_blocks));
     plan.stretches = divide_up(plan.blocks, plan.stretch_blocks);
@@ -171,7 +178,7 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
         .ahead_bytes = divide_up(matrix->block_bytes, end - first),
     };
     tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : panel_bytes);
-    if (!plan->direct && plan->kernels->unpack) {
+    if (plan->unpacks) {
         plan->kernels->unpack(unpacked, tile.weights, tile.blocks);
         tile.weights = unpacked;
     }
@@ -181,7 +188,7 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
         tile.operand =
             tile_operand(plan, i) + first_block * tile.height * plan->tiling->operand_bytes;
         tile.output = product->output + i * plan->tiling->rows * tile.stride + column;
-        (plan->direct ? plan->kernels->direct : plan->tiling->multiply)(&tile);
+        plan->multiply(&tile);
         tile.ahead += tile.blocks * tile.ahead_bytes;
     }
 }

@@ -4,22 +4,6 @@
 
 #define LARGEST_FILE (64 * MIB)
 
-/* Not json_read_object: "model_max_length" is often 10^30, which is no integer to Jansson. */
-static pare_status parse_settings(json_t **settings, struct span text, const char *path) {
-    if (text.size > LARGEST_FILE)
-        return fail(PARE_BAD_INPUT, "%s has %zu bytes; the limit for this file is %zu", path,
-                    text.size, LARGEST_FILE);
-    text = without_byte_order_mark(text);
-    json_error_t error;
-    *settings = json_loadb(text.text, text.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
-    if (!*settings)
-        return fail(PARE_BAD_INPUT, "%s, line %d: not valid JSON: %s", path, error.line,
-                    error.text);
-    if (!json_is_object(*settings))
-        return fail(PARE_BAD_INPUT, "%s must hold a JSON object", path);
-    return PARE_OK;
-}
-
 static pare_status read_role(int32_t *id, const struct vocabulary *vocabulary,
                              const json_t *settings, const char *key, const char *path) {
     const json_t *value = json_field(settings, key);
@@ -38,19 +22,15 @@ static pare_status read_file(struct roles *roles, bool *modern, const struct voc
                              const char *folder, const char *name) {
     char path[PATH_MAX];
     TRY(path_join(path, folder, name));
-    struct mapping file;
-    pare_status status = mapping_open(&file, path);
+    json_t *settings;
+    pare_status status = json_read_object(&settings, path, LARGEST_FILE);
     if (status != PARE_OK)
         return status == PARE_NOT_FOUND ? PARE_OK : status;
-    json_t *settings = NULL;
-    status = parse_settings(&settings, (struct span){(const char *)file.data, file.size}, path);
-    if (status == PARE_OK)
-        status = read_role(&roles->bos, vocabulary, settings, "bos_token", path);
+    status = read_role(&roles->bos, vocabulary, settings, "bos_token", path);
     if (status == PARE_OK)
         status = read_role(&roles->eos, vocabulary, settings, "eos_token", path);
     *modern = json_field(settings, "added_tokens_decoder") != NULL;
     json_decref(settings);
-    mapping_close(&file);
     return status;
 }
 

@@ -100,14 +100,17 @@ INLINE void multiply_tile(lanes *out, const vfloat *keep, const float *scalars, 
         sums[i][0] = keep ? out[i][0] * keep[0] : splat(0);
         sums[i][1] = keep ? out[i][1] * keep[1] : splat(0);
     }
-    for (size_t j = 0; j < depth; j += 4, scalars += 4 * step)
-        UNROLL for (size_t k = 0; k < 4; k++) {
-            UNROLL for (size_t i = 0; i < TILE; i++) {
-                vfloat scalar = load_splat(scalars + i * row_step + k * step);
-                sums[i][0] = multiply_add(paired, vectors[j + k][0], scalar, sums[i][0]);
-                sums[i][1] = multiply_add(paired, vectors[j + k][1], scalar, sums[i][1]);
-            }
+    const vfloat *vector = *vectors, *end = vector + 2 * depth;
+    ROLLED do {
+        UNROLL for (size_t i = 0; i < TILE; i++) {
+            vfloat scalar = load_splat(scalars + i * row_step);
+            sums[i][0] = multiply_add(paired, vector[0], scalar, sums[i][0]);
+            sums[i][1] = multiply_add(paired, vector[1], scalar, sums[i][1]);
         }
+        scalars += step;
+    }
+    while ((vector += 2) < end)
+        ;
     UNROLL for (size_t i = 0; i < TILE; i++) {
         out[i][0] = sums[i][0];
         out[i][1] = sums[i][1];

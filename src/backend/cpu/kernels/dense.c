@@ -18,7 +18,7 @@ static void direct_f32(const struct tile *tile) {
 
 const struct format_kernels AT_LEVEL(f32_kernels) = {
     .pack_panel = pack_f32,
-    .in[ARITHMETIC_F32] = {NULL, direct_f32, 1},
+    .in[ARITHMETIC_F32] = {.direct = direct_f32, .gain = 1},
 };
 
 INLINE vshort low_halves(vbits words) {
@@ -51,7 +51,7 @@ static void direct_f16(const struct tile *tile) {
 
 const struct format_kernels AT_LEVEL(f16_kernels) = {
     .pack_panel = pack_f16,
-    .in[ARITHMETIC_F32] = {unpack_f16, direct_f16, 1},
+    .in[ARITHMETIC_F32] = {.unpack = unpack_f16, .direct = direct_f16, .gain = 1},
 };
 
 /* Even inputs come first, so an odd one finds the low halves in place. */
@@ -88,6 +88,10 @@ static void direct_bf16(const struct tile *tile) {
     multiply_direct(tile, NARROW_BLOCK, false, read_bf16, NULL);
 }
 
+static void tall_bf16(const struct tile *tile) {
+    multiply_tall(tile, vector_offset(1, 0), false, read_bf16);
+}
+
 #if NATIVE_BF16
 static void direct_bf16_paired(const struct tile *tile) {
     multiply_direct(tile, NARROW_BLOCK, true, read_plain, NULL);
@@ -96,8 +100,11 @@ static void direct_bf16_paired(const struct tile *tile) {
 
 const struct format_kernels AT_LEVEL(bf16_kernels) = {
     .pack_panel = pack_bf16,
-    .in[ARITHMETIC_F32] = {unpack_bf16, direct_bf16, 1},
+    .in[ARITHMETIC_F32] = {.unpack = unpack_bf16,
+                           .direct = direct_bf16,
+                           .gain = 1,
+                           .tall = tall_bf16},
 #if NATIVE_BF16
-    .in[ARITHMETIC_BF16] = {NULL, direct_bf16_paired, 1},
+    .in[ARITHMETIC_BF16] = {.direct = direct_bf16_paired, .gain = 1},
 #endif
 };

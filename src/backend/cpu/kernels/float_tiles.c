@@ -16,28 +16,6 @@ void AT_LEVEL(finish_tile)(const struct tile *tile, const vfloat *sums) {
     }
 }
 
-INLINE void multiply_rows(const struct tile *tile, size_t height, bool paired) {
-    const uint8_t *operand = tile->operand, *weights = tile->weights;
-    vfloat sums[BLOCK][2] = {0};
-    fetch_output(tile);
-    for (size_t i = 0; i < tile->blocks; i++) {
-        fetch_ahead(tile, i);
-        add_block(sums, operand, weights, height, paired, read_plain);
-        operand += height * 4 * block_units(paired);
-        weights += vector_offset(block_units(paired), 0);
-    }
-    finish(tile, height, sums);
-}
-
-INLINE void multiply(const struct tile *tile, bool paired) {
-    if (tile->height == FLOAT_TILE_ROWS)
-        multiply_rows(tile, FLOAT_TILE_ROWS, paired);
-    else if (FLOAT_TILE_ROWS > 8 && tile->height == 8)
-        multiply_rows(tile, 8, paired);
-    else
-        multiply_rows(tile, DIRECT_ROWS, paired);
-}
-
 /* FP8 inputs are left divided by their scale, which makes them exact in BF16. */
 INLINE vfloat load_input(const struct input_rows *input, size_t row, size_t index) {
     if (index >= input->width)
@@ -60,7 +38,7 @@ static void pack_f32(uint8_t *operand, const struct input_rows *rows) {
 }
 
 static void multiply_f32(const struct tile *tile) {
-    multiply(tile, false);
+    multiply_tall(tile, vector_offset(2, 0), false, read_plain);
 }
 
 const struct tiling AT_LEVEL(f32_tiling) = {FLOAT_TILE_ROWS, sizeof(float[BLOCK]),
@@ -80,7 +58,7 @@ static void pack_bf16(uint8_t *operand, const struct input_rows *rows) {
 }
 
 static void multiply_bf16(const struct tile *tile) {
-    multiply(tile, true);
+    multiply_tall(tile, vector_offset(2, 0), true, read_plain);
 }
 
 const struct tiling AT_LEVEL(bf16_tiling) = {FLOAT_TILE_ROWS, sizeof(uint16_t[BLOCK]),

@@ -42,8 +42,8 @@ static void encode(uint8_t *codes, uint8_t *block_scales, const float *values, s
 const struct format_kernels AT_LEVEL(fp8_kernels) = {
     .pack_panel = pack,
     .encode = encode,
-    .in[ARITHMETIC_F32] = {unpack, direct, 1 / E4M3_AS_F16},
+    .in[ARITHMETIC_F32] = {.unpack = unpack, .direct = direct, .gain = 1 / E4M3_AS_F16},
 #if NATIVE_BF16
-    .in[ARITHMETIC_BF16] = {unpack_paired, NULL, 1 / E4M3_AS_F16},
+    .in[ARITHMETIC_BF16] = {.unpack = unpack_paired, .gain = 1 / E4M3_AS_F16},
 #endif
 };

@@ -83,10 +83,11 @@ static void direct_paired(const struct tile *tile) {
 const struct format_kernels AT_LEVEL(nvfp4_kernels) = {
     .pack_panel = pack,
     .encode = encode,
-    .in[ARITHMETIC_F32] = {unpack, direct, INPUT_GAIN},
+    .in[ARITHMETIC_F32] = {.unpack = unpack, .direct = direct, .gain = INPUT_GAIN},
 #if NATIVE_BF16
-    .in[ARITHMETIC_BF16] = {unpack_paired, direct_paired, INPUT_GAIN},
+    .in[ARITHMETIC_BF16] = {.unpack = unpack_paired, .direct = direct_paired, .gain = INPUT_GAIN},
 #endif
-    .in[ARITHMETIC_INTEGER] = {AT_LEVEL(unpack_integers), AT_LEVEL(direct_integers),
-                               0.25F / E4M3_AS_F16},
+    .in[ARITHMETIC_INTEGER] = {.unpack = AT_LEVEL(unpack_integers),
+                               .direct = AT_LEVEL(direct_integers),
+                               .gain = 0.25F / E4M3_AS_F16},
 };

@@ -105,17 +105,46 @@ INLINE void finish(const struct tile *tile, size_t height, vfloat sums[][2]) {
     AT_LEVEL(finish_tile)(tile, copy);
 }
 
-INLINE void add_block(vfloat sums[][2], const uint8_t *operand, const uint8_t *block, size_t height,
-                      bool paired, unit_reader *read) {
-    size_t units = block_units(paired);
-    UNROLL for (size_t unit = 0; unit < units; unit++) {
-        vfloat first = read(block, unit, 0), second = read(block, unit, 1);
+/* The first `count` units from `weights` and `operand` on. */
+INLINE void add_units(vfloat sums[][2], const uint8_t *operand, const uint8_t *weights,
+                      size_t count, size_t height, bool paired, unit_reader *read) {
+    UNROLL for (size_t unit = 0; unit < count; unit++) {
+        vfloat first = read(weights, unit, 0), second = read(weights, unit, 1);
         UNROLL for (size_t row = 0; row < height; row++) {
-            vfloat input = load_splat(operand + 4 * (row * units + unit));
+            vfloat input = load_splat(operand + 4 * (row * block_units(paired) + unit));
             sums[row][0] = multiply_add(paired, first, input, sums[row][0]);
             sums[row][1] = multiply_add(paired, second, input, sums[row][1]);
         }
     }
+}
+
+/* Two units at a time, which take `step_bytes`: unrolled further, sums drift out of registers. */
+INLINE void tall_rows(const struct tile *tile, size_t height, size_t step_bytes, bool paired,
+                      unit_reader *read) {
+    const uint8_t *operand = tile->operand, *weights = tile->weights;
+    const size_t units = block_units(paired), operand_bytes = 4 * height * units;
+    vfloat sums[BLOCK][2] = {0};
+    fetch_output(tile);
+    for (size_t i = 0; i < tile->blocks; i++, operand += operand_bytes) {
+        fetch_ahead(tile, i);
+        ROLLED for (size_t unit = 0; unit < units; unit += 2, weights += step_bytes) {
+            UNROLL for (size_t line = 0; line < 8 * height; line += LINE) {
+                __builtin_prefetch(operand + operand_bytes + 4 * height * unit + line);
+            }
+            add_units(sums, operand + 4 * unit, weights, 2, height, paired, read);
+        }
+    }
+    finish(tile, height, sums);
+}
+
+INLINE void multiply_tall(const struct tile *tile, size_t step_bytes, bool paired,
+                          unit_reader *read) {
+    if (tile->height == FLOAT_TILE_ROWS)
+        tall_rows(tile, FLOAT_TILE_ROWS, step_bytes, paired, read);
+    else if (FLOAT_TILE_ROWS > 8 && tile->height == 8)
+        tall_rows(tile, 8, step_bytes, paired, read);
+    else
+        tall_rows(tile, DIRECT_ROWS, step_bytes, paired, read);
 }
 
 /* Each block is summed apart: that makes room for its scale, and lets blocks overlap in time. */
@@ -126,8 +155,8 @@ INLINE void direct_rows(const struct tile *tile, size_t height, size_t block_byt
         const uint8_t *block = tile->weights + i * block_bytes;
         vfloat parts[DIRECT_ROWS][2] = {0};
         fetch_ahead(tile, i);
-        add_block(parts, tile->operand + i * height * 4 * block_units(paired), block, height,
-                  paired, read);
+        add_units(parts, tile->operand + i * height * 4 * block_units(paired), block,
+                  block_units(paired), height, paired, read);
         UNROLL for (size_t half = 0; half < 2; half++) {
             UNROLL for (size_t row = 0; row < height; row++) {
                 sums[row][half] =

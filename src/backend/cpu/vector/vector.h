@@ -34,6 +34,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define ROLLED _Pragma("GCC unroll 1")
 
 #define VECTOR_TYPES                                                                               \
     typedef float vfloat __attribute__((vector_size(4 * LANES)));                                  \
