@@ -31,7 +31,7 @@ static void print_overview(void) {
         printf("  %-10s %s\n", (*command)->name, (*command)->summary);
     printf("\nExample:\n  %s\n\npare COMMAND --help lists a command's options, and pare --version "
            "names the release.\n",
-           commands[0]->example);
+           quantize_command.example);
 }
 
 static void print_help(const struct command *command) {

@@ -30,7 +30,7 @@ typedef struct pare_context_options {
 typedef struct pare_context pare_context;
 
 /* `options` may be NULL. */
-pare_status pare_context_open(pare_context **context, const pare_context_options *options);
+pare_status pare_context_open(pare_context **opened, const pare_context_options *options);
 
 /* Close its models first. */
 void pare_context_close(pare_context *context);

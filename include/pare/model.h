@@ -11,7 +11,7 @@ extern "C" {
 typedef struct pare_model pare_model;
 
 /* `name` is a folder, or a hub id (org/name or org/name@revision), which is downloaded. */
-pare_status pare_model_open(pare_model **model, pare_context *context, const char *name);
+pare_status pare_model_open(pare_model **opened, pare_context *context, const char *name);
 void pare_model_close(pare_model *model);
 
 typedef struct pare_format_count {

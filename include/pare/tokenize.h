@@ -11,8 +11,7 @@ extern "C" {
 typedef struct pare_tokenizer pare_tokenizer;
 
 /* `name` is as for pare_model_open. */
-pare_status pare_tokenizer_open(pare_tokenizer **tokenizer, pare_context *context,
-                                const char *name);
+pare_status pare_tokenizer_open(pare_tokenizer **opened, pare_context *context, const char *name);
 void pare_tokenizer_close(pare_tokenizer *tokenizer);
 
 typedef struct pare_tokens {

@@ -48,23 +48,23 @@ static pare_status count_formats(struct model *model, pare_model_info *info) {
     return PARE_OK;
 }
 
-pare_status pare_model_describe(pare_model *handle, pare_model_info *info) {
-    struct model *model = handle->model;
+pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
+    struct model *core = model->model;
     *info = (pare_model_info){
-        .family = model->family,
-        .layers = model->layers,
-        .hidden_size = model->width,
-        .vocabulary = model->vocabulary,
-        .context_length = model->context,
-        .parameters = model->parameters,
-        .bytes = tensor_set_file_bytes(model->checkpoint.tensors),
-        .bits_per_weight = model_bits_per_weight(model),
+        .family = core->family,
+        .layers = core->layers,
+        .hidden_size = core->width,
+        .vocabulary = core->vocabulary,
+        .context_length = core->context,
+        .parameters = core->parameters,
+        .bytes = tensor_set_file_bytes(core->checkpoint.tensors),
+        .bits_per_weight = model_bits_per_weight(core),
     };
     /* The model works without its manifest. */
     char source[PATH_MAX];
-    if (manifest_read_source(&model->checkpoint, source) != PARE_OK)
-        report(&handle->context->reporter, PARE_WARNING, "%s", pare_error_message());
+    if (manifest_read_source(&core->checkpoint, source) != PARE_OK)
+        report(&model->context->reporter, PARE_WARNING, "%s", pare_error_message());
     else if (*source)
-        TRY(ARENA_PRINTF(&model->arena, info->source, "%s", source));
-    return count_formats(model, info);
+        TRY(ARENA_PRINTF(&core->arena, info->source, "%s", source));
+    return count_formats(core, info);
 }

@@ -29,7 +29,7 @@ struct checkpoint_plan {
 struct checkpoint_writer;
 
 /* Lays the files out, and touches nothing. */
-pare_status checkpoint_writer_open(struct checkpoint_writer **writer,
+pare_status checkpoint_writer_open(struct checkpoint_writer **opened,
                                    const struct checkpoint_plan *plan);
 uint64_t checkpoint_writer_bytes(const struct checkpoint_writer *writer);
 

@@ -143,7 +143,7 @@ pare_status score_rows(struct scores *scores, const struct scoring_request *requ
         .side_count = request->reference ? 2 : 1,
         .vocabulary = size_min(model->vocabulary, other->vocabulary),
         .width = size_max(model->width, other->width),
-        .meter = {request->reporter, request->task, request->rows->tokens.count},
+        .meter = {request->reporter, request->task, request->rows->tokens.count, 0, 0},
     };
     scorer.chunk = chunk_tokens(scorer.vocabulary);
     pare_status status = run(&scorer);

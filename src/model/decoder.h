@@ -17,8 +17,7 @@ struct feed {
 struct decoder;
 
 /* For up to DECODER_STEP_TOKENS lanes of `length` tokens. On failure too, it is to be closed. */
-pare_status decoder_open(struct decoder **decoder, struct model *model, size_t lanes,
-                         size_t length);
+pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes, size_t length);
 void decoder_close(struct decoder *decoder); /* accepts NULL */
 
 /* What one lane's cache takes. */

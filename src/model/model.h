@@ -27,7 +27,7 @@ struct model {
 };
 
 /* `name` is a folder or a hub id. `backend` must outlive the model. */
-pare_status model_open(struct model **model, const char *name, struct backend *backend,
+pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter);
 void model_close(struct model *model); /* accepts NULL */
 
