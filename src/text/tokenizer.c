@@ -7,6 +7,7 @@
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/frame.h"
 #include "text/tokenizer/roles.h"
+#include "text/tokenizer/settings.h"
 #include "text/tokenizer/unicode.h"
 
 #define LARGEST_FILE (256 * MIB)
@@ -55,7 +56,9 @@ static pare_status read_folder(struct tokenizer *tokenizer, const char *folder, 
                     "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
                     path);
     TRY(status);
-    status = error_within(read_components(tokenizer, file), "%s", path);
+    status = settings_add_tokens(file, folder);
+    if (status == PARE_OK)
+        status = error_within(read_components(tokenizer, file), "%s", path);
     json_decref(file);
     TRY(status);
     TRY(roles_read(&tokenizer->roles, &tokenizer->vocabulary, folder));

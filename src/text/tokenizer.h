@@ -6,9 +6,9 @@
 
 struct tokenizer;
 
-/* Reads tokenizer.json from `folder`, and the names of the BOS and EOS tokens from
- * tokenizer_config.json or special_tokens_map.json where those exist. Encoding may use up to
- * `threads` threads. A tokenizer serves one caller at a time. */
+/* Reads tokenizer.json from `folder`, and from the files beside it any further added tokens and
+ * the names of BOS and EOS. Encoding may use up to `threads` threads. A tokenizer serves one caller
+ * at a time. */
 pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads);
 void tokenizer_close(struct tokenizer *tokenizer);
 
