@@ -67,10 +67,13 @@ static pare_status claim_staging(struct output *output) {
 /* Empties the staging folder, first undoing a replacement that stopped halfway. */
 static pare_status clear_staging(const struct output *output) {
     TRY(folder_remove(output->trash));
-    if (path_is_folder(output->old)) {
-        const char *place = access(output->path, F_OK) == 0 ? output->trash : output->path;
-        if (rename(output->old, place) != 0)
-            return fail_errno("cannot move %s to %s", output->old, place);
+    /* An empty folder, such as a script's mkdir -p leaves, gives way. A full one is the successor.
+     */
+    if (path_is_folder(output->old) && rename(output->old, output->path) != 0) {
+        if (errno != ENOTEMPTY && errno != EEXIST)
+            return fail_errno("cannot move %s to %s", output->old, output->path);
+        if (rename(output->old, output->trash) != 0)
+            return fail_errno("cannot move %s to %s", output->old, output->trash);
         TRY(folder_remove(output->trash));
     }
     return folder_remove(output->fresh);

@@ -281,6 +281,12 @@ static void a_replacement_that_stops_halfway_is_undone(void **state) {
     assert_fails(run("out", false, NULL), PARE_BAD_INPUT, "already exists");
     assert_true(path_is_file("out/old"));
     assert_int_equal(entries("."), 1);
+
+    /* A script that makes the folder before each run. */
+    run_until_killed((struct faults){.no_exchange = true, .fatal_rename = 2}, true);
+    assert_int_equal(mkdir("out", 0777), 0);
+    assert_fails(run("out", false, NULL), PARE_BAD_INPUT, "already exists");
+    assert_true(path_is_file("out/old"));
 }
 
 static void a_link_in_place_of_the_staging_folder_is_not_followed(void **state) {
