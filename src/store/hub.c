@@ -16,24 +16,28 @@
 #define MAX_LISTING_BYTES (64 * MIB)
 #define MAX_ID_PART 96
 
-/* All that a model needs besides its weights. */
+/* All that a model needs besides its weights, and all that checkpoint/companions.c copies to an
+ * output, which must not depend on what another tool left in the cache. */
 static const char *const support_files[] = {
     CONFIG,
     "generation_config.json",
     "hf_quant_config.json",
     "pare/manifest.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
+    "tokenizer*",
     "special_tokens_map.json",
     "added_tokens.json",
-    "vocab.json",
+    "vocab.*",
     "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
+    "tekken.json",
+    "*.tiktoken",
+    "chat_template.*",
+    "*.jinja",
     "additional_chat_templates/*.jinja",
-    "preprocessor_config.json",
-    "processor_config.json",
+    "*processor_config.json",
+    "*.py",
+    "LICENSE*",
+    "NOTICE*",
+    "USE_POLICY*",
 };
 
 struct lookup {

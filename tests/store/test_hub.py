@@ -26,6 +26,8 @@ SUPPORT = {
     "generation_config.json": b"{}",
     "hf_quant_config.json": b"{}",
     "merges.txt": b"",
+    "LICENSE.txt": b"terms",
+    "tekken.json": b"[]",
     "tokenizer.json": b'{"model": {}}',
     "pare/manifest.json": b'{"version": 1}',
     "additional_chat_templates/tool use.jinja": b"{{ tools }}",
@@ -249,7 +251,8 @@ def test_huggingface_hub_reads_our_cache(client, hub):
     code = f"""
 cache = hf.scan_cache_dir()
 (revision,) = next(iter(cache.repos)).revisions
-assert not cache.warnings and revision.refs == {{"main"}} and len(revision.files) == 8
+assert not cache.warnings and revision.refs == {{"main"}}
+assert len(revision.files) == {len(SUPPORT) + 1}
 print(hf.hf_hub_download({MODEL!r}, {WEIGHTS!r}, local_files_only=True))
 print(hf.hf_hub_download({MODEL!r}, {WEIGHTS!r}))"""
     assert client.python(code).split() == [f"{folder}/{WEIGHTS}"] * 2
