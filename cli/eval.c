@@ -51,6 +51,7 @@ static enum exit_status run(struct invocation *call) {
         print_error("there is no task '%s'; use ppl", settings.task);
         return EXIT_BAD_USAGE;
     }
+    CHECK(pare_perplexity_check(&settings.perplexity));
     CHECK(open_model(call));
     if (settings.against)
         CHECK(pare_model_open(&call->reference, call->context, settings.against));

@@ -27,6 +27,9 @@ typedef struct pare_perplexity_result {
     double top1_agreement;
 } pare_perplexity_result;
 
+/* Refuses what can be refused without a model, and so before a download. */
+pare_status pare_perplexity_check(const pare_perplexity_options *options);
+
 pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,
                             pare_perplexity_result *result);
 

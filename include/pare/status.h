@@ -36,7 +36,8 @@ typedef struct pare_progress {
     uint64_t total;
 } pare_progress;
 
-/* Either callback may be NULL. Both run on the thread that called into pare. */
+/* Either callback may be NULL. Both run on the thread that called into pare, and must not call
+ * into it again. */
 typedef struct pare_reporter {
     /* Return false to stop: the call then cleans up and returns PARE_CANCELLED. */
     bool (*progress)(void *user, const pare_progress *progress);

@@ -33,6 +33,8 @@ static pare_status read_windows(struct rows *windows, pare_model *model,
         report(reporter, PARE_WARNING, "%s is short: it holds %zu windows, and %zu were asked for",
                options->data, windows->count, options->samples);
     model_check_context(model->model, length, reporter);
+    if (options->against)
+        model_check_context(options->against->model, length, reporter);
     return PARE_OK;
 }
 
@@ -59,12 +61,17 @@ static pare_status score_windows(pare_perplexity_result *result, const struct ro
     return PARE_OK;
 }
 
-pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,
-                            pare_perplexity_result *result) {
+pare_status pare_perplexity_check(const pare_perplexity_options *options) {
     if (!options->data)
         return fail(PARE_BAD_OPTION, "no data file was named");
     TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
     TRY(check_range("samples", options->samples, 1, UINT32_MAX));
+    return check_data_path(options->data);
+}
+
+pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,
+                            pare_perplexity_result *result) {
+    TRY(pare_perplexity_check(options));
     TRY(need_tokenizer(model));
     if (options->against)
         TRY(check_reference(model, options->against));

@@ -17,7 +17,8 @@ static pare_status resolve(enum format *format, const pare_export_options *optio
 
 pare_status pare_export_check(const pare_export_options *options) {
     enum format format;
-    return resolve(&format, options);
+    TRY(resolve(&format, options));
+    return check_output_path(options->output, options->overwrite);
 }
 
 static void report_losses(const struct model *model, enum format format,

@@ -1,7 +1,10 @@
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "api/handles.h"
 #include "base/names.h"
+#include "store/destination.h"
 
 #define DEFAULT_SEQ_LENGTH 512
 
@@ -22,6 +25,22 @@ pare_status check_range(const char *option, uint64_t value, uint64_t least, uint
         return PARE_OK;
     return fail(PARE_BAD_OPTION, "%s is %" PRIu64 ", but must be from %" PRIu64 " to %" PRIu64,
                 option, value, least, most);
+}
+
+pare_status check_data_path(const char *path) {
+    if (access(path, R_OK) == 0)
+        return PARE_OK;
+    return errno == ENOENT ? fail(PARE_NOT_FOUND, "the data file %s does not exist", path)
+                           : fail_errno("cannot read %s", path);
+}
+
+pare_status check_output_path(const char *name, bool overwrite) {
+    if (!name || !*name)
+        return fail(PARE_BAD_OPTION, "no output folder was named");
+    char path[PATH_MAX];
+    bool occupied;
+    TRY(destination_resolve(path, name));
+    return destination_check(&occupied, path, overwrite);
 }
 
 size_t seq_length_or_default(size_t seq_length, const struct model *model) {

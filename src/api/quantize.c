@@ -30,7 +30,10 @@ static pare_status resolve(struct quantize_request *request) {
 }
 
 pare_status pare_quantize_check(const pare_quantize_options *options) {
-    return resolve(&(struct quantize_request){.options = *options});
+    TRY(resolve(&(struct quantize_request){.options = *options}));
+    if (options->calibration.data)
+        TRY(check_data_path(options->calibration.data));
+    return check_output_path(options->output, options->overwrite);
 }
 
 pare_status pare_quantize(pare_model *model, const pare_quantize_options *options,

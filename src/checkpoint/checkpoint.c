@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 #include "base/report.h"
@@ -35,7 +36,9 @@ pare_status checkpoint_optional_json(const struct checkpoint *checkpoint, const 
     char path[PATH_MAX];
     *object = NULL;
     TRY(path_join(path, checkpoint->location.folder, file));
-    return path_is_file(path) ? json_read_object(object, path, CONFIG_MAX_BYTES) : PARE_OK;
+    /* A link to nothing is a file that was lost, not one that is absent. */
+    struct stat link;
+    return lstat(path, &link) == 0 ? json_read_object(object, path, CONFIG_MAX_BYTES) : PARE_OK;
 }
 
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *module,
@@ -89,8 +92,10 @@ pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weig
             PARE_UNSUPPORTED,
             "%s: %s is %s, but no quantization config covers it; it must be BF16, F16 or F32",
             tensor->file, tensor->name, dtype_name(tensor->dtype));
-    const size_t shape[] = {rows, columns};
-    TRY(checkpoint_require(checkpoint, &tensor, module, part, rows ? 2 : 1, shape + !rows));
+    if (rows)
+        TRY(checkpoint_require(checkpoint, &tensor, module, part, 2, (size_t[]){rows, columns}));
+    else
+        TRY(checkpoint_require(checkpoint, &tensor, module, part, 1, &columns));
     weights->codes = tensor->data;
     return PARE_OK;
 }
@@ -105,21 +110,11 @@ pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linea
     return checkpoint_dense(checkpoint, &linear->weights, module, "weight", outputs, inputs);
 }
 
-static bool has_e4m3_nan(const uint8_t *codes, size_t count) {
-    uint8_t carries = 0;
-#pragma omp simd reduction(| : carries)
-    for (size_t i = 0; i < count; i++)
-        carries |= (codes[i] & 0x7F) + 1;
-    return carries & 0x80;
-}
-
 pare_status stored_linear_check(const struct stored_linear *linear) {
-    const struct weights *weights = &linear->weights;
-    enum format format = weights->rounding.format;
-    size_t count = weights->rows * weights->columns;
-    if (format == FORMAT_FP8 && has_e4m3_nan(weights->codes, count))
+    /* A dense weight that is not finite shows in the activations. */
+    if (linear->scheme && !codes_are_finite(&linear->weights))
         return fail(PARE_NOT_FINITE, "%s.weight holds NaN; the file is damaged", linear->module);
-    if (has_e4m3_nan(weights->block_scales, format_scale_bytes(format, count)))
+    if (!block_scales_are_finite(&linear->weights))
         return fail(PARE_NOT_FINITE, "%s.weight_scale holds NaN; the file is damaged",
                     linear->module);
     return PARE_OK;

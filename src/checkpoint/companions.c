@@ -37,7 +37,7 @@ static pare_status copy_if_companion(const char *to, const char *from, const cha
     char source[PATH_MAX], target[PATH_MAX];
     TRY(path_join(source, from, name));
     TRY(path_join(target, to, name));
-    return is_companion(name) && path_is_file(source) ? file_copy(target, source) : PARE_OK;
+    return is_companion(name) && !path_is_folder(source) ? file_copy(target, source) : PARE_OK;
 }
 
 static pare_status copy_folder(const char *to, const char *from) {

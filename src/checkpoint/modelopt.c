@@ -1,5 +1,6 @@
 #include "checkpoint/modelopt.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -50,7 +51,7 @@ static pare_status scheme_of(const struct scheme **scheme, const json_t *setting
         return fail(PARE_UNSUPPORTED, "the quant_algo %s is not supported; pare reads %s", name,
                     known.text);
     size_t block = format_traits((*scheme)->weights)->block;
-    if (block && group && json_integer_value(group) != (json_int_t)block)
+    if (block && group && json_number_value(group) != (double)block)
         return fail(PARE_UNSUPPORTED, "%s is supported only with a group_size of %zu", name, block);
     return PARE_OK;
 }
@@ -171,6 +172,22 @@ pare_status modelopt_read_linear(struct checkpoint *checkpoint, struct stored_li
         settings = json_field(json_field(settings, "quantized_layers"), module);
     TRY(error_within(scheme_of(&linear->scheme, settings), "%s: %s", checkpoint->name, module));
     return linear->scheme ? read_quantized(checkpoint, linear) : PARE_OK;
+}
+
+bool modelopt_promises_codes(const struct checkpoint *checkpoint, const char *module) {
+    const json_t *settings = checkpoint->quantization;
+    if (is_mixed(settings))
+        return json_field(json_field(settings, "quantized_layers"), module);
+    const json_t *excluded = json_field(settings, "exclude_modules");
+    if (!excluded)
+        excluded = json_field(settings, "ignore");
+    for (size_t i = 0; i < json_array_size(excluded); i++) {
+        /* As vLLM matches them. */
+        const char *pattern = json_string_value(json_array_get(excluded, i));
+        if (pattern && (strstr(module, pattern) || fnmatch(pattern, module, 0) == 0))
+            return false;
+    }
+    return json_field(settings, "quant_algo");
 }
 
 /* NULL for a dense format, or when memory is short. */

@@ -23,6 +23,9 @@ pare_status modelopt_read_settings(struct checkpoint *checkpoint, const pare_rep
 /* `linear` comes with its module and its size. Its scheme stays NULL if it is dense. */
 pare_status modelopt_read_linear(struct checkpoint *checkpoint, struct stored_linear *linear);
 
+/* Whether a runtime that reads the settings expects the module to be quantized. */
+bool modelopt_promises_codes(const struct checkpoint *checkpoint, const char *module);
+
 /* Writes MODELOPT_FILE into `folder`, and adds the same settings to `config`. */
 pare_status modelopt_write_settings(const char *folder, json_t *config, const struct scheme *scheme,
                                     json_t *excluded_modules);

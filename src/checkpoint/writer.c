@@ -39,13 +39,19 @@ static struct fate *fate_of(struct checkpoint_writer *writer, const struct tenso
     return &writer->fates[tensor - writer->tensors];
 }
 
-static void decide_fates(struct checkpoint_writer *writer) {
+static pare_status decide_fates(struct checkpoint_writer *writer) {
     const struct checkpoint_plan *plan = &writer->plan;
     for (size_t i = 0; i < writer->count; i++) {
         const struct tensor *tensor = &writer->tensors[i];
         const char *dot = strrchr(tensor->name, '.');
         enum format format;
-        if (plan->source->quantization && dot && modelopt_is_scale(dot + 1))
+        bool is_scale = plan->source->quantization && dot && modelopt_is_scale(dot + 1);
+        if (is_scale && !plan->source->claimed[i] && strstr(dot, "weight_scale"))
+            return fail(PARE_UNSUPPORTED,
+                        "%s: %s belongs to a quantized layer outside the language model, which "
+                        "cannot be carried over; start from the dense model",
+                        tensor->file, tensor->name);
+        if (is_scale)
             writer->fates[i].kind = DROPPED;
         else if (plan->convert_dense && format_from_dense_dtype(&format, tensor->dtype) &&
                  format != plan->dense_format)
@@ -65,6 +71,7 @@ static void decide_fates(struct checkpoint_writer *writer) {
         else if (linear->scheme)
             fate->kind = CONVERTED;
     }
+    return PARE_OK;
 }
 
 static pare_status declare_part(struct checkpoint_writer *writer, const char *module,
@@ -119,7 +126,7 @@ pare_status checkpoint_writer_open(struct checkpoint_writer **opened,
     TRY(ALLOC(writer->fates, writer->count));
     TRY(ALLOC(writer->values, CONVERSION_RUN));
     TRY(ALLOC(writer->codes, CONVERSION_RUN * sizeof(float)));
-    decide_fates(writer);
+    TRY(decide_fates(writer));
     TRY(tensor_writer_open(&writer->output,
                            plan->shard_bytes ? plan->shard_bytes : DEFAULT_SHARD_BYTES));
     for (size_t i = 0; i < writer->count; i++)
@@ -191,7 +198,7 @@ static pare_status amend_config(const struct checkpoint_plan *plan, json_t *leve
         [FORMAT_F32] = "float32", [FORMAT_F16] = "float16", [FORMAT_BF16] = "bfloat16"};
     static const char *const dtype_keys[] = {"dtype", "torch_dtype"};
     json_object_del(level, "quantization_config");
-    if (!plan->tied && json_is_true(json_field(level, "tie_word_embeddings")))
+    if (plan->tie_is_broken)
         TRY(json_put(level, "tie_word_embeddings", json_false()));
     for (size_t i = 0; plan->convert_dense && i < COUNT_OF(dtype_keys); i++)
         if (json_field(level, dtype_keys[i]))
@@ -215,6 +222,18 @@ static pare_status write_config(const struct checkpoint_writer *writer, const ch
     return json_write(path, config);
 }
 
+/* What is only carried may hold infinities on purpose, as masks do. */
+static pare_status check_finite(const struct checkpoint_writer *writer, size_t index) {
+    const struct tensor *tensor = &writer->tensors[index];
+    struct weights values = {.rows = 1, .columns = tensor->elements, .codes = tensor->data};
+    if (!writer->plan.source->claimed[index] ||
+        !format_from_dense_dtype(&values.rounding.format, tensor->dtype) ||
+        codes_are_finite(&values))
+        return PARE_OK;
+    return fail(PARE_NOT_FINITE, "%s: %s holds NaN or infinity; the file is damaged", tensor->file,
+                tensor->name);
+}
+
 pare_status checkpoint_writer_start(struct checkpoint_writer *writer, const char *folder,
                                     const pare_reporter *reporter) {
     json_t *config = json_deep_copy(writer->plan.source->config), *excluded = json_array();
@@ -229,6 +248,8 @@ pare_status checkpoint_writer_start(struct checkpoint_writer *writer, const char
     TRY(tensor_writer_start(writer->output, folder));
     for (size_t i = 0; i < writer->count; i++) {
         const struct tensor *tensor = &writer->tensors[i];
+        if (writer->fates[i].kind == COPIED || writer->fates[i].kind == CONVERTED)
+            TRY(check_finite(writer, i));
         if (writer->fates[i].kind == CONVERTED)
             TRY(convert(writer, tensor, writer->fates[i].linear));
         for (size_t at = 0; writer->fates[i].kind == COPIED && at < tensor->bytes; at += COPY_RUN)

@@ -21,6 +21,7 @@ struct checkpoint_plan {
     const char *embedding;       /* its module */
     const char *head;
     bool tied;                /* the head is the embedding, and is not stored again */
+    bool tie_is_broken;       /* the config says so, but it differs */
     enum format dense_format; /* for layers that were quantized and no longer are */
     bool convert_dense;       /* and for every other floating-point tensor too */
     uint64_t shard_bytes;     /* 0 for the default */

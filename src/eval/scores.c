@@ -61,10 +61,11 @@ static pare_status compute_logits(struct scorer *scorer, struct side *side, size
 }
 
 static pare_status add_score(struct scorer *scorer, const struct token_score *score) {
-    if (!isfinite(score->loss + score->reference_loss))
+    if (!isfinite(score->loss + score->reference_loss)) {
+        const struct model *model = scorer->sides[isfinite(score->loss) ? 1 : 0].model;
         return fail(PARE_NOT_FINITE, "%s: the output of %s is NaN or infinite; check its weights",
-                    scorer->sides[isfinite(score->loss)].model->checkpoint.name,
-                    scorer->sides[isfinite(score->loss)].head.name);
+                    model->checkpoint.name, model->head->name);
+    }
     scorer->sums.predictions++;
     scorer->sums.loss += score->loss;
     scorer->sums.reference_loss += score->reference_loss;

@@ -72,7 +72,8 @@ static pare_status read_head(struct builder *builder, struct linear *head,
                               model->width));
         model->tied = ends->tied && same_weights(&model->embedding, &head->stored.weights);
     }
-    if (ends->tied && !model->tied)
+    model->tie_is_broken = ends->tied && !model->tied;
+    if (model->tie_is_broken)
         report(builder->reporter, PARE_WARNING,
                "%s: tie_word_embeddings is set, but %s differs from the embedding; pare uses both",
                model->checkpoint.name, ends->head);

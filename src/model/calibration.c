@@ -122,7 +122,11 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
     struct commission commission = {
         .request = request,
         .special = special,
-        .plan = {request->rows, 0, request->length, request->packed, special->eos, request->seed},
+        .plan = {.rows = request->rows,
+                 .length = request->length,
+                 .packed = request->packed,
+                 .separator = special->eos,
+                 .seed = request->seed},
         .seed = request->seed,
         .task = "writing calibration text",
     };
@@ -174,6 +178,6 @@ pare_status calibrate(struct model *model, const struct rows *rows, size_t batch
     return status;
 }
 
-size_t calibration_writing_bytes(const struct model *model, size_t length) {
-    return generation_bytes(model, size_min(DOCUMENT_TOKENS, length));
+size_t calibration_writing_bytes(const struct model *model, size_t length, bool packed) {
+    return generation_bytes(model, packed ? size_min(DOCUMENT_TOKENS, length) : length);
 }

@@ -1,7 +1,22 @@
 #include "model/model.h"
 
 #include "base/report.h"
+#include "checkpoint/modelopt.h"
 #include "model/family.h"
+
+/* pare goes by the tensors, but a runtime goes by the settings. Old files leave the head unlisted.
+ */
+static void report_stale_settings(const struct model *model, const pare_reporter *reporter) {
+    for (size_t i = 0; i + 1 < model->linear_count; i++) {
+        const struct stored_linear *linear = &model->linears[i]->stored;
+        if ((linear->scheme != NULL) == modelopt_promises_codes(&model->checkpoint, linear->module))
+            continue;
+        report(reporter, PARE_WARNING,
+               "%s: %s is %s, but the quantization config says otherwise; runtimes may refuse it",
+               model->checkpoint.name, linear->module, linear->scheme ? "quantized" : "dense");
+        return;
+    }
+}
 
 pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter) {
@@ -17,6 +32,7 @@ pare_status model_open(struct model **opened, const char *name, struct backend *
         return status;
     }
     checkpoint_report_unclaimed(&model->checkpoint, reporter);
+    report_stale_settings(model, reporter);
     *opened = model;
     return PARE_OK;
 }

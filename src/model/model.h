@@ -20,6 +20,7 @@ struct model {
     size_t block_count, block_capacity;
     struct block *head; /* the final norm and the projection to logits; not residual */
     bool tied;          /* the head's weights are the embedding */
+    bool tie_is_broken; /* the config says that they are, but the files hold others */
 
     struct linear **linears; /* those of the blocks in order, then the head's */
     size_t linear_count, linear_capacity;

@@ -18,6 +18,7 @@ pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *
         .embedding = model->embedding_module,
         .head = model->head->name,
         .tied = model->tied,
+        .tie_is_broken = model->tie_is_broken,
         .dense_format =
             request->dense_format ? *request->dense_format : model->embedding.rounding.format,
         .convert_dense = request->dense_format,

@@ -61,7 +61,7 @@ static double pair_with_turns(const struct scaling *scaling, double length, doub
 static pare_status scale_yarn(struct rope *rope, const struct scaling *scaling) {
     const json_t *settings = scaling->settings;
     double length, fast = 32, slow = 1;
-    bool truncate = true;
+    bool truncate = !json_is_null(json_object_get(settings, "truncate"));
     TRY(original_context(scaling, &length));
     double factor = (double)scaling->request->context / length;
     TRY(config_number(settings, "factor", &factor));
@@ -108,8 +108,9 @@ static pare_status apply_scaling(struct rope *rope, const struct scaling *scalin
 }
 
 static pare_status find_settings(const json_t **settings, const struct rope_request *request) {
-    const char *key =
-        json_field(request->config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    const json_t *old = json_field(request->config, "rope_scaling");
+    bool old_is_empty = !old || (json_is_object(old) && json_object_size(old) == 0);
+    const char *key = old_is_empty ? "rope_parameters" : "rope_scaling";
     *settings = json_field(request->config, key);
     if (*settings && !json_is_object(*settings))
         return fail(PARE_BAD_INPUT, "%s must be an object", key);

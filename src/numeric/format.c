@@ -1,13 +1,15 @@
 #include "numeric/format.h"
 
+#include <string.h>
+
 #include "numeric/codecs.h"
 
 static const struct format_traits formats[FORMAT_COUNT] = {
-    [FORMAT_F32] = {"f32", DTYPE_F32, 0, 32, 0, f32_encode_row, f32_decode_row},
-    [FORMAT_F16] = {"f16", DTYPE_F16, 0, 16, 0, f16_encode_row, f16_decode_row},
-    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 0, 16, 0, bf16_encode_row, bf16_decode_row},
-    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 448, 8, 0, fp8_encode_row, fp8_decode_row},
-    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 6 * 448, 4, NVFP4_BLOCK, nvfp4_encode_row,
+    [FORMAT_F32] = {"f32", DTYPE_F32, 0, 32, 0, 0x7F800000, f32_encode_row, f32_decode_row},
+    [FORMAT_F16] = {"f16", DTYPE_F16, 0, 16, 0, 0x7C00, f16_encode_row, f16_decode_row},
+    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 0, 16, 0, 0x7F80, bf16_encode_row, bf16_decode_row},
+    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 448, 8, 0, 0x7F, fp8_encode_row, fp8_decode_row},
+    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 6 * 448, 4, NVFP4_BLOCK, 0, nvfp4_encode_row,
                       nvfp4_decode_row},
 };
 
@@ -60,4 +62,32 @@ size_t weights_bytes(const struct weights *weights) {
     size_t count = weights->rows * weights->columns;
     return format_code_bytes(weights->rounding.format, count) +
            format_scale_bytes(weights->rounding.format, count);
+}
+
+/* Whether no code of `bits` bits has all of the bits of `mask`, which ends below the sign. Adding
+ * the mask's lowest bit carries into the sign for just those, so a word tests several at once. */
+static bool none_has(uint64_t mask, size_t bits, const uint8_t *codes, size_t bytes) {
+    uint64_t each = UINT64_MAX / ((UINT64_C(1) << bits) - 1), word, carries = 0;
+    size_t at = 0;
+    for (; at + sizeof word <= bytes; at += sizeof word) {
+        memcpy(&word, codes + at, sizeof word);
+        carries |= (word & mask * each) + (mask & -mask) * each;
+    }
+    word = 0;
+    if (at < bytes)
+        memcpy(&word, codes + at, bytes - at);
+    carries |= (word & mask * each) + (mask & -mask) * each;
+    return !(carries & each << (bits - 1));
+}
+
+bool codes_are_finite(const struct weights *weights) {
+    const struct format_traits *format = &formats[weights->rounding.format];
+    return !format->not_finite ||
+           none_has(format->not_finite, format->code_bits, weights->codes,
+                    format_code_bytes(weights->rounding.format, weights->rows * weights->columns));
+}
+
+bool block_scales_are_finite(const struct weights *weights) {
+    return none_has(formats[FORMAT_FP8].not_finite, 8, weights->block_scales,
+                    format_scale_bytes(weights->rounding.format, weights->rows * weights->columns));
 }

@@ -40,7 +40,8 @@ struct format_traits {
     enum dtype code_type;
     float range; /* the largest magnitude at a scale of 1; 0 for dense formats */
     size_t code_bits;
-    size_t block; /* values that share a one-byte scale; 0 if there are no such scales */
+    size_t block;        /* values that share a one-byte scale; 0 if there are no such scales */
+    uint64_t not_finite; /* the bits that are all set in NaN and infinity; 0 if it has neither */
     format_encoder *encode;
     format_decoder *decode;
 };
@@ -68,5 +69,9 @@ static inline bool rounding_equal(struct rounding a, struct rounding b) {
 struct weights weights_slice(const struct weights *weights, size_t first, size_t count);
 void weights_decode(float *values, const struct weights *weights);
 size_t weights_bytes(const struct weights *weights);
+
+/* Whether the codes, or the block scales, hold no NaN and no infinity. */
+bool codes_are_finite(const struct weights *weights);
+bool block_scales_are_finite(const struct weights *weights);
 
 #endif

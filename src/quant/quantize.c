@@ -33,8 +33,10 @@ static size_t memory_need(const struct run *run, bool calibrates) {
     if (!options->no_verify)
         need = size_max(need, walk_bytes(model, 0, length) + 2 * scoring_bytes(model));
     if (!options->calibration.data && (calibrates || !options->no_verify))
-        need = size_max(need, calibration_writing_bytes(model, length));
-    return need;
+        need =
+            size_max(need, calibration_writing_bytes(model, length, !options->calibration.no_pack));
+    /* Token ids are held as documents and as rows, in arrays that grow by doubling. */
+    return need + 4 * options->calibration.size * length * sizeof(int32_t);
 }
 
 static pare_status prepare(struct run *run) {

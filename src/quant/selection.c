@@ -13,7 +13,7 @@ static bool matches_any(pare_names patterns, const char *module) {
 
 /* Excluding the head or the embedding changes nothing, but recipes for other tools do it. */
 static pare_status check_patterns(const struct model *model, pare_names patterns, bool excluding) {
-    size_t candidates = model->linear_count - !excluding;
+    size_t candidates = excluding ? model->linear_count : model->linear_count - 1;
     for (size_t p = 0; p < patterns.count; p++) {
         pare_names one = {&patterns.items[p], 1};
         bool found = excluding && matches_any(one, model->embedding_module);

@@ -61,3 +61,28 @@ def test_a_weight_beyond_f16(pare, tiny, tmp_path):
         tensors["model.norm.weight"][0] = 1e5
     outcome = pare.run("export", source, "-o", tmp_path / "out", to="dense", dtype="f16")
     outcome.failed("model.norm.weight")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+def test_a_weight_that_is_not_finite_is_never_copied(value, dtype, pare, tiny, tmp_path):
+    folder, name = checkpoint.copy(tiny, tmp_path), "model.embed_tokens.weight"
+    with checkpoint.editing_tensors(folder) as tensors:
+        tensors[name] = tensors[name].to(dtype, copy=True)
+        tensors[name][-1, -1] = value
+    pare.run("export", folder, "-o", tmp_path / "out", to="dense").failed(name)
+
+
+def test_a_carried_layer_never_loses_its_scale(pare, exported, tmp_path):
+    folder = checkpoint.copy(exported("fp8"), tmp_path)
+    with checkpoint.editing_tensors(folder) as tensors:
+        tensors["mtp.proj.weight"] = torch.ones(4, 16).to(torch.float8_e4m3fn)
+        tensors["mtp.proj.weight_scale"] = torch.tensor(0.01)
+    pare.run("export", folder, "-o", tmp_path / "out", to="dense").failed("mtp.proj")
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", "hf_quant_config.json"])
+def test_a_link_to_nothing_is_not_passed_over(name, pare, tiny, tmp_path):
+    folder = checkpoint.copy(tiny, tmp_path)
+    (folder / name).symlink_to("gone")
+    pare.run("export", folder, "-o", tmp_path / "out", to="dense").failed(name)

@@ -108,3 +108,11 @@ def test_a_result_that_cannot_be_printed(pare, tiny):
 def test_the_example_program(build, tiny, tmp_path):
     Command(build / "example_quantize").run(tiny, tmp_path / "out").succeeded()
     assert len(checkpoint.quantized_modules(checkpoint.read_tensors(tmp_path / "out"))) == 14
+
+
+def test_paths_are_checked_before_the_model_is_fetched(pare, tiny, tmp_path):
+    model, absent = "./no model", tmp_path / "absent.txt"
+    pare.run("eval", model, data=absent).failed(absent)
+    pare.run("quantize", model, "-o", tmp_path / "out", calib_data=absent).failed(absent)
+    pare.run("quantize", model, "-o", tiny).failed(tiny)
+    pare.run("export", model, "-o", tiny, to="dense").failed(tiny)

@@ -45,6 +45,10 @@ CASES = {
     "llama mixed dtypes": {"dtypes": MIXED},
     "rope theta, old": {"rope_theta": 500000, "rope_scaling": None},
     "rope theta, new": {"rope_parameters": {"rope_type": "default", "rope_theta": 500000.0}},
+    "rope theta, new, beside an empty old": {
+        "rope_scaling": {},
+        "rope_parameters": {"rope_type": "default", "rope_theta": 500000.0},
+    },
     "rope llama3, old": {"rope_theta": 5000.0, "rope_scaling": LLAMA3},
     "rope llama3, new": {"rope_parameters": LLAMA3 | {"rope_theta": 5000.0}},
     "rope linear, old": {"rope_scaling": {"type": "linear", "factor": 2.5}},
@@ -54,6 +58,7 @@ CASES = {
     "rope yarn, no original length": {"rope_scaling": {"type": "yarn", "factor": 4.0}},
     "rope yarn, betas": {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0}},
     "rope yarn, untruncated": {"rope_parameters": YARN | {"truncate": False}},
+    "rope yarn, truncate null": {"rope_parameters": YARN | {"truncate": None}},
     "rope yarn, attention factor": {"rope_parameters": YARN | {"attention_factor": 0.9}},
     "rope yarn, mscale": {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}},
     "mistral": {"family": "mistral", "sliding_window": None},
@@ -158,6 +163,15 @@ def test_nested_text_config(names, tmp_path, assert_logits):
         assert network.state_dict().keys() != checkpoint.read_tensors(folder).keys()
         checkpoint.write_tensors(folder, network.state_dict())
     assert_logits(folder, network)
+
+
+def test_a_tie_that_the_wrapper_implies(tmp_path, assert_logits):
+    folder = models.write_multimodal(tmp_path / "model")
+    with checkpoint.editing_json(folder / "config.json") as config:
+        del config["tie_word_embeddings"]
+    with checkpoint.editing_tensors(folder) as tensors:
+        del tensors["language_model.lm_head.weight"]
+    assert_logits(folder, models.load(folder, AutoModelForImageTextToText))
 
 
 @pytest.mark.heavy

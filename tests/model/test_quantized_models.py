@@ -173,3 +173,14 @@ def test_other_layouts_are_refused_by_name(method, tiny, load, tmp_path):
     with checkpoint.editing_json(folder / "config.json") as config:
         config["quantization_config"] = {"quant_method": method}
     assert method in load(folder).failed().replace(str(folder), "")
+
+
+@pytest.mark.parametrize("truth", ["dense", "quantized"])
+def test_settings_that_disagree_with_the_tensors(truth, exported, tiny, load, tmp_path):
+    assert load(exported("nvfp4")).warnings == ""
+    settings = checkpoint.read_json(exported("nvfp4") / "hf_quant_config.json")
+    if truth == "quantized":
+        settings["quantization"]["exclude_modules"].append("model.layers.0.self_attn*")
+    folder = checkpoint.copy(tiny if truth == "dense" else exported("nvfp4"), tmp_path)
+    checkpoint.write_json(folder / "hf_quant_config.json", settings)
+    assert f"model.layers.0.self_attn.q_proj is {truth}" in load(folder).warnings

@@ -82,10 +82,20 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     }
 
     float *mixed = normed;
-    TRY(RUN(pass->backend, attend,
-            &(struct attention){mixed, queries, keys, values, shape->heads, shape->kv_heads,
-                                shape->head_size, shape->window, 1 / sqrtf((float)shape->head_size),
-                                pass->segments, pass->segment_count}));
+    struct attention attention = {
+        .output = mixed,
+        .queries = queries,
+        .keys = keys,
+        .values = values,
+        .heads = shape->heads,
+        .kv_heads = shape->kv_heads,
+        .head_size = shape->head_size,
+        .window = shape->window,
+        .scale = 1 / sqrtf((float)shape->head_size),
+        .segments = pass->segments,
+        .segment_count = pass->segment_count,
+    };
+    TRY(RUN(pass->backend, attend, &attention));
     return linear_project(
         pass->backend, pass->observer,
         &(struct projection){&self->linears[OUTPUT], 1, {pass->residual}, mixed, tokens, true});

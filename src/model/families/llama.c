@@ -70,11 +70,33 @@ static pare_status read_windows(struct settings *settings, const json_t *config,
     return PARE_OK;
 }
 
+/* A multimodal wrapper may set the flag in its own config, and Mistral 3 does so by default. */
+static pare_status read_tie(bool *tied, const json_t *config, const json_t *wrapper) {
+    bool by_wrapper = json_is_text(json_field(wrapper, "model_type"), "mistral3");
+    TRY(config_flag(wrapper, "tie_word_embeddings", &by_wrapper));
+    TRY(config_flag(config, "tie_word_embeddings", tied));
+    *tied |= by_wrapper;
+    return PARE_OK;
+}
+
+static pare_status refuse_unknown_behaviour(const json_t *config) {
+    const char *activation = "silu";
+    TRY(config_text(config, "hidden_act", &activation));
+    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
+        return fail(PARE_UNSUPPORTED, "the hidden_act '%s' is not supported; pare knows silu",
+                    activation);
+    if (json_is_false(json_field(config, "is_causal")))
+        return fail(PARE_UNSUPPORTED, "is_causal is false, but only causal models are supported");
+    const json_t *overrides = json_field(config, "per_layer_config");
+    if (json_object_size(overrides) || json_array_size(overrides))
+        return fail(PARE_UNSUPPORTED, "per_layer_config is not supported");
+    return PARE_OK;
+}
+
 static pare_status read_settings(struct settings *settings, struct builder *builder,
                                  const struct traits *traits) {
     const json_t *config = builder->config;
     struct model *model = builder->model;
-    const char *activation = "silu";
     double epsilon = 1e-6;
     model->context = traits->context;
     TRY(config_size(config, "hidden_size", &model->width));
@@ -84,15 +106,10 @@ static pare_status read_settings(struct settings *settings, struct builder *buil
     TRY(config_integer(config, "max_position_embeddings", &model->context, 1, INT32_MAX));
     TRY(config_number(config, "rms_norm_eps", &epsilon));
     builder->epsilon = (float)epsilon;
-    TRY(config_flag(config, "tie_word_embeddings", &settings->tied));
-    if (config != model->checkpoint.config) /* a wrapper may hold the flag, or imply it */
-        TRY(config_flag(model->checkpoint.config, "tie_word_embeddings", &settings->tied));
+    TRY(read_tie(&settings->tied, config, model->checkpoint.config));
     if (traits->reads_mlp_bias)
         TRY(config_flag(config, "mlp_bias", &settings->mlp.bias));
-    TRY(config_text(config, "hidden_act", &activation));
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return fail(PARE_UNSUPPORTED, "the hidden_act '%s' is not supported; pare knows silu",
-                    activation);
+    TRY(refuse_unknown_behaviour(config));
     TRY(read_heads(&settings->attention, config, traits, model->width));
     return read_windows(settings, config, traits, model->layers);
 }
@@ -121,16 +138,12 @@ static struct model_ends find_ends(const struct checkpoint *checkpoint, const ch
         const char *layers;
         struct model_ends ends;
     } places[] = {
-#define PLACE(body, head)                                                                          \
-    {                                                                                              \
-        body ".layers", {                                                                          \
-            body ".embed_tokens", body ".norm", head, false                                        \
-        }                                                                                          \
-    }
-        PLACE("model", "lm_head"),
-        PLACE("language_model.model", "language_model.lm_head"),
-        PLACE("model.language_model", "lm_head"),
-#undef PLACE
+        {"model.layers", {"model.embed_tokens", "model.norm", "lm_head", false}},
+        {"language_model.model.layers",
+         {"language_model.model.embed_tokens", "language_model.model.norm",
+          "language_model.lm_head", false}},
+        {"model.language_model.layers",
+         {"model.language_model.embed_tokens", "model.language_model.norm", "lm_head", false}},
     };
     size_t i = COUNT_OF(places) - 1;
     while (i && !checkpoint_find(checkpoint, places[i].ends.embedding, "weight"))

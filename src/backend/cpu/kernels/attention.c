@@ -100,17 +100,13 @@ INLINE void multiply_tile(lanes *out, const vfloat *keep, const float *scalars, 
         sums[i][0] = keep ? out[i][0] * keep[0] : splat(0);
         sums[i][1] = keep ? out[i][1] * keep[1] : splat(0);
     }
-    const vfloat *vector = *vectors, *end = vector + 2 * depth;
-    ROLLED do {
+    ROLLED for (size_t j = 0; j < depth; j++, scalars += step) {
         UNROLL for (size_t i = 0; i < TILE; i++) {
             vfloat scalar = load_splat(scalars + i * row_step);
-            sums[i][0] = multiply_add(paired, vector[0], scalar, sums[i][0]);
-            sums[i][1] = multiply_add(paired, vector[1], scalar, sums[i][1]);
+            sums[i][0] = multiply_add(paired, vectors[j][0], scalar, sums[i][0]);
+            sums[i][1] = multiply_add(paired, vectors[j][1], scalar, sums[i][1]);
         }
-        scalars += step;
     }
-    while ((vector += 2) < end)
-        ;
     UNROLL for (size_t i = 0; i < TILE; i++) {
         out[i][0] = sums[i][0];
         out[i][1] = sums[i][1];
