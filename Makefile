@@ -14,6 +14,7 @@
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_PROMPT = --prompt "The three primary colors are" --max-tokens 24 --quiet
 TEST_OPTIONS = -DPARE_TESTS=ON -DPARE_WERROR=ON
 
 # Each takes a build folder and CMake options.
@@ -31,9 +32,10 @@ all:
 demo:
 	@scripts/packages install build
 	$(call compile,build)
-	build/pare quantize $(DEMO_MODEL) -o build/demo --qformat nvfp4 --overwrite
+	build/pare quantize $(DEMO_MODEL) -o build/demo --qformat nvfp4 --calib-size 16 --overwrite
 	build/pare inspect build/demo
-	build/pare generate build/demo --prompt "The three primary colors are" --max-tokens 48
+	build/pare generate $(DEMO_MODEL) $(DEMO_PROMPT)
+	build/pare generate build/demo $(DEMO_PROMPT)
 
 test: MARKERS = not slow
 test test-full:

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "command.h"
 
 static pare_generate_options settings;
@@ -30,17 +32,43 @@ static json_t *describe(const pare_generation *generation) {
                      (double)generation->tokens / generation->seconds);
 }
 
-static enum exit_status run(struct invocation *call) {
-    pare_generation *generation;
-    settings.seed = call->seed;
-    CHECK(open_model(call));
-    CHECK(pare_generate(call->model, &settings, &generation));
-    enum exit_status status = call->json ? print_json(describe(generation)) : EXIT_DONE;
-    for (size_t i = 0; !call->json && i < generation->count; i++) {
-        printf("%s%s", i ? "\n" : "", settings.prompts.items[i]);
+static void print_piece(void *user, size_t prompt, const char *text, size_t size) {
+    bool *started = user;
+    if (!*started)
+        fputs(settings.prompts.items[prompt], stdout);
+    *started = true;
+    fwrite(text, 1, size, stdout);
+    fflush(stdout);
+}
+
+static void print_completions(const pare_generation *generation) {
+    for (size_t i = 0; i < generation->count; i++) {
+        if (generation->count > 1)
+            printf("%s--- %zu ---\n", i ? "\n" : "", i + 1);
+        fputs(settings.prompts.items[i], stdout);
         fwrite(generation->completions[i].text, 1, generation->completions[i].text_size, stdout);
         putchar('\n');
     }
+}
+
+static enum exit_status run(struct invocation *call) {
+    static bool streamed;
+    pare_generation *generation;
+    settings.seed = call->seed;
+    CHECK(open_model(call));
+    if (!call->json && settings.prompts.count == 1 && isatty(STDOUT_FILENO)) {
+        settings.stream = print_piece;
+        settings.user = &streamed;
+        terminal_hide_progress();
+    }
+    CHECK(pare_generate(call->model, &settings, &generation));
+    enum exit_status status = EXIT_DONE;
+    if (call->json)
+        status = print_json(describe(generation));
+    else if (streamed)
+        putchar('\n');
+    else
+        print_completions(generation);
     pare_generation_free(generation);
     return status;
 }

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "command.h"
+#include "spelling.h"
+#include "spinning.h"
 
 static const struct command *const commands[] = {
     &quantize_command, &eval_command, &generate_command, &inspect_command, &tokenize_command,
@@ -78,6 +80,16 @@ static const struct command *find_command(const char *name) {
     return *command;
 }
 
+static void refuse_command(const char *word) {
+    struct guess guess = {.word = word, .length = strlen(word)};
+    for (const struct command *const *command = commands; *command; command++)
+        guess_consider(&guess, (*command)->name);
+    if (guess.name)
+        print_error("there is no command '%s'; did you mean %s?", word, guess.name);
+    else
+        print_error("there is no command '%s'; see pare --help", word);
+}
+
 static enum exit_status dispatch(char **arguments) {
     const char *word = *arguments;
     if (!word) {
@@ -95,13 +107,14 @@ static enum exit_status dispatch(char **arguments) {
     } else if (strcmp(word, "--version") == 0) {
         printf("pare %s\n", pare_version());
     } else {
-        print_error("there is no command '%s'; see pare --help", word);
+        refuse_command(word);
         return EXIT_BAD_USAGE;
     }
     return EXIT_DONE;
 }
 
 int main(int count, char **arguments) {
+    limit_spinning(arguments);
     enum exit_status status = dispatch(arguments + (count > 0));
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {
         print_error("cannot write to stdout: %s", strerror(errno));

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "spelling.h"
 #include "terminal.h"
 
 static void *field_of(const struct option_set *set, const struct option *option) {
@@ -91,17 +92,25 @@ static const char *store(void *field, enum option_kind kind, const char *text) {
     return NULL;
 }
 
+/* NULL if what follows is another option. Only a list holds free text, which may look like one. */
+static const char *next_value(const struct option *option, char ***cursor) {
+    const char *next = *++*cursor;
+    return next && option->kind != OPTION_LIST && strncmp(next, "--", 2) == 0 ? NULL : next;
+}
+
 /* Takes the option at **cursor, with its value. */
 static bool parse_option(const struct option_set *sets, size_t set_count, const char *command,
                          char ***cursor) {
     const char *word = **cursor;
-    size_t length = strcspn(word, "=");
+    size_t length = strcspn(word, "="), dashes = strspn(word, "-");
+    struct guess guess = {.word = word + dashes, .length = length - dashes};
     for (const struct option_set *set = sets; set < sets + set_count; set++)
         for (const struct option *option = set->options; option->name; option++) {
+            guess_consider(&guess, option->name);
             if (!is_spelling(option, word, length))
                 continue;
             const char *value = word[length] ? word + length + 1 : NULL;
-            if (!value && option->kind != OPTION_FLAG && !(value = *++*cursor)) {
+            if (!value && option->kind != OPTION_FLAG && !(value = next_value(option, cursor))) {
                 print_error("--%s needs a value: --%s %s", option->name, option->name,
                             option->value);
                 return false;
@@ -111,7 +120,10 @@ static bool parse_option(const struct option_set *sets, size_t set_count, const 
                 print_error("--%s takes %s, not '%s'", option->name, wanted, value);
             return !wanted;
         }
-    print_error("there is no option %.*s; see pare %s --help", (int)length, word, command);
+    if (guess.name)
+        print_error("there is no option %.*s; did you mean --%s?", (int)length, word, guess.name);
+    else
+        print_error("there is no option %.*s; see pare %s --help", (int)length, word, command);
     return false;
 }
 
@@ -142,8 +154,9 @@ bool parse_options(const struct option_set *sets, size_t set_count, const char *
             if (!parse_option(sets, set_count, command, &arguments))
                 return false;
         } else if (*operand) {
-            print_error("%s takes one MODEL, but '%s' follows '%s'; see pare %s --help", command,
-                        *arguments, *operand, command);
+            print_error("%s takes one MODEL, but '%s' follows '%s'; is an option missing before "
+                        "it? See pare %s --help",
+                        command, *arguments, *operand, command);
             return false;
         } else {
             *operand = *arguments;

@@ -36,6 +36,10 @@ static void erase_bar(void) {
     screen.bar_is_open = false;
 }
 
+void terminal_hide_progress(void) {
+    screen.quiet = true;
+}
+
 void terminal_finish(void) {
     erase_bar();
 }

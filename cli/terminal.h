@@ -10,6 +10,9 @@ __attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
  * work once an interrupting signal has come. */
 pare_reporter terminal_reporter(bool quiet);
 
+/* For when the result itself shows the progress. */
+void terminal_hide_progress(void);
+
 /* Ends a bar that is still on its line. */
 void terminal_finish(void);
 

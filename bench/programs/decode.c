@@ -3,7 +3,7 @@
 #include "program.h"
 
 int main(int count, char **arguments) {
-    expect_arguments(count, 4, "bench_decode MODEL BATCH TOKENS THREADS");
+    start_program(count, arguments, 4, "bench_decode MODEL BATCH TOKENS THREADS");
     struct backend *backend = open_cpu(arguments[4]);
     size_t batch = number(arguments[2]), tokens = number(arguments[3]);
     struct model *model;

@@ -47,7 +47,7 @@ static double gflops(const struct problem *p, enum format format, enum format in
 }
 
 int main(int count, char **arguments) {
-    expect_arguments(count, 4, "bench_product ROWS INPUTS OUTPUTS THREADS");
+    start_program(count, arguments, 4, "bench_product ROWS INPUTS OUTPUTS THREADS");
     size_t rows = number(arguments[1]), inputs = round_up(number(arguments[2]), 16);
     size_t outputs = number(arguments[3]);
     struct problem p = {open_cpu(arguments[4]),

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "backend/backend.h"
+#include "spinning.h"
 
 static inline void must(pare_status status) {
     if (status != PARE_OK) {
@@ -14,7 +15,9 @@ static inline void must(pare_status status) {
     }
 }
 
-static inline void expect_arguments(int given, int wanted, const char *usage) {
+/* Starts as the command does. */
+static inline void start_program(int given, char **arguments, int wanted, const char *usage) {
+    limit_spinning(arguments);
     must(given == wanted + 1 ? PARE_OK : fail(PARE_BAD_OPTION, "usage: %s", usage));
 }
 

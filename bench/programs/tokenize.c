@@ -4,7 +4,7 @@
 #include "text/tokenizer.h"
 
 int main(int count, char **arguments) {
-    expect_arguments(count, 3, "bench_tokenize MODEL_FOLDER FILE THREADS");
+    start_program(count, arguments, 3, "bench_tokenize MODEL_FOLDER FILE THREADS");
     struct tokenizer *tokenizer;
     struct mapping file;
     struct tokens tokens = {0};

@@ -15,6 +15,9 @@ typedef struct pare_generate_options {
     double temperature; /* 0 takes the likeliest token */
     uint64_t seed;
     bool ignore_eos;
+    /* May be NULL. Gets the text of each prompt's completion piece by piece, as it is written. */
+    void (*stream)(void *user, size_t prompt, const char *text, size_t size);
+    void *user;
 } pare_generate_options;
 
 typedef struct pare_completion {

@@ -66,7 +66,8 @@ pare_status pare_export(pare_model *model, const pare_export_options *options,
     if (status == PARE_OK) {
         report_losses(model->model,
                       options->dtype ? format : model->model->embedding.rounding.format, reporter);
-        status = write_dense(&rewrite, result, options->dtype, reporter);
+        status = write_dense(&rewrite, result, options->dtype ? format_traits(format)->name : NULL,
+                             reporter);
     }
     rewrite_close(&rewrite);
     return status;

@@ -8,11 +8,24 @@
 
 #define DEFAULT_SEQ_LENGTH 512
 
+/* Number types go by several names. */
+static const char *usual_name(const char *name) {
+    static const char *const aliases[][2] = {{"fp32", "f32"},
+                                             {"float32", "f32"},
+                                             {"fp16", "f16"},
+                                             {"float16", "f16"},
+                                             {"bfloat16", "bf16"}};
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(name, aliases[i][0]) == 0)
+            return aliases[i][1];
+    return name;
+}
+
 pare_status check_choice(size_t *index, const char *option, const char *value,
                          const char *const *choices) {
     struct name_list known = {0};
     for (*index = 0; choices[*index]; ++*index) {
-        if (!value || strcmp(value, choices[*index]) == 0)
+        if (!value || strcmp(usual_name(value), usual_name(choices[*index])) == 0)
             return PARE_OK;
         name_list_add(&known, choices[*index]);
     }

@@ -11,7 +11,7 @@ pare_status pare_tokenizer_open(pare_tokenizer **opened, pare_context *context, 
     struct model_location location;
     pare_tokenizer *tokenizer;
     *opened = NULL;
-    TRY(hub_locate(&location, name, HUB_WITHOUT_WEIGHTS, &context->reporter));
+    TRY(hub_locate(&location, name, HUB_WITHOUT_WEIGHTS, NULL, &context->reporter));
     TRY(ALLOC(tokenizer, 1));
     pare_status status =
         tokenizer_open(&tokenizer->tokenizer, location.folder, context->backend->threads);

@@ -8,15 +8,31 @@
 #include "base/report.h"
 #include "checkpoint/modelopt.h"
 
-pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name,
-                            const pare_reporter *reporter) {
-    TRY(hub_locate(&checkpoint->location, name, HUB_WITH_WEIGHTS, reporter));
-    TRY(path_format(checkpoint->name, "%s", name));
+struct opening {
+    struct hub_gate gate;
+    struct checkpoint *checkpoint;
+    config_check *check;
+    const pare_reporter *reporter;
+};
+
+static pare_status read_configs(struct hub_gate *gate) {
+    const struct opening *opening = (const struct opening *)gate;
+    struct checkpoint *checkpoint = opening->checkpoint;
     TRY(checkpoint_optional_json(checkpoint, "config.json", &checkpoint->config));
     if (!checkpoint->config)
         return fail(PARE_NOT_FOUND, "%s has no config.json; name a Hugging Face model folder",
-                    name);
-    TRY(modelopt_read_settings(checkpoint, reporter));
+                    checkpoint->name);
+    TRY(error_within(opening->check(checkpoint->config), "%s/config.json", checkpoint->name));
+    return modelopt_read_settings(checkpoint, opening->reporter);
+}
+
+pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, config_check *check,
+                            const pare_reporter *reporter) {
+    struct opening opening = {{read_configs}, checkpoint, check, reporter};
+    TRY(path_format(checkpoint->name, "%s", name));
+    TRY(hub_locate(&checkpoint->location, name, HUB_WITH_WEIGHTS, &opening.gate, reporter));
+    if (!checkpoint->config)
+        TRY(read_configs(&opening.gate));
     TRY(tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
     size_t count;
     tensor_set_all(checkpoint->tensors, &count);

@@ -27,8 +27,11 @@ struct stored_linear {
     struct rounding input;
 };
 
+/* Refuses a model by its config.json, before any weights are downloaded. */
+typedef pare_status config_check(const json_t *config);
+
 /* `name` is a folder or a hub id. On failure too, the checkpoint is to be closed. */
-pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name,
+pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, config_check *check,
                             const pare_reporter *reporter);
 void checkpoint_close(struct checkpoint *checkpoint);
 

@@ -3,8 +3,7 @@
 
 #include "base/error.h"
 
-/* Copies the files that travel with the weights unchanged: tokenizer, chat templates, generation
- * and processor settings, the model's own code, and its licence. */
+/* Copies the files that is_companion names from one model folder to another. */
 pare_status copy_companions(const char *to, const char *from);
 
 #endif

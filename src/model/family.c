@@ -9,21 +9,35 @@ pare_status within_config(const struct builder *builder, pare_status status) {
     return error_within(status, "%s/config.json", builder->model->checkpoint.name);
 }
 
-pare_status family_build(struct model *model, const pare_reporter *reporter) {
-    const json_t *config = model->checkpoint.config, *text = json_field(config, "text_config");
-    struct builder builder = {model, json_is_object(text) ? text : config, reporter, 0};
-    const json_t *type = json_field(builder.config, "model_type");
+static const json_t *language_config(const json_t *config) {
+    const json_t *text = json_field(config, "text_config");
+    return json_is_object(text) ? text : config;
+}
+
+static pare_status find_family(const struct family **family, const json_t *config) {
+    const char *type = json_text(json_field(language_config(config), "model_type"));
+    if (!type)
+        return fail(PARE_BAD_INPUT, "the key model_type is missing");
     struct name_list known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
-        if (json_is_text(type, families[i]->model_type)) {
-            model->family = families[i]->model_type;
-            return families[i]->build(&builder, families[i]->traits);
-        }
-        name_list_add(&known, families[i]->model_type);
+        *family = families[i];
+        if (strcmp(type, (*family)->model_type) == 0)
+            return PARE_OK;
+        name_list_add(&known, (*family)->model_type);
     }
-    if (!json_is_string(type))
-        return within_config(&builder, fail(PARE_BAD_INPUT, "the key model_type is missing"));
-    return within_config(&builder, fail(PARE_UNSUPPORTED,
-                                        "the model_type '%s' is not supported; pare knows %s",
-                                        json_string_value(type), known.text));
+    return fail(PARE_UNSUPPORTED, "the model_type '%s' is not supported; pare knows %s", type,
+                known.text);
+}
+
+pare_status family_check(const json_t *config) {
+    const struct family *family;
+    return find_family(&family, config);
+}
+
+pare_status family_build(struct model *model, const pare_reporter *reporter) {
+    const struct family *family;
+    TRY(find_family(&family, model->checkpoint.config));
+    model->family = family->model_type;
+    struct builder builder = {model, language_config(model->checkpoint.config), reporter, 0};
+    return family->build(&builder, family->traits);
 }

@@ -10,6 +10,8 @@ struct family {
     const void *traits; /* for a function that serves several families */
 };
 
+config_check family_check;
+
 /* Fills in a model whose checkpoint is open. */
 pare_status family_build(struct model *model, const pare_reporter *reporter);
 

@@ -67,7 +67,7 @@ static pare_status accept(struct sampler *sampler, struct lane *lane, int32_t to
     lane->busy = left && !completion->stopped;
     sampler->generated++;
     sampler->progress += 1 + (lane->busy || generation->token_budget ? 0 : left);
-    return PARE_OK;
+    return generation->on_token ? generation->on_token(generation->user, lane->prompt) : PARE_OK;
 }
 
 static pare_status step(struct sampler *sampler, const struct feed *feeds, size_t count) {

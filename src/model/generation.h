@@ -15,6 +15,9 @@ struct generation {
     const struct tokens *stop_ids;
     const char *task;
     const pare_reporter *reporter;
+    /* Called when a prompt's completion has grown. May be NULL. */
+    pare_status (*on_token)(void *user, size_t prompt);
+    void *user;
 };
 
 struct completion {

@@ -24,7 +24,7 @@ pare_status model_open(struct model **opened, const char *name, struct backend *
     *opened = NULL;
     TRY(ALLOC(model, 1));
     model->backend = backend;
-    pare_status status = checkpoint_open(&model->checkpoint, name, reporter);
+    pare_status status = checkpoint_open(&model->checkpoint, name, family_check, reporter);
     if (status == PARE_OK)
         status = family_build(model, reporter);
     if (status != PARE_OK) {

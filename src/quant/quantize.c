@@ -65,6 +65,11 @@ static pare_status prepare(struct run *run) {
            run->result->quantized_layers, request->scheme->name,
            divide_up(memory_need(run, calibrates), 1000000),
            divide_up(checkpoint_writer_bytes(run->rewrite.writer), 1000000));
+    if (!calibrates)
+        report(request->reporter, PARE_NOTE, "calibration: none, as no input needs a new scale");
+    else if (!options->calibration.data)
+        report(request->reporter, PARE_NOTE,
+               "the model writes its own calibration text; a data file would save that time");
     model_check_context(model, options->calibration.seq_length, request->reporter);
     return calibration_rows(&run->rows, &(struct calibration_request){
                                             .model = model,

@@ -1,13 +1,13 @@
 #include "store/hub.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "store/folder.h"
 #include "store/hub_download.h"
+#include "store/model_files.h"
 
 #define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
@@ -16,33 +16,10 @@
 #define MAX_LISTING_BYTES (64 * MIB)
 #define MAX_ID_PART 96
 
-/* All that a model needs besides its weights, and all that checkpoint/companions.c copies to an
- * output, which must not depend on what another tool left in the cache. */
-static const char *const support_files[] = {
-    CONFIG,
-    "generation_config.json",
-    "hf_quant_config.json",
-    "pare/manifest.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-    "tekken.json",
-    "*.tiktoken",
-    "chat_template.*",
-    "*.jinja",
-    "additional_chat_templates/*.jinja",
-    "*processor_config.json",
-    "*.py",
-    "LICENSE*",
-    "NOTICE*",
-    "USE_POLICY*",
-};
-
 struct lookup {
     const char *name, *revision;
     bool with_weights;
+    struct hub_gate *gate;
     struct hub_settings settings;
     struct hub_source source;
     char *listing;
@@ -160,10 +137,12 @@ static pare_status explain_refusal(const struct lookup *lookup, pare_status stat
         return fail(PARE_NOT_FOUND, "the hub has no revision \"%s\" of this model (HTTP %ld)",
                     lookup->revision, code);
     /* The hub does not tell a stranger whether a private model exists. */
-    return fail(PARE_NOT_FOUND,
-                "the hub has no such model, or denies access (HTTP %ld); check the name, and for a "
-                "private or gated model %s",
-                code, lookup->settings.token[0] ? "that your HF_TOKEN is valid" : "set HF_TOKEN");
+    return fail(
+        PARE_NOT_FOUND,
+        "the hub has no such model, or denies access (HTTP %ld); check the name%s, and for a "
+        "private or gated model %s",
+        code, strchr(lookup->name, '@') ? " and the revision" : "",
+        lookup->settings.token[0] ? "that your HF_TOKEN is valid" : "set HF_TOKEN");
 }
 
 /* Learns the revision's commit, and the names of its files. */
@@ -201,9 +180,9 @@ static pare_status choose_support_files(struct lookup *lookup) {
     const char *file;
     json_t *unused;
     json_object_foreach(lookup->offered, file, unused) {
-        for (size_t i = 0; i < COUNT_OF(support_files); i++)
-            if (strcmp(file, CONFIG) != 0 && fnmatch(support_files[i], file, FNM_PATHNAME) == 0)
-                TRY(json_put(lookup->wanted, file, json_true()));
+        if (is_companion(file) || strcmp(file, "hf_quant_config.json") == 0 ||
+            strcmp(file, "pare/manifest.json") == 0)
+            TRY(json_put(lookup->wanted, file, json_true()));
     }
     if (lookup->with_weights && offers(lookup, INDEX))
         TRY(json_put(lookup->wanted, INDEX, json_true()));
@@ -229,6 +208,8 @@ static pare_status download(struct lookup *lookup, struct model_location *locati
     TRY(hub_cache_snapshot(location->folder, &source->cache, source->commit));
     TRY(choose_support_files(lookup));
     TRY(hub_download(source, lookup->wanted, "downloading config and tokenizer"));
+    if (lookup->gate)
+        TRY(lookup->gate->check(lookup->gate));
     if (lookup->with_weights)
         TRY(download_weights(lookup, location->folder));
     /* Only now, so that an interrupted update leaves the previous snapshot usable offline. */
@@ -263,7 +244,7 @@ static pare_status locate_on_hub(struct lookup *lookup, struct model_location *l
 }
 
 pare_status hub_locate(struct model_location *location, const char *name, enum hub_files files,
-                       const pare_reporter *reporter) {
+                       struct hub_gate *gate, const pare_reporter *reporter) {
     *location = (struct model_location){0};
     struct stat info;
     if (stat(name, &info) == 0)
@@ -276,6 +257,7 @@ pare_status hub_locate(struct model_location *location, const char *name, enum h
     struct lookup *lookup;
     TRY(ALLOC(lookup, 1));
     lookup->with_weights = files == HUB_WITH_WEIGHTS;
+    lookup->gate = gate;
     lookup->source.progress.reporter = reporter;
     /* json_put reports a failure of these. */
     lookup->offered = json_object();

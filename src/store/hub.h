@@ -14,8 +14,14 @@ struct model_location {
     char revision[41]; /* the hub's commit; empty for a local folder */
 };
 
-/* `name` is a folder, or else a hub id: org/name, optionally with @revision. */
+/* May refuse a model before its weights are downloaded. By then the location is set, and the other
+ * files are there. It is not asked where nothing can be downloaded. */
+struct hub_gate {
+    pare_status (*check)(struct hub_gate *);
+};
+
+/* `name` is a folder, or else a hub id: org/name, optionally with @revision. `gate` may be NULL. */
 pare_status hub_locate(struct model_location *location, const char *name, enum hub_files files,
-                       const pare_reporter *reporter);
+                       struct hub_gate *gate, const pare_reporter *reporter);
 
 #endif

@@ -1,9 +1,11 @@
 """Progress on a terminal, and elsewhere."""
 
+import contextlib
 import os
 import pty
 import re
 import subprocess
+import tty
 
 import pytest
 
@@ -50,3 +52,20 @@ def test_quiet_leaves_the_result_and_warnings(quantize, tiny, tmp_path):
     assert outcome.json["kl"] > 0
     assert outcome.stderr == ""
     assert quantize(tiny, tmp_path / "short", quiet=True, calib_size=5000).warnings
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_streamed_text_is_the_whole_text(seed, pare, tiny):
+    """A random model often splits a character between tokens."""
+    options = {"prompt": "Once", "max_tokens": 200, "temperature": 2, "seed": seed}
+    ours, theirs = pty.openpty()
+    tty.setraw(theirs)
+    with subprocess.Popen(pare.words("generate", tiny, **options), stdout=theirs):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # how a terminal tells that its writer has gone
+            while piece := os.read(ours, 4096):
+                shown += piece
+    os.close(ours)
+    text = pare.json("generate", tiny, **options)["completions"][0]["text"]
+    assert shown.decode() == f"Once{text}\n"

@@ -116,3 +116,22 @@ def test_paths_are_checked_before_the_model_is_fetched(pare, tiny, tmp_path):
     pare.run("quantize", model, "-o", tmp_path / "out", calib_data=absent).failed(absent)
     pare.run("quantize", model, "-o", tiny).failed(tiny)
     pare.run("export", model, "-o", tiny, to="dense").failed(tiny)
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("quantise m", "mean quantize"),
+        ("quantize m --qfromat fp8", "mean --qformat"),
+        ("quantize m --data x", "mean --calib-data"),
+        ("generate m --max-new-tokens 3", "mean --max-tokens"),
+        ("quantize m -o --qformat fp8", "--output needs a value"),
+    ],
+)
+def test_a_slip_gets_a_hint(line, hint, pare):
+    pare.run(*line.split()).misused(hint)
+
+
+def test_number_types_go_by_several_names(pare, tiny, prose):
+    assert pare.score(tiny, prose, precision="bfloat16")["precision"] == "bf16"
+    assert pare.score(tiny, prose, precision="f32")["precision"] == "fp32"

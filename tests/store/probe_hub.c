@@ -42,7 +42,7 @@ int main(int argc, char **argv) {
     pare_reporter reporter = {on_progress, on_message, &stop_at};
     enum hub_files files = strcmp(argv[2], "weights") == 0 ? HUB_WITH_WEIGHTS : HUB_WITHOUT_WEIGHTS;
     struct model_location location;
-    pare_status status = hub_locate(&location, argv[1], files, &reporter);
+    pare_status status = hub_locate(&location, argv[1], files, NULL, &reporter);
     print_line(status == PARE_OK ? json_pack("{s:s, s:s}", "folder", location.folder, "revision",
                                              location.revision)
                                  : json_pack("{s:s, s:b}", "error", pare_error_message(),
