@@ -32,8 +32,9 @@ def compare(context: Context, name: str, model: Path, gguf: Path, batch: int) ->
     tokens = batch * STEPS
 
     def ours() -> Sample:
-        reply = pare.program(context, "bench_decode", model, batch, STEPS)
-        return Sample(tokens / reply["tokens_per_second"])
+        runs = range(llama_cpp.SINGLE_RUNS if batch == 1 else 1)
+        replies = [pare.program(context, "bench_decode", model, batch, STEPS) for _ in runs]
+        return Sample(tokens / max(reply["tokens_per_second"] for reply in replies))
 
     peer = partial(llama_cpp.decode, context, gguf, batch, STEPS)
     outcome = race({name: ours}, peer, llama_cpp.settings(batch), context.repeats)

@@ -9,6 +9,8 @@ import transformers
 
 from bench.race import Sample, Setting, grid
 
+transformers.logging.disable_progress_bar()
+
 NAME = f"transformers {transformers.__version__}"
 
 

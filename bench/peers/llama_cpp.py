@@ -9,6 +9,7 @@ from bench.peers import llama_cpp_build
 from bench.race import Sample, Setting, grid
 
 NAME = f"llama.cpp of {llama_cpp_build.PACKAGE} {llama_cpp_build.VERSION}"
+SINGLE_RUNS = 3  # a run of one sequence is short, so both sides get the best of this many
 
 
 def settings(batch: int) -> list[Setting]:
@@ -33,7 +34,16 @@ def decode(
         *("--cache-type-k", kv, "--cache-type-v", kv),
     ]
     if batch == 1:
-        job: process.Command = ["-p", 0, "-n", steps, "--repetitions", 3, "--output", "jsonl"]
+        job: process.Command = [
+            "-p",
+            0,
+            "-n",
+            steps,
+            "--repetitions",
+            SINGLE_RUNS,
+            "--output",
+            "jsonl",
+        ]
         reply = json.loads(process.run([programs / "llama-bench", *options, *job]))
         return Sample(min(reply["samples_ns"]) / 1e9, reply["n_gen"])
 

@@ -41,13 +41,19 @@ static void pack(uint8_t *panel, const struct weights *rows) {
                 row < rows->rows ? rows->block_scales[row * blocks + block] : 0;
 }
 
-/* Twice the code's value, in the top byte of an integer. */
+/* Readers give 2^25 times a code's value: twice it, in the top byte of an integer. */
 #define INPUT_GAIN (0x1p-25F / E4M3_AS_F16)
 
 INLINE vfloat read_input(const uint8_t *block, size_t k, size_t half) {
+#if LANES == 16
+    const vfloat values = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, 0, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+    return lookup_floats(values * 0x1p25F,
+                         (vbits)read_plain(block, k / 8, half) >> 4 * nibble_of(k));
+#else
     static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     vbits bytes = look_up_codes(doubled, block, k / 8, half, nibble_of(k) % 2);
     return to_floats(top_byte(bytes, (int)nibble_of(k) / 2));
+#endif
 }
 
 static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks) {

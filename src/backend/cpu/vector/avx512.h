@@ -58,10 +58,8 @@ INLINE vbits lookup_bytes(const int8_t table[16], vbits indices) {
     return (vbits)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
-INLINE vint top_byte(vbits vector, int byte) {
-    vbits firsts = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
-    vbits sources = ((firsts + (uint32_t)byte) << 24) | 0x808080;
-    return (vint)_mm512_shuffle_epi8((__m512i)vector, (__m512i)sources);
+INLINE vfloat lookup_floats(vfloat table, vbits indices) {
+    return _mm512_permutexvar_ps((__m512i)indices, table);
 }
 
 INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
