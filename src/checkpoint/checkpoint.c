@@ -42,8 +42,7 @@ pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, con
 void checkpoint_close(struct checkpoint *checkpoint) {
     json_decref(checkpoint->config);
     json_decref(checkpoint->quantization);
-    if (checkpoint->tensors)
-        tensor_set_close(checkpoint->tensors);
+    tensor_set_close(checkpoint->tensors);
     mem_free(checkpoint->claimed);
 }
 

@@ -23,7 +23,7 @@ struct tensor {
 struct tensor_set;
 
 pare_status tensor_set_open(struct tensor_set **set, const char *folder);
-void tensor_set_close(struct tensor_set *set);
+void tensor_set_close(struct tensor_set *set); /* accepts NULL */
 
 /* One array, sorted by name. */
 const struct tensor *tensor_set_all(const struct tensor_set *set, size_t *count);

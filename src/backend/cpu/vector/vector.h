@@ -104,6 +104,5 @@ INLINE vbits sign_bits(vfloat vector) {
 }
 
 #define to_floats(vector) __builtin_convertvector((vector), vfloat)
-#define to_ints(vector) __builtin_convertvector((vector), vint)
 
 #endif
