@@ -16,10 +16,11 @@ include(cmake/flags.cmake)
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
-                  jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash)
+                  jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash libzstd
+                  yaml-0.1)
 
 include(cmake/levels.cmake)
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c src/eval/*/*.c
      src/backend/cpu/*.c)
 add_library(libpare STATIC ${library_sources} ${kernel_objects})
 set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)

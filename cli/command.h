@@ -29,6 +29,8 @@ struct command {
     const struct option *options;
     void *settings; /* what the options fill */
     enum exit_status (*run)(struct invocation *);
+    /* The library's early refusals, for `settings` as parsed. May be NULL. */
+    pare_status (*check)(struct invocation *);
 };
 
 extern const struct command eval_command, export_command, generate_command, inspect_command,
@@ -64,7 +66,7 @@ __attribute__((format(printf, 2, 3))) void print_field(const char *label, const 
 
 /* The options of every command that writes a model, for a struct with these fields. */
 #define OUTPUT_OPTION(type)                                                                        \
-    { "output", "OUT", offsetof(type, output), OPTION_TEXT, true, 'o', "the folder to write" }
+    { "output", "OUT", offsetof(type, output), OPTION_OUTPUT, true, 'o', "the folder to write" }
 #define SHARD_OPTION(type)                                                                         \
     {                                                                                              \
         "max-shard-size", "SIZE", offsetof(type, max_shard_bytes), OPTION_BYTES,                   \

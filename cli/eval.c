@@ -11,9 +11,9 @@ static struct settings {
 
 static const struct option options[] = {
     {"task", "NAME", FIELD(task), OPTION_TEXT, .help = "ppl, for perplexity (the default)"},
-    {"data", "FILE", FIELD(perplexity.data), OPTION_TEXT, true,
+    {"data", "FILE", FIELD(perplexity.data), OPTION_INPUT, true,
      .help = "text, or JSONL with a text field"},
-    {"against", "MODEL", FIELD(against), OPTION_TEXT,
+    {"against", "MODEL", FIELD(against), OPTION_MODEL,
      .help = "also measure KL and top-1 agreement against this model"},
     {"seq-length", "T", FIELD(perplexity.seq_length), OPTION_COUNT,
      .help = "tokens in a window (default 512)"},
@@ -71,5 +71,5 @@ const struct command eval_command = {
     "pare eval out --task ppl --data wiki.test.raw --against HuggingFaceTB/SmolLM2-135M-Instruct",
     options,
     &settings,
-    run,
+    .run = run,
 };

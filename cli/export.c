@@ -35,5 +35,5 @@ const struct command export_command = {
     "pare export out -o dense --to dense",
     options,
     &settings,
-    run,
+    .run = run,
 };

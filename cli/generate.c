@@ -79,5 +79,5 @@ const struct command generate_command = {
     "pare generate out --prompt \"The three primary colors are\" --max-tokens 32",
     options,
     &settings,
-    run,
+    .run = run,
 };

@@ -40,5 +40,6 @@ static enum exit_status run(struct invocation *call) {
 static const struct option options[] = {{0}};
 
 const struct command inspect_command = {
-    "inspect", "Show a model's shape, size and formats", "pare inspect out", options, NULL, run,
+    "inspect",  "Show a model's shape, size and formats", "pare inspect out", options, NULL,
+    .run = run,
 };

@@ -35,6 +35,12 @@ static bool parse_whole(uint64_t *value, const char *text, const char **rest) {
     return isdigit((unsigned char)*text) && errno == 0 && *value <= INT64_MAX;
 }
 
+static bool parse_number(double *number, const char *text) {
+    char *end;
+    *number = strtod(text, &end);
+    return end != text && !*end && isfinite(*number);
+}
+
 static bool parse_bytes(uint64_t *bytes, const char *text) {
     static const struct {
         const char *name;
@@ -66,12 +72,14 @@ static bool append(pare_names *list, const char *text) {
 static const char *store(void *field, enum option_kind kind, const char *text) {
     uint64_t whole;
     const char *rest;
-    char *end;
     switch (kind) {
     case OPTION_FLAG:
         *(bool *)field = true;
         return text ? "no value" : NULL;
     case OPTION_TEXT:
+    case OPTION_MODEL:
+    case OPTION_INPUT:
+    case OPTION_OUTPUT:
         *(const char **)field = text;
         return *text ? NULL : "a value that is not empty";
     case OPTION_LIST:
@@ -86,8 +94,15 @@ static const char *store(void *field, enum option_kind kind, const char *text) {
     case OPTION_BYTES:
         return parse_bytes(field, text) ? NULL : "a size such as 500MB or 2GB";
     case OPTION_NUMBER:
-        *(double *)field = strtod(text, &end);
-        return end != text && !*end && isfinite(*(double *)field) ? NULL : "a number";
+        return parse_number(field, text) ? NULL : "a number";
+    case OPTION_GIVEN_AMOUNT:
+        if (!parse_whole(&whole, text, &rest) || *rest)
+            return "a whole number, 0 or more";
+        *(pare_amount *)field = (pare_amount){true, whole};
+        return NULL;
+    case OPTION_GIVEN_NUMBER:
+        ((pare_number *)field)->given = true;
+        return parse_number(&((pare_number *)field)->value, text) ? NULL : "a number";
     }
     return NULL;
 }

@@ -5,13 +5,19 @@
 #include "pare/pare.h"
 
 enum option_kind {
-    OPTION_FLAG,   /* bool */
-    OPTION_TEXT,   /* const char * */
-    OPTION_LIST,   /* pare_names; may be repeated */
-    OPTION_COUNT,  /* size_t, 1 or more */
-    OPTION_SEED,   /* uint64_t */
-    OPTION_BYTES,  /* uint64_t, with an optional KB, MB or GB */
-    OPTION_NUMBER, /* double */
+    OPTION_FLAG,         /* bool */
+    OPTION_TEXT,         /* const char * */
+    OPTION_LIST,         /* pare_names; may be repeated */
+    OPTION_COUNT,        /* size_t, 1 or more */
+    OPTION_SEED,         /* uint64_t */
+    OPTION_BYTES,        /* uint64_t, with an optional KB, MB or GB */
+    OPTION_NUMBER,       /* double */
+    OPTION_GIVEN_AMOUNT, /* pare_amount */
+    OPTION_GIVEN_NUMBER, /* pare_number */
+    /* Texts too, but a recipe checks them and follows them from task to task. */
+    OPTION_MODEL,  /* a folder or a hub id */
+    OPTION_INPUT,  /* a file or a folder to read */
+    OPTION_OUTPUT, /* a folder to write */
 };
 
 /* A table ends with an option that has no name. */

@@ -11,7 +11,7 @@ static const struct option options[] = {
      .help = "max: scale by the largest magnitude, round to nearest"},
     {"effort", "LEVEL", FIELD(effort), OPTION_TEXT,
      .help = "fast, default or best; picks the algorithm, at present always max"},
-    {"calib-data", "FILE", FIELD(calibration.data), OPTION_TEXT,
+    {"calib-data", "FILE", FIELD(calibration.data), OPTION_INPUT,
      .help = "text, or JSONL with a text field (default: the model writes its own)"},
     {"calib-size", "N", FIELD(calibration.size), OPTION_COUNT,
      .help = "rows to calibrate on (default 64)"},
@@ -82,5 +82,5 @@ const struct command quantize_command = {
     "pare quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --qformat nvfp4",
     options,
     &settings,
-    run,
+    .run = run,
 };

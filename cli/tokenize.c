@@ -8,7 +8,7 @@ static struct settings {
 #define FIELD(name) offsetof(struct settings, name)
 
 static const struct option options[] = {
-    {"data", "FILE", FIELD(data), OPTION_TEXT, true,
+    {"data", "FILE", FIELD(data), OPTION_INPUT, true,
      .help = "JSONL with a text field, or text, which is one record"},
     {"special-tokens", NULL, FIELD(special_tokens), OPTION_FLAG,
      .help = "add what the tokenizer puts around a text, such as a BOS"},
@@ -56,5 +56,5 @@ const struct command tokenize_command = {
     "pare tokenize HuggingFaceTB/SmolLM2-135M-Instruct --data c4_sample.jsonl",
     options,
     &settings,
-    run,
+    .run = run,
 };

@@ -20,6 +20,17 @@ typedef struct pare_names {
     size_t count;
 } pare_names;
 
+/* For the options that can be set to 0. One that is not `given` has its default. */
+typedef struct pare_amount {
+    bool given;
+    size_t value;
+} pare_amount;
+
+typedef struct pare_number {
+    bool given;
+    double value;
+} pare_number;
+
 typedef struct pare_context_options {
     const char *device;    /* "auto" or "cpu" */
     const char *precision; /* of the inputs to dense products: "auto", "fp32" or "bf16" */

@@ -107,6 +107,26 @@ struct sampling {
     float temperature;
 };
 
+/* Distributions that name only some of their tokens. In host memory. */
+struct sparse_rows {
+    size_t width;
+    uint32_t *counts;     /* [rows], each at most `width` */
+    int32_t *ids;         /* [rows, width], distinct within a row */
+    float *probabilities; /* the same */
+    float *tails;         /* [rows]: the probability of all other tokens together */
+};
+
+/* Thins out softmax(logits / temperature) to result.width tokens at most. Without `draws`, they are
+ * the likeliest, in order, ties going to the lower id. With them, they are the tokens drawn, each
+ * with its share of the draws, and the tail is 0. A row that is not finite gets a count of 0. */
+struct thinning {
+    struct sparse_rows result;
+    float *logits;      /* [rows, vocabulary]; destroyed */
+    const float *draws; /* host, [rows, result.width], in [0, 1) and rising within a row */
+    size_t rows, vocabulary;
+    float temperature;
+};
+
 struct backend_ops {
     void (*close)(struct backend *);
 
@@ -138,6 +158,7 @@ struct backend_ops {
 
     pare_status (*score)(struct backend *, const struct scoring *);
     pare_status (*sample)(struct backend *, const struct sampling *);
+    pare_status (*thin)(struct backend *, const struct thinning *);
 };
 
 /* TRY(RUN(backend, swiglu, output, gate, up, count)); */

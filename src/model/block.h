@@ -38,6 +38,10 @@ struct block_kind {
     size_t (*scratch_floats)(const struct block *, size_t tokens);
     /* Adds the block's output to the residual stream. */
     pare_status (*forward)(const struct block *, const struct pass *);
+    /* Gives a sequence the memory of another's first `count` tokens. `to` and `from` are their
+     * first slots in pass->cache. NULL for a kind that remembers nothing. */
+    pare_status (*fork)(const struct block *, const struct pass *, size_t to, size_t from,
+                        size_t count);
 };
 
 /* On failure, the block is still to be unloaded. */

@@ -57,6 +57,18 @@ static pare_status remember(const struct pass *pass, float *cache, float **value
     return RUN(pass->backend, copy_rows, &copy);
 }
 
+static pare_status fork_cache(const struct block *block, const struct pass *pass, size_t to,
+                              size_t from, size_t count) {
+    size_t width = key_width(&((const struct attention_block *)block)->shape);
+    for (size_t half = 0; half < 2; half++) {
+        float *cache = pass->cache + half * pass->cache_slots * width;
+        TRY(RUN(pass->backend, copy_rows,
+                &(struct row_copy){cache + to * width, cache + from * width, NULL, NULL, count,
+                                   width}));
+    }
+    return PARE_OK;
+}
+
 static pare_status forward(const struct block *block, const struct pass *pass) {
     const struct attention_block *self = (const struct attention_block *)block;
     const struct attention_shape *shape = &self->shape;
@@ -104,7 +116,8 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
 pare_status add_attention(struct builder *builder, const char *layer,
                           const struct attention_names *names,
                           const struct attention_shape *shape) {
-    static const struct block_kind kind = {scratch_floats, forward};
+    static const struct block_kind kind = {
+        .scratch_floats = scratch_floats, .forward = forward, .fork = fork_cache};
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct attention_block *self = builder_add_block(builder, &kind, sizeof *self, module);

@@ -49,7 +49,7 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
 
 pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
                     const struct mlp_shape *shape) {
-    static const struct block_kind kind = {scratch_floats, forward};
+    static const struct block_kind kind = {.scratch_floats = scratch_floats, .forward = forward};
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct mlp_block *self = builder_add_block(builder, &kind, sizeof *self, module);

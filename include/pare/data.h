@@ -1,0 +1,26 @@
+/* The text that training learns from, and that a logit cache is made for. */
+#ifndef PARE_DATA_H
+#define PARE_DATA_H
+
+#include "pare/context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pare_data_options {
+    const char *data;      /* documents or chats; without it, the teacher writes the text */
+    size_t seq_length;     /* of a row; 512 by default, or the model's context if that is less */
+    size_t samples;        /* the first so many rows of `data`; all by default */
+    size_t teacher_tokens; /* adds so many tokens that the teacher writes */
+    bool train_on_prompts; /* a chat's loss is on all of it, not on the assistant's turns alone */
+    const char *eval_data; /* held-out text; by default, some records of `data` are set aside */
+    size_t eval_samples;   /* held-out rows; 8 by default */
+    bool no_eval;          /* hold nothing out */
+} pare_data_options;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,106 @@
+/* Training a model into a new folder, which appears whole or not at all. On a quantized model it is
+ * QAT; with a teacher or cached logits, distillation; with a rank, LoRA. Progress is kept in
+ * OUTPUT.partial, and the same call goes on from there. */
+#ifndef PARE_TRAIN_H
+#define PARE_TRAIN_H
+
+#include "pare/data.h"
+#include "pare/model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pare_optimizer_options {
+    const char *name;         /* "adamw" (the default) or "adamw8bit" */
+    pare_number lr;           /* the peak; by default it follows the size of the model's weights */
+    double min_lr;            /* where the schedule ends */
+    const char *schedule;     /* "cosine" (the default), "linear" or "constant" */
+    pare_amount warmup_steps; /* 5% of the steps by default */
+    pare_number beta1, beta2; /* 0.9 and 0.95 by default */
+    pare_number epsilon;      /* 1e-8 by default */
+    double weight_decay;      /* of matrices */
+    pare_number clip;         /* the largest norm of the gradient; 1 by default, 0 for no limit */
+    bool offload;             /* map the optimizer's state from the disk */
+} pare_optimizer_options;
+
+typedef struct pare_lora_options {
+    size_t rank;        /* 0 for no adapters */
+    pare_number alpha;  /* the rank by default */
+    pare_names targets; /* globs over module names; all linear layers but the head by default */
+    bool merge;         /* write a whole model in place of an adapter */
+} pare_lora_options;
+
+typedef struct pare_train_options {
+    const char *output;
+    bool overwrite;
+    pare_data_options data;
+    uint64_t seed;
+
+    pare_model *teacher;     /* from the same context, and with the same tokens */
+    const char *logits;      /* a cache that stands in for the teacher */
+    pare_number temperature; /* 1 by default, or the cache's */
+    double ce_weight;        /* the loss is this much cross-entropy, and the rest distillation */
+
+    pare_amount steps;       /* by default, enough for `epochs` */
+    size_t epochs;           /* 1 by default */
+    size_t batch_size;       /* rows in a step */
+    size_t micro_batch_size; /* rows that run together; changes only speed and memory */
+    bool no_shuffle;
+    bool recompute; /* keep only each block's input for the backward pass */
+    pare_optimizer_options optimizer;
+
+    pare_names trainable, frozen; /* globs over the names of tensors; all are trained by default */
+    bool learn_scales;            /* also train the block scales of quantized weights */
+    pare_number scale_lr;         /* for their base-2 logarithms */
+    pare_lora_options lora;
+
+    size_t eval_every, save_every; /* in steps */
+    const char *keep;              /* "best" (the default) on held-out rows, or "last" */
+    bool keep_latents;             /* store the unrounded weights too, for later training */
+    uint64_t max_shard_bytes;      /* 5 GB by default */
+} pare_train_options;
+
+/* Means over the held-out targets, in nats. */
+typedef struct pare_checkpoint_score {
+    size_t step;
+    double loss;
+    double kl; /* from the teacher, if there is one */
+} pare_checkpoint_score;
+
+typedef struct pare_training {
+    const char *method; /* "sft", "kd", "qat", "qad", "lora" or "qlora" */
+    size_t steps;
+    const double *losses; /* one for each step */
+    double lr;
+    uint64_t trainable_parameters, tokens;
+    size_t resumed_from;      /* the steps that earlier calls had made */
+    double seconds;           /* of this call */
+    double tokens_per_second; /* of its steps; 0 if it made none */
+    uint64_t memory_bytes;    /* as predicted */
+
+    const pare_checkpoint_score *scores; /* from step 0 on; none if nothing was held out */
+    size_t score_count;
+    bool has_kl;
+    size_t kept_step;
+
+    /* After a merge with held-out rows: the merged model's scores, and KL(adapter || merged). */
+    bool merge_was_measured;
+    pare_checkpoint_score merged;
+    double merge_kl;
+} pare_training;
+
+/* Refuses what can be refused without a model, and so before a download. `with_teacher` tells
+ * whether there will be one. */
+pare_status pare_train_check(const pare_train_options *options, bool with_teacher);
+
+/* Stopped by the reporter, it saves its progress first. */
+pare_status pare_train(pare_model *model, const pare_train_options *options,
+                       pare_training **training);
+void pare_training_free(pare_training *training);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

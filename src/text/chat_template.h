@@ -1,0 +1,37 @@
+/* A model's chat template. It renders as transformers' apply_chat_template does. */
+#ifndef PARE_TEXT_CHAT_TEMPLATE_H
+#define PARE_TEXT_CHAT_TEMPLATE_H
+
+#include "base/json.h"
+
+struct chat_template;
+
+/* Reads the template and the special tokens' texts from a model's folder. PARE_NOT_FOUND if it has
+ * no template. */
+pare_status chat_template_open(struct chat_template **opened, const char *folder);
+void chat_template_close(struct chat_template *chat_template); /* accepts NULL */
+
+struct chat {
+    const json_t *messages;  /* an array of objects */
+    const json_t *tools;     /* may be NULL */
+    const json_t *variables; /* further ones, such as enable_thinking; may be NULL */
+    bool add_generation_prompt;
+};
+
+struct text_span {
+    size_t begin, end; /* in bytes */
+};
+
+/* Zeroed, it is ready. It may be used again and again before it is freed. */
+struct rendering {
+    char *text; /* valid UTF-8, with a terminating zero */
+    size_t size, capacity;
+    struct text_span *generated; /* what {% generation %} blocks wrote, in order */
+    size_t generated_count, generated_capacity;
+};
+
+pare_status chat_template_render(struct chat_template *chat_template, const struct chat *chat,
+                                 struct rendering *rendering);
+void rendering_free(struct rendering *rendering);
+
+#endif
