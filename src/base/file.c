@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -117,6 +118,18 @@ pare_status file_write_at(int fd, const void *data, size_t size, uint64_t offset
 pare_status file_create(int *fd, const char *path) {
     *fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return *fd < 0 ? fail_errno("cannot create %s", path) : PARE_OK;
+}
+
+pare_status file_create_nameless(int *fd, const char *purpose) {
+    const char *folder = getenv("TMPDIR");
+    folder = folder && *folder ? folder : "/var/tmp"; /* /tmp is often memory */
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, "pare-XXXXXX"));
+    *fd = mkostemp(path, O_CLOEXEC);
+    if (*fd < 0)
+        return fail_errno("cannot create %s in %s (TMPDIR moves it)", purpose, folder);
+    unlink(path);
+    return PARE_OK;
 }
 
 pare_status file_finish(int fd, pare_status status, const char *path) {

@@ -38,6 +38,9 @@ pare_status file_write_at(int fd, const void *data, size_t size, uint64_t offset
 /* Creates a file that must not exist yet. */
 pare_status file_create(int *fd, const char *path);
 
+/* Creates a file in TMPDIR that vanishes when it is closed. `purpose` serves the error message. */
+pare_status file_create_nameless(int *fd, const char *purpose);
+
 /* Ends a file_create: syncs if `status` is PARE_OK, closes in any case, and returns the first
  * failure. */
 pare_status file_finish(int fd, pare_status status, const char *path);

@@ -14,10 +14,14 @@ struct sequences {
     size_t capacity;
 };
 
+/* A NULL `is_target` makes targets of all tokens. */
 pare_status sequences_append(struct sequences *sequences, const int32_t *ids, const bool *is_target,
                              size_t count);
 void sequences_clear(struct sequences *sequences); /* keeps the memory */
 void sequences_free(struct sequences *sequences);
+
+/* Among `count` tokens, of which the first is none. */
+size_t count_targets(const bool *is_target, size_t count);
 
 struct corpus;
 

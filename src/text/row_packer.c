@@ -1,0 +1,84 @@
+#include "text/row_packer.h"
+
+#include "base/size.h"
+
+static size_t room_in(const struct row_packer *packer, const struct sequences *row) {
+    return packer->length - row->rows.tokens.count;
+}
+
+/* A row that holds only the last token of one document and the first of another teaches nothing. */
+static pare_status emit(struct row_packer *packer, struct sequences *row) {
+    if (!row_packer_is_done(packer) && count_targets(row->is_target, row->rows.tokens.count)) {
+        TRY(corpus_add(packer->corpus, row));
+        packer->rows++;
+    }
+    sequences_clear(row);
+    return PARE_OK;
+}
+
+static pare_status add_document(struct row_packer *packer, struct example document) {
+    struct sequences *row = &packer->stream;
+    for (size_t done = 0; done < document.count;) {
+        size_t piece = size_min(document.count - done, room_in(packer, row));
+        TRY(sequences_append(row, document.ids + done, NULL, piece));
+        done += piece;
+        if (!room_in(packer, row))
+            TRY(emit(packer, row));
+    }
+    return PARE_OK;
+}
+
+/* The oldest of the open rows with the least room that is at least `count`; else open_count. */
+static size_t best_fit(const struct row_packer *packer, size_t count) {
+    size_t best = packer->open_count, least = SIZE_MAX;
+    for (size_t i = 0; i < packer->open_count; i++) {
+        size_t room = room_in(packer, &packer->open[i]);
+        if (room >= count && room < least) {
+            best = i;
+            least = room;
+        }
+    }
+    return best;
+}
+
+static pare_status close_row(struct row_packer *packer, size_t index) {
+    TRY(emit(packer, &packer->open[index]));
+    struct sequences emptied = packer->open[index];
+    for (packer->open_count--; index < packer->open_count; index++)
+        packer->open[index] = packer->open[index + 1];
+    packer->open[index] = emptied;
+    return PARE_OK;
+}
+
+static pare_status add_chat(struct row_packer *packer, struct example chat) {
+    size_t index = best_fit(packer, chat.count);
+    if (index == OPEN_ROWS) {
+        TRY(close_row(packer, best_fit(packer, 0)));
+        index--;
+    }
+    packer->open_count += index == packer->open_count;
+    return sequences_append(&packer->open[index], chat.ids, chat.is_target, chat.count);
+}
+
+pare_status row_packer_add(struct row_packer *packer, struct example example) {
+    return example.is_target ? add_chat(packer, example) : add_document(packer, example);
+}
+
+bool row_packer_has_room(const struct row_packer *packer, struct example example) {
+    bool streaming = packer->stream.rows.count > 0;
+    if (packer->rows + packer->open_count + streaming < packer->limit)
+        return true;
+    return example.is_target ? best_fit(packer, example.count) < packer->open_count : streaming;
+}
+
+pare_status row_packer_finish(struct row_packer *packer) {
+    while (packer->open_count)
+        TRY(close_row(packer, 0));
+    return emit(packer, &packer->stream);
+}
+
+void row_packer_free(struct row_packer *packer) {
+    sequences_free(&packer->stream);
+    for (size_t i = 0; i < OPEN_ROWS; i++)
+        sequences_free(&packer->open[i]);
+}

@@ -1,0 +1,165 @@
+#include "text/training_rows.h"
+
+#include <xxhash.h>
+
+#include "base/memory.h"
+#include "base/report.h"
+#include "text/hash_set.h"
+#include "text/records.h"
+#include "text/row_packer.h"
+
+#define HELD_OUT_EVERY ((size_t)16)
+
+/* A longer document counts as many examples of a row each. Then a file that is one document has
+ * some to hold out, and no book is lost to training for the sake of a few rows. */
+#define LONGEST_WHOLE_DOCUMENT_ROWS ((size_t)16)
+
+/* What became of a file's records. */
+struct tally {
+    size_t read, held_out, cut, without_target, repeats;
+};
+
+struct splitter {
+    const struct training_plan *plan;
+    struct row_packer training, held_out;
+    bool holding_out; /* whether the held-out rows take more */
+    struct hash_set held;
+    struct hash_set trained; /* kept only while holding out */
+    size_t examples_since_held, tokens_since_held;
+    bool reads_held_out_file;
+    struct tally tally;
+};
+
+static pare_status hold_out(struct splitter *splitter, struct example example, uint64_t hash) {
+    splitter->examples_since_held = splitter->tokens_since_held = 0;
+    splitter->tally.held_out++;
+    TRY(hash_set_add(&splitter->held, hash));
+    TRY(row_packer_add(&splitter->held_out, example));
+    splitter->holding_out = !row_packer_is_done(&splitter->held_out);
+    return PARE_OK;
+}
+
+/* The turn passes to the next example if training has seen this one, or would lose more with it
+ * than it has got since the last. */
+static bool is_due(const struct splitter *splitter, struct example example, uint64_t hash) {
+    return splitter->examples_since_held + 1 >= HELD_OUT_EVERY &&
+           example.count <= splitter->tokens_since_held && !hash_set_has(&splitter->trained, hash);
+}
+
+/* Nothing here asks whether training has rows enough, so that changes no held-out row. */
+static pare_status deal(struct splitter *splitter, struct example example) {
+    uint64_t hash = XXH3_64bits(example.ids, example.count * sizeof *example.ids);
+    if (hash_set_has(&splitter->held, hash)) {
+        splitter->tally.repeats++;
+        return PARE_OK;
+    }
+    if (splitter->holding_out &&
+        (splitter->reads_held_out_file || is_due(splitter, example, hash))) {
+        if (row_packer_has_room(&splitter->held_out, example))
+            return hold_out(splitter, example, hash);
+        splitter->holding_out = false;
+    }
+    if (splitter->reads_held_out_file)
+        return PARE_OK;
+    splitter->examples_since_held++;
+    splitter->tokens_since_held += example.count;
+    if (splitter->holding_out)
+        TRY(hash_set_add(&splitter->trained, hash));
+    return row_packer_add(&splitter->training, example);
+}
+
+static pare_status deal_document(struct splitter *splitter, struct tokens *tokens) {
+    const struct training_plan *plan = splitter->plan;
+    if (plan->eos != NO_TOKEN && (!tokens->count || tokens->ids[tokens->count - 1] != plan->eos))
+        TRY(tokens_append(tokens, &plan->eos, 1));
+    if (tokens->count < 2) {
+        splitter->tally.without_target++;
+        return PARE_OK;
+    }
+    if (tokens->count <= LONGEST_WHOLE_DOCUMENT_ROWS * plan->length)
+        return deal(splitter, (struct example){tokens->ids, NULL, tokens->count});
+    for (size_t done = 0, part; done < tokens->count; done += part) {
+        /* Parts end where rows do, so they add no border. */
+        size_t filled = splitter->reads_held_out_file ? splitter->held_out.stream.rows.tokens.count
+                                                      : splitter->training.stream.rows.tokens.count;
+        part = size_min(tokens->count - done, plan->length - filled);
+        TRY(deal(splitter, (struct example){tokens->ids + done, NULL, part}));
+    }
+    return PARE_OK;
+}
+
+static pare_status deal_record(struct splitter *splitter, struct record_reader *reader) {
+    splitter->tally.read++;
+    if (!reader->record.size) {
+        splitter->tally.without_target++;
+        return PARE_OK;
+    }
+    TRY(records_encode(reader, true));
+    return deal_document(splitter, &reader->tokens);
+}
+
+static bool wants_more(const struct splitter *splitter) {
+    return splitter->holding_out ||
+           !(splitter->reads_held_out_file || row_packer_is_done(&splitter->training));
+}
+
+static pare_status deal_records(struct splitter *splitter, struct record_reader *reader) {
+    for (bool found; wants_more(splitter);) {
+        TRY(records_next(reader, &found));
+        if (!found)
+            break;
+        TRY(deal_record(splitter, reader));
+    }
+    TRY(row_packer_finish(&splitter->held_out));
+    splitter->holding_out = false;
+    return row_packer_finish(&splitter->training);
+}
+
+static pare_status report_tally(const struct splitter *splitter, const char *path) {
+    const struct tally *tally = &splitter->tally;
+    if ((splitter->reads_held_out_file ? &splitter->held_out : &splitter->training)->rows) {
+        report(splitter->plan->reporter, PARE_NOTE,
+               "%s: read %zu records; %zu held out, %zu cut short, %zu dropped with nothing to "
+               "learn, %zu dropped as copies of held-out ones",
+               path, tally->read, tally->held_out, tally->cut, tally->without_target,
+               tally->repeats);
+        return PARE_OK;
+    }
+    return fail(PARE_BAD_INPUT, "%s holds no text", path);
+}
+
+static pare_status deal_file(struct splitter *splitter, const char *path, bool held_out) {
+    const struct training_plan *plan = splitter->plan;
+    struct record_reader reader = {.tokenizer = plan->tokenizer,
+                                   .folder = plan->folder,
+                                   .wants_targets = !plan->train_on_prompts};
+    splitter->reads_held_out_file = held_out;
+    splitter->tally = (struct tally){0};
+    pare_status status = records_open(&reader, path, SPLIT_AT_BLANK_LINES);
+    if (status == PARE_OK)
+        status = deal_records(splitter, &reader);
+    records_close(&reader);
+    TRY(status);
+    return report_tally(splitter, path);
+}
+
+pare_status training_rows(const struct corpora *corpora, const struct training_plan *plan) {
+    struct splitter splitter = {
+        .plan = plan,
+        .training = {.corpus = corpora->training, .length = plan->length, .limit = plan->rows},
+        .held_out = {.corpus = corpora->held_out,
+                     .length = plan->length,
+                     .limit = plan->held_out_rows},
+        .holding_out = plan->held_out_rows > 0,
+    };
+    pare_status status = PARE_OK;
+    if (plan->held_out_path)
+        status = deal_file(&splitter, plan->held_out_path, true);
+    if (status == PARE_OK && plan->path)
+        status = deal_file(&splitter, plan->path, false);
+    row_packer_free(&splitter.training);
+    row_packer_free(&splitter.held_out);
+    hash_set_free(&splitter.held);
+    hash_set_free(&splitter.trained);
+    return status;
+}

@@ -1,0 +1,25 @@
+/* From a data file to the rows that training learns from, and others that it never sees. */
+#ifndef PARE_TEXT_TRAINING_ROWS_H
+#define PARE_TEXT_TRAINING_ROWS_H
+
+#include "text/corpus.h"
+#include "text/tokenizer.h"
+
+struct training_plan {
+    struct tokenizer *tokenizer;
+    const char *folder; /* the model's, for its chat template */
+    int32_t eos;        /* may be NO_TOKEN */
+    size_t length;      /* of a row */
+    bool train_on_prompts;
+    const char *path;          /* may be NULL */
+    size_t rows;               /* the most that it gives */
+    const char *held_out_path; /* NULL to set records of `path` aside */
+    size_t held_out_rows;
+    const pare_reporter *reporter;
+};
+
+/* Adds to open corpora, and says what it used. Reads no further than it must. Fails if a file
+ * gives no row. */
+pare_status training_rows(const struct corpora *corpora, const struct training_plan *plan);
+
+#endif
