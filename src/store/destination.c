@@ -150,7 +150,8 @@ static pare_status note_entry(void *user, const char *path, const char *name,
     (void)path;
     contents->any = true;
     if (!S_ISDIR(info->st_mode)) {
-        contents->config |= strcmp(name, "config.json") == 0;
+        contents->config |=
+            strcmp(name, "config.json") == 0 || strcmp(name, "adapter_config.json") == 0;
         contents->weights |= fnmatch("*.safetensors", name, 0) == 0;
         return PARE_OK;
     }
@@ -167,12 +168,13 @@ static bool is_mount_point(const char *path) {
 }
 
 static pare_status check_model_folder(const char *path, const struct contents *contents) {
-    char manifest[PATH_MAX];
+    char manifest[PATH_MAX], cache[PATH_MAX];
     TRY(path_join(manifest, path, "pare/manifest.json"));
-    if (!(contents->config && contents->weights) && !path_is_file(manifest))
+    TRY(path_join(cache, path, LOGIT_CACHE_MANIFEST));
+    if (!(contents->config && contents->weights) && !path_is_file(manifest) && !path_is_file(cache))
         return fail(PARE_BAD_INPUT,
-                    "%s does not look like a model folder, so --overwrite will not delete it; "
-                    "choose another output, or remove it yourself",
+                    "%s does not look like a model folder or a logit cache, so --overwrite will "
+                    "not delete it; choose another output, or remove it yourself",
                     path);
     if (contents->foreign_folder[0])
         return fail(PARE_BAD_INPUT,

@@ -29,6 +29,19 @@ pare_status folder_make_parents(const char *path) {
     return PARE_OK;
 }
 
+void folder_first_existing(char existing[static PATH_MAX], const char *folder) {
+    snprintf(existing, PATH_MAX, "%s", folder);
+    while (existing[1] && access(existing, F_OK) != 0)
+        path_to_parent(existing);
+}
+
+void folder_remove_empty(const char *folder, const char *existing) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", folder);
+    while (strlen(path) > strlen(existing) && rmdir(path) == 0)
+        path_to_parent(path);
+}
+
 static pare_status visit_entries(DIR *entries, char *path, const char *folder,
                                  folder_visitor *visit, void *user) {
     for (const struct dirent *entry; errno = 0, (entry = readdir(entries));) {

@@ -16,6 +16,12 @@ static inline bool same_inode(const struct stat *a, const struct stat *b) {
 /* Creates the folders that lead to `path`. */
 pare_status folder_make_parents(const char *path);
 
+/* The nearest of the absolute `folder` and its ancestors that exists. */
+void folder_first_existing(char existing[static PATH_MAX], const char *folder);
+
+/* Removes the empty folders from `folder` up to, but without, its ancestor `existing`. */
+void folder_remove_empty(const char *folder, const char *existing);
+
 /* Calls `visit` for each entry, with what lstat says of it, until one call fails. */
 typedef pare_status folder_visitor(void *user, const char *path, const char *name,
                                    const struct stat *info);

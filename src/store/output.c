@@ -30,9 +30,7 @@ static pare_status name_paths(struct output *output, const char *name) {
     TRY(destination_resolve(output->path, name));
     memcpy(output->parent, output->path, PATH_MAX);
     path_to_parent(output->parent);
-    memcpy(output->first_existing, output->parent, PATH_MAX);
-    while (output->first_existing[1] && access(output->first_existing, F_OK) != 0)
-        path_to_parent(output->first_existing);
+    folder_first_existing(output->first_existing, output->parent);
     TRY(path_format(output->staging, "%s/.%s.pare-partial", output->parent[1] ? output->parent : "",
                     strrchr(output->path, '/') + 1));
     TRY(path_join(output->lock_path, output->staging, "lock"));
@@ -156,7 +154,6 @@ void output_close(struct output *output) {
         return;
     if (output->owns_staging)
         remove_staging(output);
-    while (strlen(output->parent) > strlen(output->first_existing) && rmdir(output->parent) == 0)
-        path_to_parent(output->parent);
+    folder_remove_empty(output->parent, output->first_existing);
     mem_free(output);
 }

@@ -9,21 +9,34 @@
 struct workplace;
 
 /* `output` is the job's output as the user named it. With `restart`, another job's progress is
- * thrown away, with a note, where workplace_bind would refuse. */
+ * thrown away, with a note, where workplace_bind would refuse. Refuses a folder with anything in it
+ * that pare did not make. */
 pare_status workplace_open(struct workplace **opened, const char *output, bool restart,
                            const pare_reporter *reporter);
 
 const char *workplace_folder(const struct workplace *workplace);
 
+/* Fails if an input lies in the folder, which is going to be deleted. NULL entries are skipped. */
+pare_status workplace_check_inputs(const struct workplace *workplace, const char *const *inputs,
+                                   size_t count);
+
 /* Says what the job is, in one or more named parts: flat objects of its options, and of hashes of
- * its inputs. Fails, naming a key that differs, if the folder holds the progress of another job. */
+ * its inputs. Fails, naming a key that differs, if the folder holds the progress of another job.
+ * Bind a part before saving anything that depends on it, and the parts always in one order. */
 pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity);
 
-/* For when the output has appeared. */
+/* For when the output has appeared. The workplace must still be closed. */
 pare_status workplace_remove(struct workplace *workplace);
 
 /* Also removes a folder that holds no progress: nothing but what workplace_bind wrote. Accepts
  * NULL. */
 void workplace_close(struct workplace *workplace);
+
+struct difference {
+    char text[512]; /* such as "steps was 100, and is now 200" */
+};
+
+/* Whether two identities differ. A key that is absent counts as null. */
+bool identities_differ(struct difference *first, const json_t *before, const json_t *now);
 
 #endif

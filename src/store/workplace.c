@@ -1,0 +1,255 @@
+/* Besides its job's progress, the folder holds:
+ *
+ *   pare.lock  held for the whole run. It also marks the folder as pare's: made first, removed
+ * last. job.json   the parts that were bound. Progress counts only beside this file, so removing it
+ *              throws all progress away in one step.
+ */
+#include "store/workplace.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/report.h"
+#include "store/destination.h"
+#include "store/folder.h"
+#include "store/lock.h"
+
+#define LOCK_NAME "pare.lock"
+#define JOB_NAME "job.json"
+#define NEXT_JOB_NAME "job.json.next"
+#define MAX_JOB_BYTES (16 * MIB)
+
+enum {
+    JOB_VERSION = 1
+};
+
+struct workplace {
+    char folder[PATH_MAX], lock_path[PATH_MAX], job_path[PATH_MAX];
+    char first_existing[PATH_MAX]; /* the folders below this one are our making */
+    bool restart, owned;
+    const pare_reporter *reporter;
+    struct lock lock;
+    json_t *stored; /* the parts in job.json */
+    json_t *bound;  /* those that this process has bound */
+};
+
+struct contents {
+    bool any, marked, progress;
+};
+
+static pare_status note_entry(void *user, const char *path, const char *name,
+                              const struct stat *info) {
+    (void)path, (void)info;
+    struct contents *contents = user;
+    contents->any = true;
+    if (strcmp(name, LOCK_NAME) == 0)
+        contents->marked = true;
+    else if (strcmp(name, JOB_NAME) != 0 && strcmp(name, NEXT_JOB_NAME) != 0)
+        contents->progress = true;
+    return PARE_OK;
+}
+
+static pare_status claim(struct workplace *workplace) {
+    const char *folder = workplace->folder;
+    TRY(folder_make_parents(folder));
+    bool created = mkdir(folder, 0777) == 0;
+    struct stat info;
+    if ((!created && errno != EEXIST) || lstat(folder, &info) != 0)
+        return fail_errno("cannot create %s", folder);
+    struct contents contents = {0};
+    if (S_ISDIR(info.st_mode))
+        TRY(folder_visit(folder, note_entry, &contents));
+    /* An empty folder may be that of a run that was killed before it could mark it. */
+    if (!S_ISDIR(info.st_mode) || (contents.any && !contents.marked))
+        return fail(PARE_BAD_INPUT,
+                    "%s is where this job keeps its progress, but pare did not make it; move it, "
+                    "or choose another output",
+                    folder);
+
+    TRY(lock_try(&workplace->lock, workplace->lock_path));
+    if (workplace->lock.state == LOCK_BUSY)
+        return fail(PARE_IO_ERROR,
+                    "another run is working in %s; wait for it, or choose another output", folder);
+    if (workplace->lock.state == LOCK_UNSUPPORTED && !created)
+        report(workplace->reporter, PARE_WARNING,
+               "this file system has no locks; make sure that no other run is working in %s",
+               folder);
+    workplace->owned = true;
+    return PARE_OK;
+}
+
+static pare_status remove_unless_lock(void *user, const char *path, const char *name,
+                                      const struct stat *info) {
+    (void)user, (void)info;
+    return strcmp(name, LOCK_NAME) == 0 ? PARE_OK : folder_remove(path);
+}
+
+static pare_status discard_progress(struct workplace *workplace) {
+    json_object_clear(workplace->stored);
+    if (unlink(workplace->job_path) == 0)
+        TRY(folder_sync(workplace->folder));
+    return folder_visit(workplace->folder, remove_unless_lock, NULL);
+}
+
+static pare_status read_job(struct workplace *workplace) {
+    json_t *job;
+    TRY(json_read_object(&job, workplace->job_path, MAX_JOB_BYTES));
+    bool known = json_integer_value(json_field(job, "version")) == JOB_VERSION &&
+                 json_object_update(workplace->stored, json_field(job, "parts")) == 0 &&
+                 json_object_size(workplace->stored) > 0;
+    json_decref(job);
+    if (!known)
+        return fail(PARE_BAD_INPUT, "%s is damaged, or from a newer pare", workplace->job_path);
+    return PARE_OK;
+}
+
+static pare_status open_workplace(struct workplace *workplace, const char *output) {
+    char path[PATH_MAX];
+    TRY(destination_resolve(path, output));
+    TRY(path_format(workplace->folder, "%s.partial", path));
+    TRY(path_join(workplace->lock_path, workplace->folder, LOCK_NAME));
+    TRY(path_join(workplace->job_path, workplace->folder, JOB_NAME));
+    if (!(workplace->stored = json_object()) || !(workplace->bound = json_object()))
+        return fail(PARE_NO_MEMORY, "out of memory");
+    folder_first_existing(workplace->first_existing, workplace->folder);
+    TRY(claim(workplace));
+
+    struct contents contents = {0};
+    TRY(folder_visit(workplace->folder, note_entry, &contents));
+    if (!contents.progress || !path_is_file(workplace->job_path))
+        return discard_progress(workplace);
+    pare_status status = read_job(workplace);
+    if (status != PARE_BAD_INPUT || !workplace->restart)
+        return error_within(status, "cannot resume (--overwrite starts afresh)");
+    report(workplace->reporter, PARE_NOTE, "starting afresh: %s", pare_error_message());
+    return discard_progress(workplace);
+}
+
+pare_status workplace_open(struct workplace **opened, const char *output, bool restart,
+                           const pare_reporter *reporter) {
+    TRY(ALLOC(*opened, 1));
+    (*opened)->restart = restart;
+    (*opened)->reporter = reporter;
+    pare_status status = open_workplace(*opened, output);
+    if (status != PARE_OK) {
+        workplace_close(*opened);
+        *opened = NULL;
+    }
+    return status;
+}
+
+const char *workplace_folder(const struct workplace *workplace) {
+    return workplace->folder;
+}
+
+pare_status workplace_check_inputs(const struct workplace *workplace, const char *const *inputs,
+                                   size_t count) {
+    return destination_check_inputs(workplace->folder, inputs, count);
+}
+
+static bool values_differ(struct difference *first, const char *key, const json_t *before,
+                          const json_t *now) {
+    const json_t *old = json_field(before, key), *new = json_field(now, key);
+    if (old == new || json_equal(old, new))
+        return false;
+    size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
+    char *was = old ? json_dumps(old, flags) : NULL, *is = new ? json_dumps(new, flags) : NULL;
+    snprintf(first->text, sizeof first->text, "%.80s was %.200s, and is now %.200s", key,
+             was ? was : "not set", is ? is : "not set");
+    free(was);
+    free(is);
+    return true;
+}
+
+bool identities_differ(struct difference *first, const json_t *before, const json_t *now) {
+    const json_t *const both[] = {now, before};
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        const char *key;
+        const json_t *value;
+        json_object_foreach((json_t *)both[i], key, value) {
+            if (values_differ(first, key, before, now))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_another_job(struct difference *first, const struct workplace *workplace,
+                           const char *part, const json_t *identity) {
+    const json_t *stored = json_object_get(workplace->stored, part);
+    if (stored)
+        return identities_differ(first, stored, identity);
+    /* A run may be killed before it binds a part, but it cannot have bound others in its place. */
+    snprintf(first->text, sizeof first->text, "it was another command");
+    return json_object_size(workplace->stored) > json_object_size(workplace->bound);
+}
+
+static pare_status write_job(struct workplace *workplace) {
+    char next[PATH_MAX];
+    TRY(path_join(next, workplace->folder, NEXT_JOB_NAME));
+    TRY(folder_remove(next));
+    json_t *job = json_pack("{s:i, s:O}", "version", JOB_VERSION, "parts", workplace->bound);
+    pare_status status = json_write(next, job);
+    json_decref(job);
+    TRY(status);
+    if (rename(next, workplace->job_path) != 0)
+        return fail_errno("cannot create %s", workplace->job_path);
+    if (json_object_update(workplace->stored, workplace->bound) != 0)
+        return fail(PARE_NO_MEMORY, "out of memory");
+    return folder_sync(workplace->folder);
+}
+
+pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity) {
+    struct difference first;
+    if (is_another_job(&first, workplace, part, identity)) {
+        if (!workplace->restart)
+            return fail(PARE_BAD_INPUT,
+                        "%s holds the progress of another job: %s; repeat that job to finish it, "
+                        "or pass --overwrite to start afresh",
+                        workplace->folder, first.text);
+        report(workplace->reporter, PARE_NOTE,
+               "starting afresh, since %s held the progress of another job: %s", workplace->folder,
+               first.text);
+        TRY(discard_progress(workplace));
+    }
+    TRY(json_put(workplace->bound, part, json_deep_copy(identity)));
+    return json_object_get(workplace->stored, part) ? PARE_OK : write_job(workplace);
+}
+
+pare_status workplace_remove(struct workplace *workplace) {
+    TRY(discard_progress(workplace));
+    unlink(workplace->lock_path);
+    lock_release(&workplace->lock); /* first, since NFS keeps a name for a file that is open */
+    rmdir(workplace->folder);
+    workplace->owned = false;
+    return PARE_OK;
+}
+
+static void remove_if_idle(struct workplace *workplace) {
+    /* The caller may be about to read the message of the failure that brought us here. */
+    char message[PATH_MAX];
+    snprintf(message, sizeof message, "%s", pare_error_message());
+    struct contents contents = {0};
+    if (folder_visit(workplace->folder, note_entry, &contents) != PARE_OK ||
+        (!contents.progress && workplace_remove(workplace) != PARE_OK))
+        error_set("%s", message);
+}
+
+void workplace_close(struct workplace *workplace) {
+    if (!workplace)
+        return;
+    if (workplace->owned)
+        remove_if_idle(workplace);
+    lock_release(&workplace->lock);
+    if (workplace->first_existing[0]) {
+        path_to_parent(workplace->folder);
+        folder_remove_empty(workplace->folder, workplace->first_existing);
+    }
+    json_decref(workplace->stored);
+    json_decref(workplace->bound);
+    mem_free(workplace);
+}
