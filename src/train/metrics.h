@@ -5,6 +5,9 @@
 
 #include "base/json.h"
 
+#define METRICS_LINES "metrics.jsonl"
+#define METRICS_EVENTS "events.out.tfevents.pare"
+
 struct metrics;
 
 /* Starts both files in `folder` anew, from `history`: an array of records, as for metrics_add. */
