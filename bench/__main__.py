@@ -12,7 +12,8 @@ from bench import groups, machine, report
 from bench.context import Context
 from bench.errors import BenchError
 
-GROUPS = [module.name for module in pkgutil.iter_modules(groups.__path__)]
+GROUPS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(groups.__path__)]
+ON_REQUEST = ["recovery-2m"]  # takes hours
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,7 +23,8 @@ def parse_arguments() -> argparse.Namespace:
         epilog="PARE_TEST_DATA names the folder of corpora, and PARE_BUILD that of the binaries.",
     )
     add = parser.add_argument
-    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: all)")
+    choices = f"{', '.join(GROUPS)} (default: all but {', '.join(ON_REQUEST)})"
+    add("groups", nargs="*", metavar="GROUP", help=choices)
     add("--threads", type=int, default=2, help="for pare and its peers alike (default: 2)")
     add("--repeats", type=int, default=3, help="rounds, of which the best counts (default: 3)")
     add("--isa", choices=machine.ISA_CAPS, default="native", help="cap every instruction set")
@@ -46,10 +48,10 @@ def main() -> int:
     conditions = report.conditions(options.isa, options.threads, options.repeats)
     rows: list[report.Row] = []
     failures = []
-    for name in options.groups or GROUPS:
+    for name in options.groups or [name for name in GROUPS if name not in ON_REQUEST]:
         print(f"{name}:", file=sys.stderr)
         # Imported this late because the numerical libraries read the environment as they load.
-        group = importlib.import_module(f"bench.groups.{name}")
+        group = importlib.import_module(f"bench.groups.{name.replace('-', '_')}")
         with TemporaryDirectory(prefix=f"{name}-", dir=results) as scratch:
             context = Context(options.threads, options.repeats, options.isa, build, Path(scratch))
             try:

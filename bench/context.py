@@ -1,5 +1,6 @@
 """What a group is given: the options, the model, the corpora and places to write."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,16 @@ class Context:
     def cache(self) -> Path:
         """Holds what is slow to make and does not depend on pare."""
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pare-bench"
+
+    @cached_property
+    def kept(self) -> Path:
+        """Outlives the run, for work that resumes. Another binary gets another folder."""
+        binary = self.build / "pare"
+        require(binary.is_file(), f"{binary} is missing; run `make bench`, or set PARE_BUILD")
+        digest = hashlib.sha256(binary.read_bytes()).hexdigest()[:12]
+        folder = self.build / "bench" / f"kept-{digest}-{self.isa}"
+        folder.mkdir(exist_ok=True)
+        return folder
 
     @property
     def wikitext(self) -> Path:

@@ -1,6 +1,5 @@
 """NVFP4 by plain rounding: speed against llm-compressor, and memory as calibration grows."""
 
-import json
 import statistics
 import time
 from collections.abc import Iterator
@@ -9,10 +8,10 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from bench import pare, process
+from bench import documents, pare, process
 from bench.context import CALIBRATION_ROWS, ROW_TOKENS, Context
 from bench.errors import require
-from bench.peers import hf_tokenizers, llm_compressor
+from bench.peers import llm_compressor
 from bench.race import Sample, race, shortlist
 from bench.report import Row
 
@@ -28,11 +27,8 @@ def measure(context: Context) -> Iterator[Row]:
 
 
 def speed(context: Context) -> Row:
-    # pare shuffles documents by its own generator. One long document gives both the same rows.
-    text = joined_documents(context, CALIBRATION_ROWS * ROW_TOKENS)
     data = context.scratch / "calibration.jsonl"
-    data.write_text(json.dumps({"text": text}) + "\n")
-    rows = hf_tokenizers.cut_rows(context.model, text, CALIBRATION_ROWS, ROW_TOKENS)
+    rows = documents.write_one(context, data, CALIBRATION_ROWS)
 
     our_output, peer_output = context.scratch / "pare", context.scratch / "peer"
     command = pare.quantize_command(context, "nvfp4", our_output, data, len(rows))
@@ -61,7 +57,7 @@ def speed(context: Context) -> Row:
 
 def memory(context: Context) -> Iterator[Row]:
     def peak_mb(rows: int) -> float:
-        joined_documents(context, rows * ROW_TOKENS)  # a corpus that ran out would look flat
+        documents.joined(context, rows * ROW_TOKENS)  # a corpus that ran out would look flat
         command = pare.quantize_command(
             context, "nvfp4", context.scratch / "pare", context.c4, rows
         )
@@ -73,19 +69,6 @@ def memory(context: Context) -> Iterator[Row]:
         yield Row(name, "MB", peak, MEMORY_LIMIT_MB, "a fixed limit on RssAnon", at_most=1)
     against = f"pare itself, {MANY_ROWS} rows to {CALIBRATION_ROWS}"
     yield Row("quantize, memory growth", "MB", many, few, against, at_most=FLAT)
-
-
-def joined_documents(context: Context, tokens: int) -> str:
-    """The first documents of C4, just enough to hold this many tokens."""
-    tokenizer = hf_tokenizers.load(context.model)
-    documents, count = [], 0
-    for line in context.c4.read_bytes().splitlines():
-        documents.append(json.loads(line)["text"].strip())
-        count += len(tokenizer.encode(documents[-1], add_special_tokens=False))
-        if count >= tokens:
-            break
-    require(count >= tokens, f"{context.c4} has {count} tokens, fewer than the {tokens} needed")
-    return "\n".join(documents)
 
 
 def check_agreement(ours: Path, theirs: Path) -> None:
