@@ -64,6 +64,8 @@ struct attention {
     float scale;
     const struct segment *segments; /* host */
     size_t segment_count;
+    /* May be NULL. [rows, heads]: for attend_backward, log2 of each softmax's denominator. */
+    float *log_sums;
 };
 
 /* Turns elements i and i + head_size / 2 of each head by position * frequencies[i]. */
@@ -73,6 +75,7 @@ struct rotation {
     const uint32_t *positions; /* host, [rows] */
     const float *frequencies;  /* host, [head_size / 2] */
     float gain;
+    bool backward; /* turn the other way, as gradients do */
 };
 
 /* to[to_rows[i]] = from[from_rows[i]]. A NULL list counts up from 0. */
@@ -127,6 +130,14 @@ struct thinning {
     float temperature;
 };
 
+/* See training.h. */
+struct adamw;
+struct attention_gradients;
+struct contraction;
+struct loss;
+struct norm_gradients;
+struct scaled_values;
+
 struct backend_ops {
     void (*close)(struct backend *);
 
@@ -159,6 +170,40 @@ struct backend_ops {
     pare_status (*score)(struct backend *, const struct scoring *);
     pare_status (*sample)(struct backend *, const struct sampling *);
     pare_status (*thin)(struct backend *, const struct thinning *);
+
+    /* The rest serve training. */
+
+    pare_status (*clear)(struct backend *, void *buffer, size_t bytes);
+    /* to[to_rows[i]] += from[i], in order. `to_rows` is in host memory; NULL stands for zeros. */
+    pare_status (*add_rows)(struct backend *, float *to, const uint32_t *to_rows, const float *from,
+                            size_t count, size_t width);
+    /* Adds to *host. */
+    pare_status (*sum_squares)(struct backend *, double *host, const float *values, size_t count);
+
+    /* As load_matrix, from device memory. A matrix that is not NULL, and so has this shape and
+     * rounding, is filled again. */
+    pare_status (*update_matrix)(struct backend *, struct matrix **, const struct weights *);
+    /* No size is 0. */
+    pare_status (*contract)(struct backend *, const struct contraction *);
+
+    /* What encoding and then decoding gives. `output` may be `values`. */
+    pare_status (*round_values)(struct backend *, float *output, const float *values, size_t count,
+                                struct rounding);
+    /* With `log_scales`, first sets each block's scale to the nearest to 2^log_scales[block]. */
+    pare_status (*encode_scaled)(struct backend *, uint8_t *codes, const struct scaled_values *,
+                                 const float *log_scales);
+    /* From the gradients of the rounded values. The rounding to a code is passed straight through,
+     * but a value beyond the last code follows its scale alone. */
+    pare_status (*scale_gradients)(struct backend *, float *log_scale_gradients,
+                                   const struct scaled_values *, const float *gradients);
+
+    pare_status (*rms_norm_backward)(struct backend *, const struct norm_gradients *);
+    /* Replaces `gate` and `up` with their gradients. */
+    pare_status (*swiglu_backward)(struct backend *, float *gate, float *up,
+                                   const float *output_gradient, size_t count);
+    pare_status (*attend_backward)(struct backend *, const struct attention_gradients *);
+    pare_status (*loss)(struct backend *, const struct loss *);
+    pare_status (*adamw)(struct backend *, const struct adamw *);
 };
 
 /* TRY(RUN(backend, swiglu, output, gate, up, count)); */

@@ -10,13 +10,18 @@
 /* Short segments are packed several at a time, so that the threads seldom wait for each other. */
 #define GROUP_SEGMENTS 64
 
+/* The backward pass must find the scores as the tiled kernel rounds them. */
+static bool is_tiled(const struct attention *attention, const struct segment *segment) {
+    return segment->queries >= MANY_QUERIES || attention->log_sums;
+}
+
 static size_t first_visible_key(const struct attention *attention, const struct segment *segment) {
     return window_start(attention->window, segment->keys - segment->queries);
 }
 
 /* Of one head's packed keys, and of its values. */
 static size_t packed_floats(const struct attention *attention, const struct segment *segment) {
-    if (segment->queries < MANY_QUERIES)
+    if (!is_tiled(attention, segment))
         return 0;
     return round_up(segment->keys - first_visible_key(attention, segment), KEY_PADDING) *
            round_up(attention->head_size, KEY_PADDING);
@@ -42,7 +47,7 @@ static void measure(struct group *group, size_t panel_width) {
             group->offsets[i] + 2 * attention->kv_heads * packed_floats(attention, segment);
         group->most_parts = size_max(group->most_parts, divide_up(segment->queries, panel_width));
         group->work += segment->queries * segment->keys * attention->heads * attention->head_size;
-        if (segment->queries < MANY_QUERIES)
+        if (!is_tiled(attention, segment))
             floats = size_max(floats, round_up(segment->keys, panel_width));
     }
     group->thread_floats = round_up(floats, LINE);
@@ -65,7 +70,7 @@ static void attend_part(const struct cpu_level *level, const struct group *group
     size_t index = number / group->most_parts / attention->heads;
     struct head_task task = {attention, &group->segments[index], head};
     size_t first = part * level->panel_width, queries = task.segment->queries;
-    if (queries < MANY_QUERIES) {
+    if (!is_tiled(attention, task.segment)) {
         for (size_t query = first; query < size_min(first + level->panel_width, queries); query++)
             level->attention->attend_one(&task, query, scratch);
     } else if (first < queries) {
@@ -96,7 +101,7 @@ static pare_status attend_group(struct cpu *cpu, struct group *group) {
                 size_t index = i / attention->kv_heads, kv_head = i % attention->kv_heads;
                 struct head_task task = {attention, &group->segments[index], kv_head};
                 struct packed_head packed = packed_head(group, index, kv_head);
-                if (task.segment->queries >= MANY_QUERIES)
+                if (is_tiled(attention, task.segment))
                     cpu->level->attention->pack_head(&packed, &task);
             }
 #pragma omp for schedule(dynamic) nowait

@@ -7,9 +7,6 @@
 
 #include "base/memory.h"
 
-/* Values that a thread takes at a time. A multiple of every format's block. */
-#define RUN_LENGTH ((size_t)4096)
-
 void *cpu_scratch(struct cpu *cpu, size_t bytes) {
     if (bytes > cpu->scratch_bytes) {
         /* With room to spare, since a decoder asks for a little more at every step. */
@@ -65,8 +62,8 @@ static pare_status swiglu(struct backend *backend, float *output, const float *g
                           const float *up, size_t count) {
     const struct row_kernels *kernels = cpu_of(backend)->level->rows;
 #pragma omp parallel for num_threads(cpu_threads_for(backend, count))
-    for (size_t i = 0; i < count; i += RUN_LENGTH)
-        kernels->swiglu(output + i, gate + i, up + i, size_min(RUN_LENGTH, count - i));
+    for (size_t i = 0; i < count; i += CPU_RUN)
+        kernels->swiglu(output + i, gate + i, up + i, size_min(CPU_RUN, count - i));
     return PARE_OK;
 }
 
@@ -83,23 +80,9 @@ static pare_status raise_amax(struct backend *backend, float *host, const float 
     const struct row_kernels *kernels = cpu_of(backend)->level->rows;
     float amax = *host;
 #pragma omp parallel for num_threads(cpu_threads_for(backend, count)) reduction(max : amax)
-    for (size_t i = 0; i < count; i += RUN_LENGTH)
-        amax = fmaxf(amax, kernels->amax(values + i, size_min(RUN_LENGTH, count - i)));
+    for (size_t i = 0; i < count; i += CPU_RUN)
+        amax = fmaxf(amax, kernels->amax(values + i, size_min(CPU_RUN, count - i)));
     *host = amax;
-    return PARE_OK;
-}
-
-static pare_status encode(struct backend *backend, uint8_t *codes, uint8_t *block_scales,
-                          const float *values, size_t count, struct rounding rounding) {
-    enum format format = rounding.format;
-    format_encoder *encoder = cpu_of(backend)->level->formats[format]->encode;
-    if (!encoder)
-        encoder = format_traits(format)->encode;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
-    for (size_t i = 0; i < count; i += RUN_LENGTH)
-        encoder(codes + format_code_bytes(format, i),
-                block_scales ? block_scales + format_scale_bytes(format, i) : NULL, values + i,
-                size_min(RUN_LENGTH, count - i), rounding.scale);
     return PARE_OK;
 }
 
@@ -118,6 +101,20 @@ static pare_status sample(struct backend *backend, const struct sampling *sampli
     return PARE_OK;
 }
 
+static pare_status thin(struct backend *backend, const struct thinning *job) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, job->rows * job->vocabulary))
+    for (size_t row = 0; row < job->rows; row++)
+        cpu_of(backend)->level->thin(job, row);
+    return PARE_OK;
+}
+
+static pare_status clear(struct backend *backend, void *buffer, size_t bytes) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, bytes / 64))
+    for (size_t at = 0; at < bytes; at += MIB / 4)
+        memset((char *)buffer + at, 0, size_min(MIB / 4, bytes - at));
+    return PARE_OK;
+}
+
 static const struct backend_ops ops = {
     .close = cpu_close,
     .allocate = allocate,
@@ -133,9 +130,23 @@ static const struct backend_ops ops = {
     .rotate = rotate,
     .attend = cpu_attend,
     .raise_amax = raise_amax,
-    .encode = encode,
+    .encode = cpu_encode,
     .score = score,
     .sample = sample,
+    .thin = thin,
+    .clear = clear,
+    .add_rows = cpu_add_rows,
+    .sum_squares = cpu_sum_squares,
+    .update_matrix = cpu_update_matrix,
+    .contract = cpu_contract,
+    .round_values = cpu_round_values,
+    .encode_scaled = cpu_encode_scaled,
+    .scale_gradients = cpu_scale_gradients,
+    .rms_norm_backward = cpu_rms_norm_backward,
+    .swiglu_backward = cpu_swiglu_backward,
+    .attend_backward = cpu_attend_backward,
+    .loss = cpu_loss,
+    .adamw = cpu_adamw,
 };
 
 pare_status cpu_open_at(struct backend **backend, const struct backend_settings *settings,

@@ -5,6 +5,9 @@
 #include "backend/cpu/level.h"
 #include "backend/cpu/slab.h"
 
+/* Values that a thread takes at a time. A multiple of every format's block. */
+#define CPU_RUN ((size_t)4096)
+
 struct cpu {
     struct backend backend;
     const struct cpu_level *level;
@@ -35,5 +38,24 @@ pare_status cpu_load_matrix(struct backend *, struct matrix **, const struct wei
 void cpu_release_matrix(struct backend *, struct matrix *);
 pare_status cpu_multiply(struct backend *, const struct multiplication *);
 pare_status cpu_attend(struct backend *, const struct attention *);
+pare_status cpu_encode(struct backend *, uint8_t *codes, uint8_t *block_scales, const float *values,
+                       size_t count, struct rounding);
+pare_status cpu_add_rows(struct backend *, float *to, const uint32_t *to_rows, const float *from,
+                         size_t count, size_t width);
+pare_status cpu_sum_squares(struct backend *, double *host, const float *values, size_t count);
+pare_status cpu_update_matrix(struct backend *, struct matrix **, const struct weights *);
+pare_status cpu_contract(struct backend *, const struct contraction *);
+pare_status cpu_round_values(struct backend *, float *output, const float *values, size_t count,
+                             struct rounding);
+pare_status cpu_encode_scaled(struct backend *, uint8_t *codes, const struct scaled_values *,
+                              const float *log_scales);
+pare_status cpu_scale_gradients(struct backend *, float *log_scale_gradients,
+                                const struct scaled_values *, const float *gradients);
+pare_status cpu_rms_norm_backward(struct backend *, const struct norm_gradients *);
+pare_status cpu_swiglu_backward(struct backend *, float *gate, float *up,
+                                const float *output_gradient, size_t count);
+pare_status cpu_attend_backward(struct backend *, const struct attention_gradients *);
+pare_status cpu_loss(struct backend *, const struct loss *);
+pare_status cpu_adamw(struct backend *, const struct adamw *);
 
 #endif

@@ -8,7 +8,8 @@
 #ifndef PARE_BACKEND_CPU_LEVEL_H
 #define PARE_BACKEND_CPU_LEVEL_H
 
-#include "backend/backend.h"
+#include "backend/training.h"
+#include "base/size.h"
 
 enum {
     BLOCK = 16,
@@ -76,8 +77,34 @@ struct weight_kernels {
 struct format_kernels {
     /* From up to a panel's width of rows. The BF16 packer also takes F32 and F16. */
     void (*pack_panel)(uint8_t *panel, const struct weights *rows);
-    format_encoder *encode; /* optional */
+    format_encoder *encode;                                                       /* optional */
+    void (*round)(float *output, const float *values, size_t count, float scale); /* optional */
+    /* For formats with block scales. */
+    void (*encode_scaled)(uint8_t *codes, struct scaled_values, const float *log_scales);
+    void (*scale_gradients)(float *result, struct scaled_values, const float *gradients);
     struct weight_kernels in[ARITHMETIC_COUNT];
+};
+
+/* The part of a contraction that is packed: some rows, some of the depth, and all columns. The left
+ * side becomes an operand of whole tiles, and the right side unpacked panels. */
+struct stretch {
+    const struct contraction *job;
+    size_t first_row, first_depth, blocks;
+    uint8_t *left, *right;
+    bool narrow;
+};
+
+struct stored_panel {
+    const struct weight_kernels *kernels; /* in F32 */
+    const uint8_t *blocks;                /* NULL past the matrix's end */
+    size_t block_bytes;
+};
+
+/* `first` counts within the stretch. On the right, each call packs a panel's width of depth. */
+struct factor_kernels {
+    void (*pack_left)(const struct stretch *, size_t first, size_t rows);
+    void (*pack_right)(const struct stretch *, size_t first);
+    void (*pack_matrix)(const struct stretch *, size_t first, const struct stored_panel *);
 };
 
 /* One head of keys and values, copied out for the tiled kernel. */
@@ -105,6 +132,28 @@ struct attention_kernels {
     void (*attend_one)(const struct head_task *, size_t query, float *scratch);
 };
 
+/* One query head's part in the gradients of an attention. */
+struct head_gradients {
+    struct head_task task;
+    const struct attention_gradients *gradients;
+    struct packed_head packed;
+    float *key_sums, *value_sums; /* each [panels of the head, padded keys, panel width] */
+};
+
+static inline size_t head_sum_floats(const struct attention *attention,
+                                     const struct segment *segment, size_t panel_width) {
+    return round_up(segment->keys, KEY_PADDING) *
+           round_up(attention->head_size, size_max(panel_width, KEY_PADDING));
+}
+
+struct attention_gradient_kernels {
+    void (*pack_head)(const struct packed_head *, const struct head_task *);
+    /* Needs (2 * KEY_CHUNK + 5 * padded head size) floats of scratch for each lane of a panel. */
+    void (*differentiate_head)(const struct head_gradients *, float *scratch);
+    /* Adds up the sums of the query heads that share the key and value head task->head. */
+    void (*add_heads)(const struct head_task *, float *tensor, const float *sums);
+};
+
 struct row_kernels {
     void (*rms_norm)(float *output, const float *input, const float *gains, size_t width,
                      float epsilon);
@@ -118,6 +167,18 @@ struct logit_kernels {
     void (*sample)(const struct sampling *, size_t row);
 };
 
+struct gradient_kernels {
+    void (*rms_norm)(const struct norm_gradients *, size_t row, float *gain_sums);
+    void (*swiglu)(float *gate, float *up, const float *output_gradient, size_t count);
+    void (*add)(float *to, const float *from, size_t count);
+    double (*sum_squares)(const float *values, size_t count);
+};
+
+typedef void thinning_kernel(const struct thinning *, size_t row);
+/* Needs a float of scratch for each sparse entry. */
+typedef void loss_kernel(const struct loss *, size_t row, float *scratch);
+typedef void adamw_kernel(const struct adamw *, size_t block);
+
 struct cpu_level {
     const char *name;
     size_t panel_width;
@@ -126,6 +187,12 @@ struct cpu_level {
     const struct attention_kernels *attention;
     const struct row_kernels *rows;
     const struct logit_kernels *logits;
+    const struct factor_kernels *factors;
+    const struct attention_gradient_kernels *attention_gradients;
+    const struct gradient_kernels *gradients;
+    thinning_kernel *thin;
+    loss_kernel *loss;
+    adamw_kernel *adamw;
 };
 
 /* The best level that the processor runs, but not above the one that PARE_CPU names. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
-#include "base/memory.h"
+#include "backend/cpu/matrix.h"
 
 /* Inputs are taken a stretch of blocks at a time. A panel's stretch is unpacked once and meets a
  * band of rows, sized to stay in the cache. Stretches decide the order of sums; bands do not. */
@@ -12,47 +12,6 @@
 
 /* How far ahead the direct kernels fetch their weights. */
 #define DIRECT_LEAD (4 * KIB)
-
-struct cpu_matrix {
-    struct matrix matrix;
-    enum format format; /* of the panels: under BF16 precision, all dense weights become BF16 */
-    size_t block_bytes;
-    struct slab *slab;
-    _Alignas(LINE) uint8_t panels[];
-};
-
-pare_status cpu_load_matrix(struct backend *backend, struct matrix **loaded,
-                            const struct weights *weights) {
-    struct cpu *cpu = cpu_of(backend);
-    enum format format = weights->rounding.format;
-    if (format_is_dense(format) && backend->precision == PRECISION_BF16)
-        format = FORMAT_BF16;
-    size_t width = cpu->level->panel_width, panels = divide_up(weights->rows, width);
-    size_t block_bytes =
-        format_code_bytes(format, BLOCK * width) + format_scale_bytes(format, BLOCK * width);
-    size_t panel_bytes = divide_up(weights->columns, BLOCK) * block_bytes;
-
-    struct slab *slab;
-    struct cpu_matrix *matrix = slab_take(&cpu->slab, &slab, sizeof *matrix + panels * panel_bytes);
-    if (!matrix)
-        return PARE_NO_MEMORY;
-    *matrix = (struct cpu_matrix){
-        {weights->rounding, weights->rows, weights->columns}, format, block_bytes, slab};
-#pragma omp parallel for num_threads(cpu_threads_for(backend, weights->rows * weights->columns))
-    for (size_t i = 0; i < panels; i++) {
-        struct weights rows =
-            weights_slice(weights, i * width, size_min(width, weights->rows - i * width));
-        cpu->level->formats[format]->pack_panel(matrix->panels + i * panel_bytes, &rows);
-    }
-    *loaded = &matrix->matrix;
-    return PARE_OK;
-}
-
-void cpu_release_matrix(struct backend *backend, struct matrix *matrix) {
-    (void)backend;
-    if (matrix)
-        slab_release(((struct cpu_matrix *)matrix)->slab);
-}
 
 /* How many of one thread's tasks have been begun. */
 struct run {
@@ -153,10 +112,6 @@ static void pack_tile(const struct plan *plan, size_t tile) {
     plan->tiling->pack(tile_operand(plan, tile), &rows);
 }
 
-static float scale_of(struct rounding rounding) {
-    return format_is_dense(rounding.format) ? 1 : rounding.scale;
-}
-
 /* One stretch of one panel, for a band of tiles. */
 static void multiply_panel(const struct plan *plan, size_t band, size_t first_block, size_t panel,
                            uint8_t *unpacked) {
@@ -164,20 +119,20 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
     for (; panel * plan->panel_width >= product->matrix->outputs; product++)
         panel -= divide_up(product->matrix->outputs, plan->panel_width);
     const struct cpu_matrix *matrix = matrix_of(product);
-    size_t column = panel * plan->panel_width, panel_bytes = plan->blocks * matrix->block_bytes;
+    size_t column = panel * plan->panel_width;
     size_t first = band * plan->tiles / plan->bands, end = (band + 1) * plan->tiles / plan->bands;
     struct tile tile = {
-        .weights = matrix->panels + panel * panel_bytes + first_block * matrix->block_bytes,
+        .weights = matrix_panel(matrix, panel) + first_block * matrix->block_bytes,
         .blocks = size_min(plan->stretch_blocks, plan->blocks - first_block),
         .columns = size_min(plan->panel_width, matrix->matrix.outputs - column),
         .stride = matrix->matrix.outputs,
         .bias = product->bias && first_block == 0 ? product->bias + column : NULL,
-        .scale = plan->kernels->gain * scale_of(matrix->matrix.rounding) *
-                 scale_of(plan->job->input_rounding),
+        .scale = plan->kernels->gain * tensor_scale(matrix->matrix.rounding) *
+                 tensor_scale(plan->job->input_rounding),
         .accumulate = product->accumulate || first_block > 0,
         .ahead_bytes = divide_up(matrix->block_bytes, end - first),
     };
-    tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : panel_bytes);
+    tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : matrix->panel_bytes);
     if (plan->unpacks) {
         plan->kernels->unpack(unpacked, tile.weights, tile.blocks);
         tile.weights = unpacked;

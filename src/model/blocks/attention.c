@@ -47,7 +47,7 @@ static pare_status position_heads(const struct attention_block *self, const stru
                 shape->head_size, self->block.epsilon));
     return RUN(pass->backend, rotate,
                &(struct rotation){values, pass->tokens, heads, shape->head_size, pass->positions,
-                                  shape->rope.frequencies, shape->rope.gain});
+                                  shape->rope.frequencies, shape->rope.gain, false});
 }
 
 /* Adds the pass's keys or values to those of the cache, and points *values at the cache. */

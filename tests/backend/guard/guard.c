@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "backend/backend.h"
+#include "backend/training.h"
 #include "base/memory.h"
 
 struct buffer {
@@ -160,17 +160,29 @@ static pare_status rotate(struct backend *backend, const struct rotation *given)
     return FORWARD(rotate, &r);
 }
 
+struct attention_sizes {
+    size_t queries, keys; /* in floats */
+};
+
+static struct attention_sizes translate_attention(struct backend *backend, struct attention *a) {
+    struct attention_sizes sizes = {0};
+    for (size_t i = 0; i < a->segment_count; i++) {
+        const struct segment *s = &a->segments[i];
+        sizes.queries =
+            size_max(sizes.queries, (s->first_query + s->queries) * a->heads * a->head_size);
+        sizes.keys = size_max(sizes.keys, (s->first_key + s->keys) * a->kv_heads * a->head_size);
+    }
+    a->output = floats_at(backend, a->output, sizes.queries);
+    a->queries = floats_at(backend, a->queries, sizes.queries);
+    a->keys = floats_at(backend, a->keys, sizes.keys);
+    a->values = floats_at(backend, a->values, sizes.keys);
+    a->log_sums = floats_at(backend, a->log_sums, sizes.queries / a->head_size);
+    return sizes;
+}
+
 static pare_status attend(struct backend *backend, const struct attention *given) {
     struct attention a = *given;
-    size_t rows = 0, positions = 0;
-    for (size_t i = 0; i < a.segment_count; i++) {
-        rows = size_max(rows, a.segments[i].first_query + a.segments[i].queries);
-        positions = size_max(positions, a.segments[i].first_key + a.segments[i].keys);
-    }
-    a.output = floats_at(backend, a.output, rows * a.heads * a.head_size);
-    a.queries = floats_at(backend, a.queries, rows * a.heads * a.head_size);
-    a.keys = floats_at(backend, a.keys, positions * a.kv_heads * a.head_size);
-    a.values = floats_at(backend, a.values, positions * a.kv_heads * a.head_size);
+    translate_attention(backend, &a);
     return FORWARD(attend, &a);
 }
 
@@ -199,11 +211,141 @@ static pare_status sample(struct backend *backend, const struct sampling *given)
     return FORWARD(sample, &s);
 }
 
+static pare_status thin(struct backend *backend, const struct thinning *given) {
+    struct thinning t = *given;
+    t.logits = floats_at(backend, t.logits, t.rows * t.vocabulary);
+    return FORWARD(thin, &t);
+}
+
+static pare_status clear(struct backend *backend, void *buffer, size_t bytes) {
+    return FORWARD(clear, bytes_at(backend, buffer, bytes), bytes);
+}
+
+static pare_status add_rows(struct backend *backend, float *to, const uint32_t *to_rows,
+                            const float *from, size_t count, size_t width) {
+    return FORWARD(add_rows,
+                   floats_at(backend, to, (to_rows ? rows_reached(to_rows, count) : 1) * width),
+                   to_rows, floats_at(backend, from, count * width), count, width);
+}
+
+static pare_status sum_squares(struct backend *backend, double *host, const float *values,
+                               size_t count) {
+    return FORWARD(sum_squares, host, floats_at(backend, values, count), count);
+}
+
+static pare_status update_matrix(struct backend *backend, struct matrix **matrix,
+                                 const struct weights *given) {
+    struct weights w = *given;
+    bool fresh = !*matrix;
+    if (!fresh && ((*matrix)->outputs != w.rows || (*matrix)->inputs != w.columns ||
+                   !rounding_equal((*matrix)->rounding, w.rounding)))
+        broken("a matrix was updated with weights of another shape or rounding");
+    size_t count = w.rows * w.columns;
+    w.codes = bytes_at(backend, w.codes, format_code_bytes(w.rounding.format, count));
+    w.block_scales =
+        bytes_at(backend, w.block_scales, format_scale_bytes(w.rounding.format, count));
+    TRY(FORWARD(update_matrix, matrix, &w));
+    guard_of(backend)->matrices += fresh;
+    return PARE_OK;
+}
+
+static pare_status contract(struct backend *backend, const struct contraction *given) {
+    struct contraction c = *given;
+    if (c.right.matrix &&
+        (c.right.matrix->outputs != c.depth || c.right.matrix->inputs != c.columns))
+        broken("a matrix does not fit its contraction");
+    c.output = floats_at(backend, c.output, c.rows * c.columns);
+    c.left.values = floats_at(backend, c.left.values, c.rows * c.depth);
+    c.right.values = floats_at(backend, c.right.values, c.depth * c.columns);
+    return FORWARD(contract, &c);
+}
+
+static pare_status round_values(struct backend *backend, float *output, const float *values,
+                                size_t count, struct rounding rounding) {
+    return FORWARD(round_values, floats_at(backend, output, count),
+                   floats_at(backend, values, count), count, rounding);
+}
+
+/* Returns the number of blocks. */
+static size_t translate_scaled(struct backend *backend, struct scaled_values *s) {
+    size_t blocks = format_scale_bytes(s->rounding.format, s->count);
+    s->values = floats_at(backend, s->values, s->count);
+    s->block_scales = bytes_at(backend, s->block_scales, blocks);
+    return blocks;
+}
+
+static pare_status encode_scaled(struct backend *backend, uint8_t *codes,
+                                 const struct scaled_values *given, const float *log_scales) {
+    struct scaled_values s = *given;
+    size_t blocks = translate_scaled(backend, &s);
+    return FORWARD(encode_scaled,
+                   bytes_at(backend, codes, format_code_bytes(s.rounding.format, s.count)), &s,
+                   floats_at(backend, log_scales, blocks));
+}
+
+static pare_status scale_gradients(struct backend *backend, float *result,
+                                   const struct scaled_values *given, const float *gradients) {
+    struct scaled_values s = *given;
+    size_t blocks = translate_scaled(backend, &s);
+    return FORWARD(scale_gradients, floats_at(backend, result, blocks), &s,
+                   floats_at(backend, gradients, s.count));
+}
+
+static pare_status rms_norm_backward(struct backend *backend, const struct norm_gradients *given) {
+    struct norm_gradients n = *given;
+    n.input_gradient = floats_at(backend, n.input_gradient, n.rows * n.width);
+    n.output_gradient = floats_at(backend, n.output_gradient, n.rows * n.width);
+    n.input = floats_at(backend, n.input, n.rows * n.width);
+    n.gain_gradient = floats_at(backend, n.gain_gradient, n.width);
+    n.gains = floats_at(backend, n.gains, n.width);
+    return FORWARD(rms_norm_backward, &n);
+}
+
+static pare_status swiglu_backward(struct backend *backend, float *gate, float *up,
+                                   const float *output_gradient, size_t count) {
+    return FORWARD(swiglu_backward, floats_at(backend, gate, count), floats_at(backend, up, count),
+                   floats_at(backend, output_gradient, count), count);
+}
+
+static pare_status attend_backward(struct backend *backend,
+                                   const struct attention_gradients *given) {
+    struct attention a = *given->attention;
+    struct attention_sizes sizes = translate_attention(backend, &a);
+    struct attention_gradients g = {&a, floats_at(backend, given->output, sizes.queries),
+                                    floats_at(backend, given->queries, sizes.queries),
+                                    floats_at(backend, given->keys, sizes.keys),
+                                    floats_at(backend, given->values, sizes.keys)};
+    return FORWARD(attend_backward, &g);
+}
+
+static pare_status loss(struct backend *backend, const struct loss *given) {
+    struct loss l = *given;
+    l.logits = floats_at(backend, l.logits, l.rows * l.vocabulary);
+    l.teacher = floats_at(backend, l.teacher, l.rows * l.teacher_vocabulary);
+    return FORWARD(loss, &l);
+}
+
+static pare_status adamw(struct backend *backend, const struct adamw *given) {
+    struct adamw a = *given;
+    a.values = floats_at(backend, a.values, a.count);
+    a.gradients = floats_at(backend, a.gradients, a.count);
+    a.moments = bytes_at(backend, a.moments, moment_bytes(a.count, a.narrow));
+    return FORWARD(adamw, &a);
+}
+
 /* Positional, so that the compiler warns of an operation that is missing here. */
 static const struct backend_ops ops = {
-    guard_close, allocate,       release,  upload,   download, copy_rows,
-    load_matrix, release_matrix, multiply, rms_norm, swiglu,   rotate,
-    attend,      raise_amax,     encode,   score,    sample,
+    guard_close,     allocate,        release,
+    upload,          download,        copy_rows,
+    load_matrix,     release_matrix,  multiply,
+    rms_norm,        swiglu,          rotate,
+    attend,          raise_amax,      encode,
+    score,           sample,          thin,
+    clear,           add_rows,        sum_squares,
+    update_matrix,   contract,        round_values,
+    encode_scaled,   scale_gradients, rms_norm_backward,
+    swiglu_backward, attend_backward, loss,
+    adamw,
 };
 
 static pare_status guard_open(struct backend **backend, const struct backend_settings *settings) {

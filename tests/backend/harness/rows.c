@@ -49,8 +49,14 @@ static void check_rotate(struct trial *trial, size_t rows, size_t pairs) {
         frequencies[i] = powf(1e5F, -(float)i / (float)pairs);
     for (size_t row = 0; row < rows; row++)
         positions[row] = (uint32_t)random_below(trial, row % 2 ? 100 : 1 << 24);
-    struct rotation rotation = {
-        to_device(trial, input, count * 4), rows, heads, 2 * pairs, positions, frequencies, 1.25F};
+    struct rotation rotation = {to_device(trial, input, count * 4),
+                                rows,
+                                heads,
+                                2 * pairs,
+                                positions,
+                                frequencies,
+                                1.25F,
+                                false};
     must(RUN(trial->backend, rotate, &rotation));
     float *output = from_device(trial, rotation.values, count * 4);
     for (size_t head = 0; head < rows * heads; head++)

@@ -5,25 +5,7 @@
  * is rescaled when a chunk raises the largest score. A single query puts keys in the lanes. */
 #include <float.h>
 
-#include "backend/cpu/kernels/kernels.h"
-
-#define TILE ATTENTION_TILE_ROWS
-
-_Static_assert(KEY_PADDING % TILE == 0 && KEY_CHUNK % KEY_PADDING == 0, "tiles are whole");
-
-/* Two vectors: one value for each query. */
-typedef vfloat lanes[2];
-
-static const float *head_row(const struct head_task *task, const float *tensor, size_t kv_head,
-                             size_t position) {
-    const struct attention *a = task->attention;
-    return tensor + ((task->segment->first_key + position) * a->kv_heads + kv_head) * a->head_size;
-}
-
-static size_t query_offset(const struct head_task *task, size_t query) {
-    const struct attention *a = task->attention;
-    return ((task->segment->first_query + query) * a->heads + task->head) * a->head_size;
-}
+#include "backend/cpu/kernels/attention.h"
 
 static size_t query_position(const struct head_task *task, size_t query) {
     return task->segment->keys - task->segment->queries + query;
@@ -41,19 +23,11 @@ INLINE void narrow_rows(lanes *rows, size_t count, bool paired) {
         }
 }
 
-/* Zero past the last key and past the head's size. */
-INLINE vfloat load_head(const struct head_task *task, const float *tensor, size_t position,
-                        size_t index) {
-    size_t size = task->attention->head_size;
-    if (position >= task->segment->keys || index >= size)
-        return splat(0);
-    return load_up_to(head_row(task, tensor, task->head, position) + index, size - index);
-}
-
 #if NATIVE_BF16
 /* Keys are paired along the head, and values along the sequence: each as it is summed. */
-static void pack_paired_head(const struct packed_head *packed, const struct head_task *task,
-                             size_t count, size_t size) {
+static void pack_paired_head(const struct packed_head *packed, const struct head_task *task) {
+    size_t count = round_up(task->segment->keys - packed->first, KEY_PADDING);
+    size_t size = round_up(task->attention->head_size, KEY_PADDING);
     const float *keys = task->attention->keys, *values = task->attention->values;
     for (size_t key = 0; key < count; key++) {
         size_t at = packed->first + key;
@@ -72,59 +46,13 @@ static void pack_paired_head(const struct packed_head *packed, const struct head
 #endif
 
 static void pack_head(const struct packed_head *packed, const struct head_task *task) {
-    size_t count = round_up(task->segment->keys - packed->first, KEY_PADDING);
-    size_t size = round_up(task->attention->head_size, KEY_PADDING);
 #if NATIVE_BF16
     if (packed->narrow) {
-        pack_paired_head(packed, task, count, size);
+        pack_paired_head(packed, task);
         return;
     }
 #endif
-    for (size_t key = 0; key < count; key++)
-        for (size_t i = 0; i < size; i += LANES) {
-            vfloat k = load_head(task, task->attention->keys, packed->first + key, i);
-            vfloat v = load_head(task, task->attention->values, packed->first + key, i);
-            store_up_to(packed->keys + key * size + i, packed->narrow ? round_to_bf16(k) : k,
-                        size - i);
-            store_up_to(packed->values + key * size + i, packed->narrow ? round_to_bf16(v) : v,
-                        size - i);
-        }
-}
-
-/* out[i] = out[i] * keep + the sum over j of scalars[i * row_step + j * step] * vectors[j], for
- * TILE rows. Without `keep`, out is only written. */
-INLINE void multiply_tile(lanes *out, const vfloat *keep, const float *scalars, size_t row_step,
-                          size_t step, lanes *vectors, size_t depth, bool paired) {
-    lanes sums[TILE];
-    UNROLL for (size_t i = 0; i < TILE; i++) {
-        sums[i][0] = keep ? out[i][0] * keep[0] : splat(0);
-        sums[i][1] = keep ? out[i][1] * keep[1] : splat(0);
-    }
-    ROLLED for (size_t j = 0; j < depth; j++, scalars += step) {
-        UNROLL for (size_t i = 0; i < TILE; i++) {
-            vfloat scalar = load_splat(scalars + i * row_step);
-            sums[i][0] = multiply_add(paired, vectors[j][0], scalar, sums[i][0]);
-            sums[i][1] = multiply_add(paired, vectors[j][1], scalar, sums[i][1]);
-        }
-    }
-    UNROLL for (size_t i = 0; i < TILE; i++) {
-        out[i][0] = sums[i][0];
-        out[i][1] = sums[i][1];
-    }
-}
-
-/* `distance` is how far the first query lies after the first key. */
-static void hide_keys(lanes *scores, size_t count, int32_t distance, size_t window) {
-    int32_t limit = window ? (int32_t)window : INT32_MAX;
-    for (int32_t key = 0; key < (int32_t)count; key++) {
-        if (distance - key >= 0 && distance - key + (int32_t)PANEL <= limit)
-            continue;
-        UNROLL for (int32_t half = 0; half < 2; half++) {
-            vint ages = lane_numbers() + (distance - key + half * LANES);
-            scores[key][half] =
-                choose((ages >= 0) & (ages < limit), scores[key][half], splat(-INFINITY));
-        }
-    }
+    pack_wide_head(packed, task);
 }
 
 struct running_softmax {
@@ -151,51 +79,13 @@ static void weigh_chunk(struct running_softmax *softmax, lanes *scores, size_t c
     }
 }
 
-static void gather_queries(lanes *queries, const struct head_task *task, size_t first, size_t count,
-                           size_t padded_size) {
-    size_t size = task->attention->head_size;
-    for (size_t half = 0; half < 2; half++)
-        for (size_t i = 0; i < padded_size; i += LANES) {
-            vfloat square[LANES];
-            UNROLL for (size_t lane = 0; lane < LANES; lane++) {
-                size_t query = half * LANES + lane;
-                square[lane] = splat(0);
-                if (query < count && i < size)
-                    square[lane] = load_up_to(
-                        task->attention->queries + query_offset(task, first + query) + i, size - i);
-            }
-            transpose(square);
-            for (size_t j = 0; j < size_min(LANES, padded_size - i); j++)
-                queries[i + j][half] = square[j];
-        }
-}
-
-static void scatter_outputs(const struct head_task *task, size_t first, size_t count,
-                            lanes *outputs, const vfloat total[2]) {
-    size_t size = task->attention->head_size;
-    for (size_t half = 0; half < 2; half++) {
-        vfloat factor = 1 / total[half];
-        for (size_t i = 0; i < size; i += LANES) {
-            vfloat square[LANES];
-            UNROLL for (size_t j = 0; j < LANES; j++) {
-                square[j] = i + j < size ? outputs[i + j][half] * factor : splat(0);
-            }
-            transpose(square);
-            for (size_t lane = 0; lane < size_min(LANES, left_of(count, half * LANES)); lane++)
-                store_up_to(task->attention->output +
-                                query_offset(task, first + half * LANES + lane) + i,
-                            square[lane], size - i);
-        }
-    }
-}
-
 INLINE void attend_panel(const struct head_task *task, size_t first,
                          const struct packed_head *packed, float *scratch, bool paired) {
     const struct attention *a = task->attention;
     size_t size = round_up(a->head_size, KEY_PADDING), per_unit = paired ? 2 : 1;
     size_t count = size_min(PANEL, task->segment->queries - first);
     lanes *queries = (lanes *)scratch, *outputs = queries + size, *scores = outputs + size;
-    gather_queries(queries, task, first, count, size);
+    gather_queries(queries, task, a->queries, first, count, size);
     if (packed->narrow)
         narrow_rows(queries, size, paired);
     memset(outputs, 0, size * sizeof *outputs);
@@ -218,7 +108,11 @@ INLINE void attend_panel(const struct head_task *task, size_t first,
             multiply_tile(outputs + i, softmax.keep, packed->values + key / per_unit * size + i, 1,
                           size, scores, keys / per_unit, paired);
     }
-    scatter_outputs(task, first, count, outputs, softmax.total);
+    scatter_outputs(task, a->output, first, count, outputs, softmax.total);
+    for (size_t i = 0; a->log_sums && i < count; i++)
+        a->log_sums[query_offset(task, first + i) / a->head_size] =
+            fmaf(softmax.top[i / LANES][i % LANES], a->scale * LOG2_E,
+                 log2f(softmax.total[i / LANES][i % LANES]));
 }
 
 static void attend_many(const struct head_task *task, size_t first,
@@ -267,8 +161,8 @@ static void attend_one(const struct head_task *task, size_t query, float *weight
     size_t kv_head = task->head / (a->heads / a->kv_heads);
     size_t begin = window_start(a->window, query_position(task, query));
     size_t count = query_position(task, query) + 1 - begin;
-    const float *keys = head_row(task, a->keys, kv_head, begin);
-    const float *values = head_row(task, a->values, kv_head, begin);
+    const float *keys = a->keys + key_offset(task, kv_head, begin);
+    const float *values = a->values + key_offset(task, kv_head, begin);
 
     vfloat tops = splat(-FLT_MAX), total = splat(0);
     for (size_t key = 0; key < count; key += LANES) {

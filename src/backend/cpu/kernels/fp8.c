@@ -39,9 +39,17 @@ static void encode(uint8_t *codes, uint8_t *block_scales, const float *values, s
     fp8_encode_row(codes + i, block_scales, values + i, count - i, scale);
 }
 
+static void round_run(float *output, const float *values, size_t count, float scale) {
+    for (size_t i = 0; i < count; i += LANES) {
+        vfloat scaled = load_up_to(values + i, count - i) / scale;
+        store_up_to(output + i, round_to_minifloat(E4M3, scaled) * scale, count - i);
+    }
+}
+
 const struct format_kernels AT_LEVEL(fp8_kernels) = {
     .pack_panel = pack,
     .encode = encode,
+    .round = round_run,
     .in[ARITHMETIC_F32] = {.unpack = unpack, .direct = direct, .gain = 1 / E4M3_AS_F16},
 #if NATIVE_BF16
     .in[ARITHMETIC_BF16] = {.unpack = unpack_paired, .gain = 1 / E4M3_AS_F16},

@@ -9,12 +9,21 @@
 
 #define PANEL ((size_t)2 * LANES)
 
+/* Long sums run in F32 over this many values, and in F64 across such runs. */
+#define SUM_RUN ((size_t)32 * LANES)
+
 extern const struct tiling AT_LEVEL(f32_tiling), AT_LEVEL(bf16_tiling), AT_LEVEL(integer_tiling);
 extern const struct format_kernels AT_LEVEL(f32_kernels), AT_LEVEL(f16_kernels),
     AT_LEVEL(bf16_kernels), AT_LEVEL(fp8_kernels), AT_LEVEL(nvfp4_kernels);
 extern const struct attention_kernels AT_LEVEL(attention_kernels);
 extern const struct row_kernels AT_LEVEL(row_kernels);
 extern const struct logit_kernels AT_LEVEL(logit_kernels);
+extern const struct factor_kernels AT_LEVEL(factor_kernels);
+extern const struct attention_gradient_kernels AT_LEVEL(attention_gradient_kernels);
+extern const struct gradient_kernels AT_LEVEL(gradient_kernels);
+thinning_kernel AT_LEVEL(thin_row);
+loss_kernel AT_LEVEL(loss_row);
+adamw_kernel AT_LEVEL(adamw_block);
 extern const struct cpu_level AT_LEVEL(cpu_level);
 
 /* sum + a * b. A lane holds one F32 value or, if `paired`, two BF16 values. */

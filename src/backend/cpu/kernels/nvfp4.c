@@ -1,25 +1,5 @@
-/* NVFP4 weights: encoding, packing, and products with inputs that are not quantized. */
+/* NVFP4 weights: packing, and products with inputs that are not quantized. */
 #include "backend/cpu/kernels/nvfp4.h"
-
-static void encode(uint8_t *codes, uint8_t *block_scales, const float *values, size_t count,
-                   float scale) {
-    size_t first = 0;
-    for (; first + LANES <= count / BLOCK; first += LANES) {
-        struct scaled_blocks blocks;
-        scale_blocks(&blocks, values + first * BLOCK, LANES, scale);
-        store_low_bytes(block_scales + first, encode_minifloat(E4M3, blocks.scale));
-        vbits words[2] = {0};
-        UNROLL for (size_t k = 0; k < BLOCK; k++) {
-            words[k / 8] |= (vbits)encode_minifloat(E2M1, blocks.values[k]) << 4 * (k % 8);
-        }
-        for (size_t lane = 0; lane < LANES; lane++) {
-            uint32_t block[2] = {words[0][lane], words[1][lane]};
-            memcpy(codes + (first + lane) * sizeof block, block, sizeof block);
-        }
-    }
-    nvfp4_encode_row(codes + first * BLOCK / 2, block_scales + first, values + first * BLOCK,
-                     count - first * BLOCK, scale);
-}
 
 /* Exchanges the bits under `mask` with those `distance` above them. */
 INLINE vbits swap_bits(vbits words, uint32_t mask, int distance) {
@@ -88,7 +68,10 @@ static void direct_paired(const struct tile *tile) {
 
 const struct format_kernels AT_LEVEL(nvfp4_kernels) = {
     .pack_panel = pack,
-    .encode = encode,
+    .encode = AT_LEVEL(nvfp4_encode),
+    .round = AT_LEVEL(nvfp4_round),
+    .encode_scaled = AT_LEVEL(nvfp4_encode_scaled),
+    .scale_gradients = AT_LEVEL(nvfp4_scale_gradients),
     .in[ARITHMETIC_F32] = {.unpack = unpack, .direct = direct, .gain = INPUT_GAIN},
 #if NATIVE_BF16
     .in[ARITHMETIC_BF16] = {.unpack = unpack_paired, .direct = direct_paired, .gain = INPUT_GAIN},

@@ -34,15 +34,19 @@ struct scaled_blocks {
     vfloat poison; /* NaN for a block that is not finite, else 0 */
 };
 
-/* Lanes from `count` on get zeros. */
-INLINE void scale_blocks(struct scaled_blocks *blocks, const float *values, size_t count,
-                         float tensor_scale) {
+/* A block in each lane. Lanes from `count` on get zeros. */
+INLINE void load_blocks(vfloat blocks[BLOCK], const float *values, size_t count) {
     UNROLL for (size_t k = 0; k < BLOCK; k += LANES) {
         UNROLL for (size_t lane = 0; lane < LANES; lane++) {
-            blocks->values[k + lane] = lane < count ? load(values + lane * BLOCK + k) : splat(0);
+            blocks[k + lane] = lane < count ? load(values + lane * BLOCK + k) : splat(0);
         }
-        transpose(blocks->values + k);
+        transpose(blocks + k);
     }
+}
+
+INLINE void scale_blocks(struct scaled_blocks *blocks, const float *values, size_t count,
+                         float tensor_scale) {
+    load_blocks(blocks->values, values, count);
     /* Four short chains in place of one long one. */
     vfloat largest[4] = {0}, poison[4] = {0};
     UNROLL for (size_t k = 0; k < BLOCK; k++) {
@@ -59,6 +63,13 @@ INLINE void scale_blocks(struct scaled_blocks *blocks, const float *values, size
         blocks->values[k] /= step;
     }
 }
+
+format_encoder AT_LEVEL(nvfp4_encode);
+void AT_LEVEL(nvfp4_round)(float *output, const float *values, size_t count, float scale);
+void AT_LEVEL(nvfp4_encode_scaled)(uint8_t *codes, struct scaled_values job,
+                                   const float *log_scales);
+void AT_LEVEL(nvfp4_scale_gradients)(float *result, struct scaled_values job,
+                                     const float *gradients);
 
 void AT_LEVEL(unpack_integers)(uint8_t *unpacked, const uint8_t *stored, size_t blocks);
 tile_kernel AT_LEVEL(direct_integers);

@@ -51,7 +51,8 @@ static void rotate(const struct rotation *rotation, size_t row) {
         /* The angle is rounded to F32, as transformers does. */
         struct turn turn = turn_by(load_up_to(rotation->frequencies + i, pairs - i) *
                                    (float)rotation->positions[row]);
-        vfloat cosine = turn.cosine * rotation->gain, sine = turn.sine * rotation->gain;
+        vfloat cosine = turn.cosine * rotation->gain,
+               sine = turn.sine * (rotation->backward ? -rotation->gain : rotation->gain);
         for (size_t head = 0; head < rotation->heads; head++) {
             float *at = rotation->values + (row * rotation->heads + head) * rotation->head_size + i;
             vfloat x = load_up_to(at, pairs - i), y = load_up_to(at + pairs, pairs - i);

@@ -19,4 +19,10 @@ const struct cpu_level AT_LEVEL(cpu_level) = {
     .attention = &AT_LEVEL(attention_kernels),
     .rows = &AT_LEVEL(row_kernels),
     .logits = &AT_LEVEL(logit_kernels),
+    .factors = &AT_LEVEL(factor_kernels),
+    .attention_gradients = &AT_LEVEL(attention_gradient_kernels),
+    .gradients = &AT_LEVEL(gradient_kernels),
+    .thin = AT_LEVEL(thin_row),
+    .loss = AT_LEVEL(loss_row),
+    .adamw = AT_LEVEL(adamw_block),
 };

@@ -13,6 +13,10 @@ INLINE vfloat fused(vfloat a, vfloat b, vfloat c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE vfloat square_root(vfloat x) {
+    return _mm256_sqrt_ps(x);
+}
+
 INLINE vfloat smaller(vfloat a, vfloat b) {
     return _mm256_min_ps(a, b);
 }

@@ -13,6 +13,10 @@ INLINE vfloat fused(vfloat a, vfloat b, vfloat c) {
     return vfmaq_f32(c, a, b);
 }
 
+INLINE vfloat square_root(vfloat x) {
+    return vsqrtq_f32(x);
+}
+
 INLINE vfloat smaller(vfloat a, vfloat b) {
     return vminq_f32(a, b);
 }

@@ -14,6 +14,10 @@ INLINE vfloat fused(vfloat a, vfloat b, vfloat c) {
     return (vfloat){(float)((double)a[0] * b[0] + c[0])};
 }
 
+INLINE vfloat square_root(vfloat x) {
+    return (vfloat){sqrtf(x[0])};
+}
+
 INLINE vfloat smaller(vfloat a, vfloat b) {
     return a[0] < b[0] ? a : b;
 }

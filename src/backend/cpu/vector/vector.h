@@ -5,6 +5,7 @@
  * adds LANES, its tile sizes, and what those operators cannot say:
  *
  *   fused(a, b, c)               a * b + c
+ *   square_root(x)
  *   smaller(a, b), larger(a, b)  NaN if b is
  *   load_part, store_part        the first lanes only; the others load as zero
  *   lane_sum, lane_max           across lanes
@@ -12,8 +13,8 @@
  *   load_signed_bytes            a byte into each 16-bit lane
  *   store_low_bytes              the low byte of each lane
  *   lookup_bytes(table, i)       each byte of i, below 16, picks from the table
- *   top_byte(v, n)               byte n of each lane, moved to the top above zeros; or, with 16
- * lanes: lookup_floats(table, i)      the low four bits of each lane of i pick from the table
+ *   top_byte(v, n)               byte n of each lane, moved to the top above zeros
+ *   lookup_floats(table, i)      in its place with 16 lanes: the low four bits of a lane of i pick
  *   dot_block(start, w, x)       start + the dot product of a lane's 16 bytes in w[0..3], each at
  *                                most 24, with the 16 signed bytes at x, each within 12
  *   transpose(rows)              LANES vectors, in place
