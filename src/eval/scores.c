@@ -6,8 +6,7 @@
 
 /* Logits exist for a chunk of tokens at a time. */
 #define CHUNK_BYTES (48 * MIB)
-#define LEAST_CHUNK ((size_t)96)
-#define MOST_CHUNK ((size_t)512)
+#define LEAST_LOGIT_ROWS ((size_t)96)
 
 /* A model, with its own view of the head: one cut to the common vocabulary. */
 struct side {
@@ -30,13 +29,14 @@ struct scorer {
     struct scores sums;
 };
 
-static size_t chunk_tokens(size_t vocabulary) {
-    return size_min(size_max(CHUNK_BYTES / sizeof(float) / vocabulary, LEAST_CHUNK), MOST_CHUNK);
+size_t logit_rows(size_t vocabulary) {
+    return size_min(size_max(CHUNK_BYTES / sizeof(float) / vocabulary, LEAST_LOGIT_ROWS),
+                    MOST_LOGIT_ROWS);
 }
 
 size_t scoring_bytes(const struct model *model) {
     return block_bytes(model->head) +
-           chunk_tokens(model->vocabulary) * model->vocabulary * sizeof(float);
+           logit_rows(model->vocabulary) * model->vocabulary * sizeof(float);
 }
 
 static pare_status open_side(struct scorer *scorer, struct side *side) {
@@ -63,8 +63,7 @@ static pare_status compute_logits(struct scorer *scorer, struct side *side, size
 static pare_status add_score(struct scorer *scorer, const struct token_score *score) {
     if (!isfinite(score->loss + score->reference_loss)) {
         const struct model *model = scorer->sides[isfinite(score->loss) ? 1 : 0].model;
-        return fail(PARE_NOT_FINITE, "%s: the output of %s is NaN or infinite; check its weights",
-                    model->checkpoint.name, model->head->name);
+        return fail_not_finite(model, model->head);
     }
     scorer->sums.predictions++;
     scorer->sums.loss += score->loss;
@@ -80,8 +79,8 @@ static pare_status score_wave(struct scorer *scorer, size_t row, size_t end_row)
     size_t start = row_start(rows, row), end = row_start(rows, end_row);
     for (size_t first = start; first < end; first += scorer->chunk) {
         size_t count = size_min(scorer->chunk, end - first);
-        struct token_score scores[MOST_CHUNK];
-        int32_t targets[MOST_CHUNK];
+        struct token_score scores[MOST_LOGIT_ROWS];
+        int32_t targets[MOST_LOGIT_ROWS];
         for (size_t i = 0; i < count; i++)
             targets[i] = rows->tokens.ids[size_min(first + i + 1, end - 1)];
         for (size_t i = 0; i < scorer->side_count; i++)
@@ -146,7 +145,7 @@ pare_status score_rows(struct scores *scores, const struct scoring_request *requ
         .width = size_max(model->width, other->width),
         .meter = {request->reporter, request->task, request->rows->tokens.count, 0, 0},
     };
-    scorer.chunk = chunk_tokens(scorer.vocabulary);
+    scorer.chunk = logit_rows(scorer.vocabulary);
     pare_status status = run(&scorer);
     for (size_t i = 0; i < scorer.side_count; i++) {
         activations_close(&scorer.sides[i].activations);

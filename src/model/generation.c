@@ -64,10 +64,13 @@ static pare_status accept(struct sampler *sampler, struct lane *lane, int32_t to
     for (size_t i = 0; i < generation->stop_ids->count; i++)
         completion->stopped |= token == generation->stop_ids->ids[i];
     size_t left = generation->max_tokens - completion->tokens.count;
-    lane->busy = left && !completion->stopped;
+    completion->ended = !left || completion->stopped;
+    if (generation->on_token)
+        TRY(generation->on_token(generation->user, lane->prompt));
+    lane->busy = !completion->ended;
     sampler->generated++;
     sampler->progress += 1 + (lane->busy || generation->token_budget ? 0 : left);
-    return generation->on_token ? generation->on_token(generation->user, lane->prompt) : PARE_OK;
+    return PARE_OK;
 }
 
 static pare_status step(struct sampler *sampler, const struct feed *feeds, size_t count) {

@@ -15,7 +15,7 @@ struct generation {
     const struct tokens *stop_ids;
     const char *task;
     const pare_reporter *reporter;
-    /* Called when a prompt's completion has grown. May be NULL. */
+    /* Called when a prompt's completion has grown. It may set `ended` there. May be NULL. */
     pare_status (*on_token)(void *user, size_t prompt);
     void *user;
 };
@@ -23,6 +23,7 @@ struct generation {
 struct completion {
     struct tokens tokens;
     bool stopped; /* the last token is a stop id */
+    bool ended;   /* it will grow no more */
 };
 
 /* Fills in one zeroed completion for each prompt. Its tokens are to be freed on failure too.

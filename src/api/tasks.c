@@ -1,0 +1,119 @@
+#include <omp.h>
+
+#include "api/handles.h"
+#include "base/names.h"
+#include "eval/grading.h"
+#include "model/walker.h"
+
+#define PERPLEXITY "ppl"
+#define MAX_SHOTS 1024
+
+struct owned_result {
+    struct grades grades; /* starts with the result */
+    struct exam exam;
+};
+
+static pare_status fail_unknown_task(const char *name) {
+    struct name_list known = {PERPLEXITY};
+    for (const struct task *task = tasks; task->name; task++)
+        name_list_add(&known, task->name);
+    return fail(PARE_BAD_OPTION, "there is no task '%s'; use one of %s", name, known.text);
+}
+
+static bool is_either(const char *word, const char *first, const char *second) {
+    return strcmp(word, first) == 0 || strcmp(word, second) == 0;
+}
+
+pare_status pare_task_check_option(const char *name, const char *option) {
+    const struct task *task = task_find(name);
+    if (!task && strcmp(name, PERPLEXITY) != 0)
+        return fail_unknown_task(name);
+    bool applies = task != NULL;
+    if (is_either(option, "data", "samples"))
+        applies = true;
+    else if (is_either(option, "against", "seq-length"))
+        applies = !task;
+    else if (is_either(option, "shots", "shot-data"))
+        applies = task && task->shot_rule != SHOTS_NONE;
+    return applies ? PARE_OK
+                   : fail(PARE_BAD_OPTION, "--%s does not apply to --task %s; leave it out", option,
+                          name);
+}
+
+static size_t count_shots(const pare_task_options *options, const struct task *task) {
+    return options->shots.given ? options->shots.value : task->default_shots;
+}
+
+pare_status pare_task_check(const pare_task_options *options) {
+    if (!options->task || strcmp(options->task, PERPLEXITY) == 0)
+        return fail(PARE_BAD_OPTION, "name a task of questions; perplexity has a call of its own");
+    const struct task *task = task_find(options->task);
+    if (!task)
+        return fail_unknown_task(options->task);
+    if (!options->data)
+        return fail(PARE_BAD_OPTION, "no data file was named");
+    if (options->fraction.given && !(options->fraction.value > 0 && options->fraction.value <= 1))
+        return fail(PARE_BAD_OPTION, "fraction is %g, but must be above 0 and at most 1",
+                    options->fraction.value);
+    if (!(options->lower_bound >= 0 && options->lower_bound <= 1))
+        return fail(PARE_BAD_OPTION, "lower-bound is %g, but an accuracy is from 0 to 1",
+                    options->lower_bound);
+    size_t shots = count_shots(options, task);
+    TRY(check_range("shots", shots, 0, MAX_SHOTS));
+    if (shots || options->shot_data)
+        TRY(pare_task_check_option(task->name, shots ? "shots" : "shot-data"));
+    if (options->shot_data && !shots && !options->shots.given)
+        return fail(PARE_BAD_OPTION, "--shot-data needs --shots, since %s has none by default",
+                    task->name);
+    TRY(check_data_path(options->data));
+    return options->shot_data ? check_data_path(options->shot_data) : PARE_OK;
+}
+
+static pare_status run(struct owned_result *owned, pare_model *model,
+                       const pare_task_options *options) {
+    const struct task *task = task_find(options->task);
+    TRY(need_tokenizer(model));
+    const struct exam_request request = {
+        .task = task,
+        .data = options->data,
+        .shot_data = options->shot_data,
+        .fraction = options->fraction.given ? options->fraction.value : 0,
+        .samples = options->samples,
+        .shots = count_shots(options, task),
+        .seed = options->seed ? options->seed : HARNESS_SEED,
+        .tokenizer = model->tokenizer,
+        .context = size_min(model->model->context, MAX_SEQUENCE_LENGTH),
+        .reporter = &model->context->reporter,
+    };
+    double start = omp_get_wtime();
+    TRY(exam_open(&owned->exam, &request));
+    TRY(grade_exam(&owned->grades, &owned->exam, model->model, request.reporter));
+    pare_task_result *result = &owned->grades.result;
+    result->seconds = omp_get_wtime() - start;
+    result->shots = request.shots;
+    result->below_bound = result->accuracy.value < options->lower_bound;
+    return PARE_OK;
+}
+
+pare_status pare_task(pare_model *model, const pare_task_options *options,
+                      pare_task_result **result) {
+    *result = NULL;
+    TRY(pare_task_check(options));
+    struct owned_result *owned;
+    TRY(ALLOC(owned, 1));
+    pare_status status = run(owned, model, options);
+    if (status == PARE_OK)
+        *result = &owned->grades.result;
+    else
+        pare_task_result_free(&owned->grades.result);
+    return status;
+}
+
+void pare_task_result_free(pare_task_result *result) {
+    struct owned_result *owned = (struct owned_result *)result;
+    if (!owned)
+        return;
+    grades_free(&owned->grades);
+    exam_close(&owned->exam);
+    mem_free(owned);
+}
