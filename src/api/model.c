@@ -61,10 +61,12 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         .bits_per_weight = model_bits_per_weight(core),
     };
     /* The model works without its manifest. */
-    char source[PATH_MAX];
-    if (manifest_read_source(&core->checkpoint, source) != PARE_OK)
+    struct provenance made;
+    const char *folder =
+        model_has_adapter(core) ? core->peft.folder : core->checkpoint.location.folder;
+    if (manifest_read(&made, folder) != PARE_OK)
         report(&model->context->reporter, PARE_WARNING, "%s", pare_error_message());
-    else if (*source)
-        TRY(ARENA_PRINTF(&core->arena, info->source, "%s", source));
+    else if (*made.source)
+        TRY(ARENA_PRINTF(&core->arena, info->source, "%s", made.source));
     return count_formats(core, info);
 }

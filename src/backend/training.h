@@ -12,6 +12,14 @@ struct factor {
     const struct matrix *matrix;
 };
 
+static inline struct factor plain(const float *values) {
+    return (struct factor){.values = values};
+}
+
+static inline struct factor transposed(const float *values) {
+    return (struct factor){.values = values, .transposed = true};
+}
+
 /* output[rows, columns] = scale * left[rows, depth] * right[depth, columns], added to output if
  * `accumulate` */
 struct contraction {

@@ -1,25 +1,23 @@
 #include "checkpoint/manifest.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#define MANIFEST_FOLDER "pare"
-#define MANIFEST_FILE MANIFEST_FOLDER "/manifest.json"
 #define MANIFEST_VERSION 1
 
-static json_t *hash_text(uint64_t hash) {
+json_t *json_hash(uint64_t hash) {
     return json_sprintf("%016" PRIx64, hash);
 }
 
 json_t *manifest_hash(const void *data, size_t bytes) {
-    return hash_text(XXH3_64bits(data, bytes));
+    return json_hash(XXH3_64bits(data, bytes));
 }
 
-/* Of names and contents, so it does not depend on the sharding. */
-static uint64_t hash_tensors(const struct tensor_set *set) {
+uint64_t tensor_set_hash(const struct tensor_set *set) {
     size_t count;
     const struct tensor *tensors = tensor_set_all(set, &count);
     uint64_t hash = 0;
@@ -30,19 +28,26 @@ static uint64_t hash_tensors(const struct tensor_set *set) {
     return hash;
 }
 
+pare_status source_name(char name[static PATH_MAX], const struct checkpoint *source) {
+    if (!*source->location.revision && realpath(source->location.folder, name))
+        return PARE_OK;
+    return path_format(name, "%s", source->name);
+}
+
 static json_t *describe_source(const struct checkpoint *source) {
     const char *revision = source->location.revision;
-    char absolute[PATH_MAX];
-    bool local = !*revision && realpath(source->location.folder, absolute);
-    return json_pack("{so ss? so}", "name", json_printable(local ? absolute : source->name),
-                     "revision", *revision ? revision : NULL, "tensors_hash",
-                     hash_text(hash_tensors(source->tensors)));
+    char name[PATH_MAX];
+    if (source_name(name, source) != PARE_OK)
+        return NULL;
+    return json_pack("{so ss? so}", "name", json_printable(name), "revision",
+                     *revision ? revision : NULL, "tensors_hash",
+                     json_hash(tensor_set_hash(source->tensors)));
 }
 
 static pare_status write_into(const char *folder, const json_t *contents) {
     char path[PATH_MAX];
     TRY(path_join(path, folder, MANIFEST_FOLDER));
-    if (mkdir(path, 0777) != 0)
+    if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return fail_errno("cannot create %s", path);
     TRY(path_join(path, folder, MANIFEST_FILE));
     return json_write(path, contents);
@@ -61,23 +66,30 @@ pare_status manifest_write(const char *folder, const struct manifest *manifest) 
     return status;
 }
 
-pare_status manifest_read_source(const struct checkpoint *checkpoint, char name[static PATH_MAX]) {
-    json_t *contents;
-    *name = 0;
-    TRY(checkpoint_optional_json(checkpoint, MANIFEST_FILE, &contents));
-    if (!contents)
-        return PARE_OK;
-    const char *source = json_string_value(json_field(json_field(contents, "source"), "name"));
+static pare_status read_provenance(struct provenance *provenance, const json_t *contents) {
+    const json_t *source = json_field(contents, "source");
+    const char *name = json_text(json_field(source, "name"));
+    const char *revision = json_text(json_field(source, "revision"));
+    const char *hash = json_text(json_field(source, "tensors_hash"));
     json_int_t version = json_integer_value(json_field(contents, "version"));
-    pare_status status;
     if (version > MANIFEST_VERSION)
-        status = fail(PARE_UNSUPPORTED, "%s: " MANIFEST_FILE " comes from a newer pare",
-                      checkpoint->name);
-    else if (version < 1 || !source)
-        status = fail(PARE_BAD_INPUT, "%s: " MANIFEST_FILE " lacks its version or its source",
-                      checkpoint->name);
-    else
-        status = path_format(name, "%s", source);
+        return fail(PARE_UNSUPPORTED, MANIFEST_FILE " comes from a newer pare");
+    if (version < 1 || !name)
+        return fail(PARE_BAD_INPUT, MANIFEST_FILE " lacks its version or its source");
+    provenance->source_hash = hash ? strtoull(hash, NULL, 16) : 0;
+    TRY(path_format(provenance->revision, "%s", revision ? revision : ""));
+    return path_format(provenance->source, "%s", name);
+}
+
+pare_status manifest_read(struct provenance *provenance, const char *folder) {
+    char path[PATH_MAX];
+    json_t *contents;
+    *provenance->source = 0;
+    TRY(path_join(path, folder, MANIFEST_FILE));
+    if (!path_is_file(path))
+        return PARE_OK;
+    TRY(json_read_object(&contents, path, CONFIG_MAX_BYTES));
+    pare_status status = read_provenance(provenance, contents);
     json_decref(contents);
-    return status;
+    return error_within(status, "%s", folder);
 }

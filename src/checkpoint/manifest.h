@@ -6,6 +6,9 @@
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
 
+#define MANIFEST_FOLDER "pare"
+#define MANIFEST_FILE MANIFEST_FOLDER "/manifest.json"
+
 struct manifest {
     const char *command;
     const struct checkpoint *source;
@@ -15,10 +18,23 @@ struct manifest {
 
 pare_status manifest_write(const char *folder, const struct manifest *manifest);
 
-/* The source that the checkpoint's manifest names; empty if it has none. */
-pare_status manifest_read_source(const struct checkpoint *checkpoint, char name[static PATH_MAX]);
+/* What a folder was made from. */
+struct provenance {
+    char source[PATH_MAX];   /* empty if the folder has no manifest */
+    char revision[PATH_MAX]; /* empty unless the source is a hub id */
+    uint64_t source_hash;
+};
 
-/* Sixteen hexadecimal digits. */
+pare_status manifest_read(struct provenance *provenance, const char *folder);
+
+/* The name that finds a checkpoint from anywhere: its absolute path, or its hub id. */
+pare_status source_name(char name[static PATH_MAX], const struct checkpoint *source);
+
+/* Of names and contents, so it does not depend on the sharding. */
+uint64_t tensor_set_hash(const struct tensor_set *set);
+
+/* Both give sixteen hexadecimal digits. */
+json_t *json_hash(uint64_t hash);
 json_t *manifest_hash(const void *data, size_t bytes);
 
 #endif

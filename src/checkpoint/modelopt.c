@@ -40,7 +40,7 @@ static pare_status scheme_of(const struct scheme **scheme, const json_t *setting
     *scheme = NULL;
     if (!algo)
         return PARE_OK;
-    const char *name = json_is_string(algo) ? json_string_value(algo) : "?";
+    const char *name = json_text(algo) ? json_text(algo) : "?";
     struct name_list known = {0};
     for (size_t i = 0; (*scheme = scheme_at(i)); i++) {
         if (strcasecmp((*scheme)->modelopt_name, name) == 0)

@@ -21,6 +21,7 @@ struct fate {
         DROPPED,
     } kind;
     const struct stored_linear *linear; /* whose weight it is */
+    bool supplied;                      /* by the caller, with new values */
 };
 
 struct checkpoint_writer {
@@ -146,6 +147,20 @@ static pare_status append(struct checkpoint_writer *writer, const char *name, co
                            checkpoint_writer_bytes(writer));
 }
 
+/* Adds up to CONVERSION_RUN values to a dense tensor. */
+static pare_status append_values(struct checkpoint_writer *writer, const struct tensor *tensor,
+                                 const float *values, size_t count) {
+    enum format format = writer->plan.dense_format;
+    if (fate_of(writer, tensor)->kind == COPIED)
+        format_from_dense_dtype(&format, tensor->dtype);
+    for (size_t i = 0; format == FORMAT_F16 && i < count; i++)
+        if (fabsf(values[i]) >= 65520 && isfinite(values[i]))
+            return fail(PARE_NOT_FINITE, "%s holds %g, which overflows f16; use bf16 or f32",
+                        tensor->name, values[i]);
+    format_traits(format)->encode(writer->codes, NULL, values, count, 0);
+    return append(writer, tensor->name, writer->codes, format_code_bytes(format, count));
+}
+
 static pare_status convert(struct checkpoint_writer *writer, const struct tensor *tensor,
                            const struct stored_linear *linear) {
     struct weights source = {.rows = 1, .columns = tensor->elements, .codes = tensor->data};
@@ -159,18 +174,11 @@ static pare_status convert(struct checkpoint_writer *writer, const struct tensor
     size_t block = size_max(format_traits(source.rounding.format)->block, 1);
     source.rows = source.rows * source.columns / block;
     source.columns = block;
-    enum format format = writer->plan.dense_format;
     for (size_t first = 0; first < source.rows; first += CONVERSION_RUN / block) {
         struct weights run =
             weights_slice(&source, first, size_min(CONVERSION_RUN / block, source.rows - first));
-        size_t count = run.rows * block;
         weights_decode(writer->values, &run);
-        for (size_t i = 0; format == FORMAT_F16 && i < count; i++)
-            if (fabsf(writer->values[i]) >= 65520 && isfinite(writer->values[i]))
-                return fail(PARE_NOT_FINITE, "%s holds %g, which overflows f16; use bf16 or f32",
-                            tensor->name, writer->values[i]);
-        format_traits(format)->encode(writer->codes, NULL, writer->values, count, 0);
-        TRY(append(writer, tensor->name, writer->codes, format_code_bytes(format, count)));
+        TRY(append_values(writer, tensor, writer->values, run.rows * block));
     }
     return PARE_OK;
 }
@@ -234,6 +242,11 @@ static pare_status check_finite(const struct checkpoint_writer *writer, size_t i
                 tensor->name);
 }
 
+void checkpoint_writer_expect(struct checkpoint_writer *writer, const char *module,
+                              const char *part) {
+    fate_of(writer, checkpoint_find(writer->plan.source, module, part))->supplied = true;
+}
+
 pare_status checkpoint_writer_start(struct checkpoint_writer *writer, const char *folder,
                                     const pare_reporter *reporter) {
     json_t *config = json_deep_copy(writer->plan.source->config), *excluded = json_array();
@@ -248,6 +261,8 @@ pare_status checkpoint_writer_start(struct checkpoint_writer *writer, const char
     TRY(tensor_writer_start(writer->output, folder));
     for (size_t i = 0; i < writer->count; i++) {
         const struct tensor *tensor = &writer->tensors[i];
+        if (writer->fates[i].supplied)
+            continue;
         if (writer->fates[i].kind == COPIED || writer->fates[i].kind == CONVERTED)
             TRY(check_finite(writer, i));
         if (writer->fates[i].kind == CONVERTED)
@@ -266,6 +281,14 @@ static pare_status append_part(struct checkpoint_writer *writer, const char *mod
     char name[PATH_MAX];
     TRY(path_format(name, "%s.%s", module, part));
     return append(writer, name, data, bytes);
+}
+
+pare_status checkpoint_writer_put_values(struct checkpoint_writer *writer, const char *module,
+                                         const char *part, const float *values, size_t count) {
+    const struct tensor *tensor = checkpoint_find(writer->plan.source, module, part);
+    for (size_t first = 0; first < count; first += CONVERSION_RUN)
+        TRY(append_values(writer, tensor, values + first, size_min(CONVERSION_RUN, count - first)));
+    return PARE_OK;
 }
 
 pare_status checkpoint_writer_put_rows(struct checkpoint_writer *writer, const char *module,

@@ -34,9 +34,17 @@ pare_status checkpoint_writer_open(struct checkpoint_writer **opened,
                                    const struct checkpoint_plan *plan);
 uint64_t checkpoint_writer_bytes(const struct checkpoint_writer *writer);
 
-/* Creates the files, and writes all but the quantized layers. */
+/* Says, before the start, that the caller has new values for a tensor that is written dense. */
+void checkpoint_writer_expect(struct checkpoint_writer *writer, const char *module,
+                              const char *part);
+
+/* Creates the files, and writes all that the caller does not supply. */
 pare_status checkpoint_writer_start(struct checkpoint_writer *writer, const char *folder,
                                     const pare_reporter *reporter);
+
+/* Adds the next values of an expected tensor. */
+pare_status checkpoint_writer_put_values(struct checkpoint_writer *writer, const char *module,
+                                         const char *part, const float *values, size_t count);
 
 /* Adds the next rows of a quantized layer. */
 pare_status checkpoint_writer_put_rows(struct checkpoint_writer *writer, const char *module,

@@ -3,6 +3,7 @@
 #define PARE_MODEL_BLOCK_H
 
 #include "model/linear.h"
+#include "text/tokens.h"
 
 /* Some sequences' tokens on their way through a block. */
 struct pass {
@@ -19,6 +20,10 @@ struct pass {
     float *cache;
     size_t cache_slots;
     const uint32_t *slots; /* host, [tokens] */
+    /* When training: where the forward pass leaves what the backward pass needs. A replay only
+     * fills that again, and leaves the residual stream alone. */
+    float *kept;
+    bool replay;
 };
 
 /* A kind's own struct starts with this one, and holds the arrays that it points to. */
@@ -38,6 +43,11 @@ struct block_kind {
     size_t (*scratch_floats)(const struct block *, size_t tokens);
     /* Adds the block's output to the residual stream. */
     pare_status (*forward)(const struct block *, const struct pass *);
+    size_t (*kept_floats)(const struct block *, size_t tokens);
+    size_t (*backward_floats)(const struct block *, size_t tokens); /* of scratch */
+    /* pass->residual is the block's input. Turns the gradient of the stream after the block into
+     * that before it, and adds to the gradients of what is trained. Destroys what was kept. */
+    pare_status (*backward)(const struct block *, const struct pass *, float *gradient);
     /* Gives a sequence the memory of another's first `count` tokens. `to` and `from` are their
      * first slots in pass->cache. NULL for a kind that remembers nothing. */
     pare_status (*fork)(const struct block *, const struct pass *, size_t to, size_t from,
@@ -48,8 +58,20 @@ struct block_kind {
 pare_status block_load(struct block *block, struct backend *backend);
 void block_unload(struct block *block, struct backend *backend);
 
+/* The norm that a block begins with, and its way back, which adds to the stream's `gradient`. */
+pare_status block_normalize(const struct block *block, const struct pass *pass,
+                            const struct vector *gains, float *normed);
+pare_status block_normalize_backward(const struct block *block, const struct pass *pass,
+                                     const struct vector *gains, const float *normed_gradient,
+                                     float *gradient);
+
+bool block_is_trained(const struct block *block);
 size_t block_weight_count(const struct block *block);
 size_t block_bytes(const struct block *block);
+
+/* Fills in a pass's segments and positions for `count` whole rows. */
+void lay_out_rows(struct segment *segments, uint32_t *positions, const struct rows *rows,
+                  size_t first, size_t count);
 
 /* Takes `count` floats from a pass's scratch. */
 static inline float *take_floats(float **scratch, size_t count) {

@@ -1,39 +1,10 @@
 #include "model/linear.h"
 
-#include <math.h>
-
-#include "base/memory.h"
-
-static pare_status upload_vector(struct vector *vector, struct backend *backend, float *values) {
-    size_t count = vector->stored.columns;
-    weights_decode(values, &vector->stored);
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            return fail(PARE_NOT_FINITE, "%s.%s holds NaN or infinity; the file is damaged",
-                        vector->module, vector->part);
-    TRY(DEVICE_ALLOC(backend, vector->device, count));
-    return RUN(backend, upload, vector->device, values, count * sizeof *values);
-}
-
-pare_status vector_load(struct vector *vector, struct backend *backend) {
-    if (!vector->module || vector->device)
-        return PARE_OK;
-    float *values;
-    TRY(ALLOC(values, vector->stored.columns));
-    pare_status status = upload_vector(vector, backend, values);
-    mem_free(values);
-    if (status != PARE_OK)
-        vector_unload(vector, backend);
-    return status;
-}
-
-void vector_unload(struct vector *vector, struct backend *backend) {
-    RUN(backend, release, vector->device);
-    vector->device = NULL;
-}
+#include "backend/training.h"
 
 pare_status linear_load(struct linear *linear, struct backend *backend) {
     TRY(vector_load(&linear->bias, backend));
+    TRY(adapter_load(&linear->adapter, backend));
     if (linear->matrix)
         return PARE_OK;
     TRY(stored_linear_check(&linear->stored));
@@ -42,6 +13,7 @@ pare_status linear_load(struct linear *linear, struct backend *backend) {
 
 void linear_unload(struct linear *linear, struct backend *backend) {
     vector_unload(&linear->bias, backend);
+    adapter_unload(&linear->adapter, backend);
     RUN(backend, release_matrix, linear->matrix);
     linear->matrix = NULL;
 }
@@ -68,5 +40,61 @@ pare_status linear_project(struct backend *backend, struct observer *observer,
                                          i + 1 - first}));
         first = i + 1;
     }
+    for (size_t i = 0; i < projection->count; i++)
+        if (adapter_exists(&linears[i].adapter))
+            TRY(adapter_apply(&linears[i].adapter, backend, projection->outputs[i],
+                              linears[i].matrix->outputs, projection->input, projection->rows));
     return PARE_OK;
+}
+
+/* The weights met the rounded input. It is made again, in the room for the input's gradient. */
+static pare_status add_weight_gradients(struct backend *backend,
+                                        const struct back_projection *back) {
+    struct rounding made = {0};
+    for (size_t i = 0; i < back->count; i++) {
+        const struct linear *linear = &back->linears[i];
+        size_t outputs = linear->matrix->outputs, inputs = linear->matrix->inputs;
+        if (linear->bias.gradient)
+            TRY(RUN(backend, add_rows, linear->bias.gradient, NULL, back->output_gradients[i],
+                    back->rows, outputs));
+        if (!linear->gradient)
+            continue;
+        bool rounds = !format_is_dense(linear->stored.input.format);
+        if (rounds && !rounding_equal(made, linear->stored.input)) {
+            made = linear->stored.input;
+            TRY(RUN(backend, round_values, back->input_gradient, back->input, back->rows * inputs,
+                    made));
+        }
+        TRY(RUN(backend, contract,
+                &(struct contraction){linear->gradient, transposed(back->output_gradients[i]),
+                                      plain(rounds ? back->input_gradient : back->input), outputs,
+                                      inputs, back->rows, 1, true}));
+    }
+    return PARE_OK;
+}
+
+pare_status linear_backward(struct backend *backend, const struct back_projection *projection) {
+    TRY(add_weight_gradients(backend, projection));
+    for (size_t i = 0; i < projection->count; i++) {
+        const struct linear *linear = &projection->linears[i];
+        const float *outer = projection->output_gradients[i];
+        TRY(RUN(backend, contract,
+                &(struct contraction){projection->input_gradient,
+                                      plain(outer),
+                                      {.matrix = linear->matrix},
+                                      projection->rows,
+                                      linear->matrix->inputs,
+                                      linear->matrix->outputs,
+                                      1,
+                                      i > 0}));
+        if (adapter_exists(&linear->adapter))
+            TRY(adapter_backward(&linear->adapter, backend, projection->input_gradient, outer,
+                                 projection->input, projection->rows));
+    }
+    return PARE_OK;
+}
+
+bool linear_is_trained(const struct linear *linear) {
+    return linear->gradient || linear->bias.gradient || linear->adapter.down.gradient ||
+           linear->adapter.up.gradient;
 }

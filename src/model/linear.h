@@ -1,25 +1,20 @@
-/* The linear layer. It carries all of compression: the weights' format, the input's rounding and
- * the observer. Blocks call it and know none of that. */
+/* The linear layer. It carries all of compression: the weights' format, the input's rounding,
+ * the adapter and the observer. Blocks call it and know none of that. */
 #ifndef PARE_MODEL_LINEAR_H
 #define PARE_MODEL_LINEAR_H
 
-#include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
-
-/* A norm's gains, or a bias. Zeroed, it is absent. */
-struct vector {
-    const char *module, *part;
-    struct weights stored;
-    float *device; /* while loaded */
-};
+#include "model/adapter.h"
 
 struct linear {
     struct stored_linear stored;
     struct vector bias;
+    struct adapter adapter;
     /* Its place among the model's linears, and that of the first which reads the same input.
      * Runtimes fuse such a group into one matrix. */
     size_t index, group;
     struct matrix *matrix; /* while loaded */
+    float *gradient;       /* of the weights as rounded, while they are trained */
 };
 
 /* Sees the input of each group of linears, before it is rounded. Every calibration method is one.
@@ -43,15 +38,28 @@ struct projection {
     bool accumulate;
 };
 
+/* The way back. Both roundings pass gradients straight through. */
+struct back_projection {
+    const struct linear *linears;
+    size_t count;
+    const float *output_gradients[MAX_GROUP];
+    const float *input;
+    size_t rows;
+    float *input_gradient; /* is written; not `input` */
+};
+
 /* Loading twice is harmless, and so is unloading what is not loaded. */
-pare_status vector_load(struct vector *vector, struct backend *backend);
-void vector_unload(struct vector *vector, struct backend *backend);
 pare_status linear_load(struct linear *linear, struct backend *backend);
 void linear_unload(struct linear *linear, struct backend *backend);
 
 /* `observer` may be NULL. */
 pare_status linear_project(struct backend *backend, struct observer *observer,
                            const struct projection *projection);
+
+/* Also adds to the gradient of every part that has one. */
+pare_status linear_backward(struct backend *backend, const struct back_projection *projection);
+
+bool linear_is_trained(const struct linear *linear);
 
 static inline size_t linear_weight_count(const struct linear *linear) {
     return linear->stored.weights.rows * linear->stored.weights.columns;

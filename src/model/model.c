@@ -1,6 +1,11 @@
 #include "model/model.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
 #include "base/report.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/modelopt.h"
 #include "model/family.h"
 
@@ -18,15 +23,66 @@ static void report_stale_settings(const struct model *model, const pare_reporter
     }
 }
 
+pare_status model_add_adapter(struct model *model, struct linear *linear, struct lora_shape shape) {
+    const struct stored_linear *stored = &linear->stored;
+    struct adapter *adapter = &linear->adapter;
+    *adapter = (struct adapter){
+        .down = {.part = "weight",
+                 .stored = {.rows = shape.rank, .columns = stored->weights.columns}},
+        .up = {.part = "weight", .stored = {.rows = stored->weights.rows, .columns = shape.rank}},
+        .scale = lora_scale(shape),
+    };
+    TRY(ARENA_PRINTF(&model->arena, adapter->up.module, PEFT_PREFIX "%s" PEFT_UP, stored->module));
+    return ARENA_PRINTF(&model->arena, adapter->down.module, PEFT_PREFIX "%s" PEFT_DOWN,
+                        stored->module);
+}
+
+static pare_status read_factor(struct model *model, struct vector *factor) {
+    return peft_factor(&model->peft, &factor->stored, factor->module, factor->stored.rows,
+                       factor->stored.columns);
+}
+
+static pare_status attach_adapter(struct model *model, const pare_reporter *reporter) {
+    for (size_t i = 0; i < model->linear_count; i++) {
+        struct adapter *adapter = &model->linears[i]->adapter;
+        TRY(model_add_adapter(model, model->linears[i], model->peft.shape));
+        TRY(read_factor(model, &adapter->down));
+        TRY(read_factor(model, &adapter->up));
+        if (!adapter->down.stored.codes != !adapter->up.stored.codes)
+            return fail(PARE_BAD_INPUT, "%s/" PEFT_WEIGHTS " holds only one factor for %s",
+                        model->peft.folder, model->linears[i]->stored.module);
+        if (!adapter->down.stored.codes)
+            *adapter = (struct adapter){0};
+    }
+    TRY(peft_check_claimed(&model->peft));
+    struct provenance made;
+    if (manifest_read(&made, model->peft.folder) == PARE_OK && *made.source &&
+        made.source_hash != tensor_set_hash(model->checkpoint.tensors))
+        report(reporter, PARE_WARNING, "%s was trained on other weights than %s now holds",
+               model->peft.folder, model->peft.base);
+    return PARE_OK;
+}
+
+static pare_status read_files(struct model *model, const char *name,
+                              const pare_reporter *reporter) {
+    if (!peft_is_folder(name)) {
+        TRY(checkpoint_open(&model->checkpoint, name, family_check, reporter));
+        return family_build(model, reporter);
+    }
+    TRY(peft_open(&model->peft, name));
+    TRY(error_within(checkpoint_open(&model->checkpoint, model->peft.base, family_check, reporter),
+                     "the base of %s", name));
+    TRY(family_build(model, reporter));
+    return attach_adapter(model, reporter);
+}
+
 pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter) {
     struct model *model;
     *opened = NULL;
     TRY(ALLOC(model, 1));
     model->backend = backend;
-    pare_status status = checkpoint_open(&model->checkpoint, name, family_check, reporter);
-    if (status == PARE_OK)
-        status = family_build(model, reporter);
+    pare_status status = read_files(model, name, reporter);
     if (status != PARE_OK) {
         model_close(model);
         return status;
@@ -41,10 +97,46 @@ void model_close(struct model *model) {
     if (!model)
         return;
     checkpoint_close(&model->checkpoint);
+    peft_close(&model->peft);
     mem_free(model->blocks);
     mem_free(model->linears);
     arena_free(&model->arena);
     mem_free(model);
+}
+
+pare_status model_hash(const struct model *model, uint64_t *hash) {
+    char *config = json_dumps(model->checkpoint.config, JSON_SORT_KEYS);
+    if (!config)
+        return fail(PARE_NO_MEMORY, "out of memory while hashing %s", model->checkpoint.name);
+    *hash =
+        XXH3_64bits_withSeed(config, strlen(config), tensor_set_hash(model->checkpoint.tensors));
+    free(config);
+    if (model_has_adapter(model)) {
+        float scale = lora_scale(model->peft.shape);
+        *hash = XXH3_64bits_withSeed(&scale, sizeof scale, *hash);
+        *hash = XXH3_64bits_withSeed(model->peft.file.mapping.data, model->peft.file.mapping.size,
+                                     *hash);
+    }
+    return PARE_OK;
+}
+
+size_t model_bytes(const struct model *model) {
+    size_t bytes = block_bytes(model->head);
+    for (size_t i = 0; i < model->block_count; i++)
+        bytes += block_bytes(model->blocks[i]);
+    return bytes;
+}
+
+pare_status model_load(const struct model *model) {
+    for (size_t i = 0; i < model->block_count; i++)
+        TRY(block_load(model->blocks[i], model->backend));
+    return block_load(model->head, model->backend);
+}
+
+void model_unload(const struct model *model) {
+    for (size_t i = 0; i < model->block_count; i++)
+        block_unload(model->blocks[i], model->backend);
+    block_unload(model->head, model->backend);
 }
 
 double model_bits_per_weight(const struct model *model) {
@@ -82,6 +174,10 @@ pare_status model_embed(const struct model *model, float *residual, const int32_
                         "%s: the token id %d is outside its vocabulary of %zu; the tokenizer does "
                         "not belong to this model",
                         model->checkpoint.name, ids[i], model->vocabulary);
+    if (model->embedding_table)
+        return RUN(model->backend, copy_rows,
+                   &(struct row_copy){residual, model->embedding_table, NULL, (const uint32_t *)ids,
+                                      count, model->width});
     const size_t run = size_min(count, 256), width = model->width;
     float *values;
     TRY(ALLOC(values, run * width));

@@ -4,10 +4,12 @@
 #define PARE_MODEL_MODEL_H
 
 #include "base/memory.h"
+#include "checkpoint/peft.h"
 #include "model/block.h"
 
 struct model {
     struct checkpoint checkpoint;
+    struct peft peft; /* if the name was an adapter's; the checkpoint is then its base */
     struct backend *backend;
     struct arena arena;
     const char *family;
@@ -16,6 +18,7 @@ struct model {
 
     const char *embedding_module;
     struct weights embedding;
+    float *embedding_table, *embedding_gradient; /* on the device, while it is trained */
     struct block **blocks;
     size_t block_count, block_capacity;
     struct block *head; /* the final norm and the projection to logits; not residual */
@@ -27,10 +30,28 @@ struct model {
     uint64_t parameters;
 };
 
-/* `name` is a folder or a hub id. `backend` must outlive the model. */
+/* `name` is a folder, of a model or of an adapter, or a hub id. `backend` must outlive the model.
+ */
 pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter);
 void model_close(struct model *model); /* accepts NULL */
+
+static inline bool model_has_adapter(const struct model *model) {
+    return model->peft.shape.rank;
+}
+
+/* Gives a linear an adapter of this shape, whose factors have no stored values. */
+pare_status model_add_adapter(struct model *model, struct linear *linear, struct lora_shape shape);
+
+/* Of its config, its tensors and its adapter. */
+pare_status model_hash(const struct model *model, uint64_t *hash);
+
+/* Of the weights, as stored. */
+size_t model_bytes(const struct model *model);
+
+/* Loads or unloads every block, and the head. */
+pare_status model_load(const struct model *model);
+void model_unload(const struct model *model);
 
 /* The stored size of its parameters, scales included, over their number. */
 double model_bits_per_weight(const struct model *model);

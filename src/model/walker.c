@@ -65,12 +65,7 @@ static pare_status embed(const struct walker *walker) {
 
 static struct pass make_pass(const struct walker *walker, struct batch batch) {
     const struct walk *walk = walker->walk;
-    for (size_t i = 0, token = 0; i < batch.rows; i++) {
-        size_t length = row_length(walk->rows, batch.first_row + i);
-        walker->segments[i] = (struct segment){token, length, token, length};
-        for (size_t position = 0; position < length; position++)
-            walker->positions[token++] = (uint32_t)position;
-    }
+    lay_out_rows(walker->segments, walker->positions, walk->rows, batch.first_row, batch.rows);
     return (struct pass){
         .backend = walk->model->backend,
         .observer = walk->observer,

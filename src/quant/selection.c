@@ -1,15 +1,7 @@
 #include "quant/selection.h"
 
-#include <fnmatch.h>
-
+#include "base/glob.h"
 #include "base/report.h"
-
-static bool matches_any(pare_names patterns, const char *module) {
-    for (size_t i = 0; i < patterns.count; i++)
-        if (fnmatch(patterns.items[i], module, 0) == 0)
-            return true;
-    return false;
-}
 
 /* Excluding the head or the embedding changes nothing, but recipes for other tools do it. */
 static pare_status check_patterns(const struct model *model, pare_names patterns, bool excluding) {

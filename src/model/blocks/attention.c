@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "backend/training.h"
+
 enum {
     QUERY,
     KEY,
@@ -38,16 +40,79 @@ static size_t scratch_floats(const struct block *block, size_t tokens) {
            (size_max(block->width, query_width(shape)) + query_width(shape) + 2 * key_width(shape));
 }
 
-/* Normalizes queries or keys, if the block does, and gives them their positions. */
-static pare_status position_heads(const struct attention_block *self, const struct pass *pass,
-                                  float *values, size_t heads, const struct vector *gains) {
+static size_t kept_floats(const struct block *block, size_t tokens) {
+    const struct attention_shape *shape = &((const struct attention_block *)block)->shape;
+    size_t both = query_width(shape) + key_width(shape);
+    return tokens * ((shape->head_norms ? 3 : 2) * both + shape->heads);
+}
+
+static size_t backward_floats(const struct block *block, size_t tokens) {
+    const struct attention_shape *shape = &((const struct attention_block *)block)->shape;
+    return tokens * 2 * (block->width + query_width(shape) + key_width(shape));
+}
+
+/* Queries or keys. */
+struct heads {
+    float *projected,
+        *positioned; /* the same, unless a norm lies between and training needs both */
+    size_t count;
+    const struct vector *gains;
+};
+
+struct tensors {
+    float *normed;
+    struct heads queries, keys;
+    float *values, *mixed, *log_sums;
+};
+
+static struct tensors lay_out(const struct attention_block *self, const struct pass *pass) {
     const struct attention_shape *shape = &self->shape;
-    if (shape->head_norms)
-        TRY(RUN(pass->backend, rms_norm, values, values, gains->device, pass->tokens * heads,
-                shape->head_size, self->block.epsilon));
+    size_t queries = pass->tokens * query_width(shape), keys = pass->tokens * key_width(shape);
+    float *room = pass->kept ? pass->kept
+                             : pass->scratch + size_max(pass->tokens * self->block.width, queries);
+    struct tensors t = {
+        .normed = pass->scratch,
+        .queries = {.count = shape->heads, .gains = &self->vectors[QUERY_NORM]},
+        .keys = {.count = shape->kv_heads, .gains = &self->vectors[KEY_NORM]},
+    };
+    t.queries.projected = t.queries.positioned = take_floats(&room, queries);
+    t.keys.projected = t.keys.positioned = take_floats(&room, keys);
+    t.values = take_floats(&room, keys);
+    t.mixed = pass->kept ? take_floats(&room, queries) : t.normed;
+    if (pass->kept && shape->head_norms) {
+        t.queries.projected = take_floats(&room, queries);
+        t.keys.projected = take_floats(&room, keys);
+    }
+    t.log_sums = pass->kept ? room : NULL;
+    return t;
+}
+
+static pare_status rotate(const struct attention_shape *shape, const struct pass *pass,
+                          float *values, size_t heads, bool backward) {
     return RUN(pass->backend, rotate,
                &(struct rotation){values, pass->tokens, heads, shape->head_size, pass->positions,
-                                  shape->rope.frequencies, shape->rope.gain, false});
+                                  shape->rope.frequencies, shape->rope.gain, backward});
+}
+
+/* Normalizes queries or keys, if the block does, and gives them their positions. */
+static pare_status position_heads(const struct attention_block *self, const struct pass *pass,
+                                  struct heads heads) {
+    if (self->shape.head_norms)
+        TRY(RUN(pass->backend, rms_norm, heads.positioned, heads.projected, heads.gains->device,
+                pass->tokens * heads.count, self->shape.head_size, self->block.epsilon));
+    return rotate(&self->shape, pass, heads.positioned, heads.count, false);
+}
+
+static pare_status position_heads_backward(const struct attention_block *self,
+                                           const struct pass *pass, struct heads heads,
+                                           float *gradient) {
+    TRY(rotate(&self->shape, pass, gradient, heads.count, true));
+    if (!self->shape.head_norms)
+        return PARE_OK;
+    return RUN(pass->backend, rms_norm_backward,
+               &(struct norm_gradients){gradient, heads.gains->gradient, gradient, heads.projected,
+                                        heads.gains->device, pass->tokens * heads.count,
+                                        self->shape.head_size, self->block.epsilon, false});
 }
 
 /* Adds the pass's keys or values to those of the cache, and points *values at the cache. */
@@ -69,36 +134,13 @@ static pare_status fork_cache(const struct block *block, const struct pass *pass
     return PARE_OK;
 }
 
-static pare_status forward(const struct block *block, const struct pass *pass) {
-    const struct attention_block *self = (const struct attention_block *)block;
-    const struct attention_shape *shape = &self->shape;
-    size_t tokens = pass->tokens;
-    float *scratch = pass->scratch;
-    float *normed = take_floats(&scratch, tokens * size_max(block->width, query_width(shape)));
-    float *queries = take_floats(&scratch, tokens * query_width(shape));
-    float *keys = take_floats(&scratch, tokens * key_width(shape));
-    float *values = take_floats(&scratch, tokens * key_width(shape));
-
-    TRY(RUN(pass->backend, rms_norm, normed, pass->residual, self->vectors[NORM].device, tokens,
-            block->width, block->epsilon));
-    TRY(linear_project(
-        pass->backend, pass->observer,
-        &(struct projection){
-            &self->linears[QUERY], 3, {queries, keys, values}, normed, tokens, false}));
-    TRY(position_heads(self, pass, queries, shape->heads, &self->vectors[QUERY_NORM]));
-    TRY(position_heads(self, pass, keys, shape->kv_heads, &self->vectors[KEY_NORM]));
-    if (pass->cache) {
-        TRY(remember(pass, pass->cache, &keys, key_width(shape)));
-        TRY(remember(pass, pass->cache + pass->cache_slots * key_width(shape), &values,
-                     key_width(shape)));
-    }
-
-    float *mixed = normed;
-    struct attention attention = {
-        .output = mixed,
-        .queries = queries,
-        .keys = keys,
-        .values = values,
+static struct attention attention_of(const struct attention_shape *shape, const struct pass *pass,
+                                     const struct tensors *t) {
+    return (struct attention){
+        .output = t->mixed,
+        .queries = t->queries.positioned,
+        .keys = t->keys.positioned,
+        .values = t->values,
         .heads = shape->heads,
         .kv_heads = shape->kv_heads,
         .head_size = shape->head_size,
@@ -106,18 +148,75 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
         .scale = 1 / sqrtf((float)shape->head_size),
         .segments = pass->segments,
         .segment_count = pass->segment_count,
+        .log_sums = t->log_sums,
     };
+}
+
+static pare_status forward(const struct block *block, const struct pass *pass) {
+    const struct attention_block *self = (const struct attention_block *)block;
+    size_t tokens = pass->tokens, width = key_width(&self->shape);
+    struct tensors t = lay_out(self, pass);
+    TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
+    TRY(linear_project(pass->backend, pass->observer,
+                       &(struct projection){&self->linears[QUERY],
+                                            3,
+                                            {t.queries.projected, t.keys.projected, t.values},
+                                            t.normed,
+                                            tokens,
+                                            false}));
+    TRY(position_heads(self, pass, t.queries));
+    TRY(position_heads(self, pass, t.keys));
+    if (pass->cache) {
+        TRY(remember(pass, pass->cache, &t.keys.positioned, width));
+        TRY(remember(pass, pass->cache + pass->cache_slots * width, &t.values, width));
+    }
+    struct attention attention = attention_of(&self->shape, pass, &t);
     TRY(RUN(pass->backend, attend, &attention));
+    if (pass->replay)
+        return PARE_OK;
     return linear_project(
         pass->backend, pass->observer,
-        &(struct projection){&self->linears[OUTPUT], 1, {pass->residual}, mixed, tokens, true});
+        &(struct projection){&self->linears[OUTPUT], 1, {pass->residual}, t.mixed, tokens, true});
+}
+
+static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
+    const struct attention_block *self = (const struct attention_block *)block;
+    size_t tokens = pass->tokens;
+    struct tensors t = lay_out(self, pass);
+    struct attention attention = attention_of(&self->shape, pass, &t);
+    /* These are all gradients. */
+    float *room = t.normed + tokens * block->width;
+    float *normed = take_floats(&room, tokens * block->width);
+    float *mixed = take_floats(&room, tokens * query_width(&self->shape));
+    float *queries = take_floats(&room, tokens * query_width(&self->shape));
+    float *keys = take_floats(&room, tokens * key_width(&self->shape)), *values = room;
+
+    TRY(linear_backward(
+        pass->backend,
+        &(struct back_projection){&self->linears[OUTPUT], 1, {gradient}, t.mixed, tokens, mixed}));
+    TRY(RUN(pass->backend, attend_backward,
+            &(struct attention_gradients){&attention, mixed, queries, keys, values}));
+    TRY(position_heads_backward(self, pass, t.queries, queries));
+    TRY(position_heads_backward(self, pass, t.keys, keys));
+    TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
+    TRY(linear_backward(
+        pass->backend,
+        &(struct back_projection){
+            &self->linears[QUERY], 3, {queries, keys, values}, t.normed, tokens, normed}));
+    return block_normalize_backward(block, pass, &self->vectors[NORM], normed, gradient);
 }
 
 pare_status add_attention(struct builder *builder, const char *layer,
                           const struct attention_names *names,
                           const struct attention_shape *shape) {
     static const struct block_kind kind = {
-        .scratch_floats = scratch_floats, .forward = forward, .fork = fork_cache};
+        .scratch_floats = scratch_floats,
+        .forward = forward,
+        .kept_floats = kept_floats,
+        .backward_floats = backward_floats,
+        .backward = backward,
+        .fork = fork_cache,
+    };
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct attention_block *self = builder_add_block(builder, &kind, sizeof *self, module);

@@ -22,34 +22,82 @@ static size_t scratch_floats(const struct block *block, size_t tokens) {
     return size_min(tokens, RUN_TOKENS) * (block->width + 2 * self->shape.inner);
 }
 
-static pare_status forward_run(const struct mlp_block *self, const struct pass *pass,
-                               float *residual, size_t tokens) {
-    float *scratch = pass->scratch;
-    float *normed = take_floats(&scratch, tokens * self->block.width);
-    float *gate = take_floats(&scratch, tokens * self->shape.inner);
-    float *up = take_floats(&scratch, tokens * self->shape.inner);
-    TRY(RUN(pass->backend, rms_norm, normed, residual, self->norm.device, tokens, self->block.width,
-            self->block.epsilon));
+static size_t kept_floats(const struct block *block, size_t tokens) {
+    return tokens * 2 * ((const struct mlp_block *)block)->shape.inner;
+}
+
+static size_t backward_floats(const struct block *block, size_t tokens) {
+    return size_min(tokens, RUN_TOKENS) * 2 *
+           size_max(block->width, ((const struct mlp_block *)block)->shape.inner);
+}
+
+/* The part of a pass from token `first` on. */
+static struct pass run_at(const struct block *block, const struct pass *pass, size_t first) {
+    struct pass run = *pass;
+    run.residual += first * block->width;
+    run.tokens = size_min(RUN_TOKENS, pass->tokens - first);
+    if (run.kept)
+        run.kept += kept_floats(block, first);
+    return run;
+}
+
+static pare_status forward_run(const struct mlp_block *self, struct pass run) {
+    size_t count = run.tokens * self->shape.inner;
+    float *normed = take_floats(&run.scratch, run.tokens * self->block.width);
+    float *hidden = run.scratch, *gate = run.kept ? run.kept : hidden, *up = gate + count;
+    TRY(block_normalize(&self->block, &run, &self->norm, normed));
     TRY(linear_project(
-        pass->backend, pass->observer,
-        &(struct projection){&self->linears[GATE], 2, {gate, up}, normed, tokens, false}));
-    TRY(RUN(pass->backend, swiglu, gate, gate, up, tokens * self->shape.inner));
+        run.backend, run.observer,
+        &(struct projection){&self->linears[GATE], 2, {gate, up}, normed, run.tokens, false}));
+    if (run.replay)
+        return PARE_OK;
+    TRY(RUN(run.backend, swiglu, hidden, gate, up, count));
     return linear_project(
-        pass->backend, pass->observer,
-        &(struct projection){&self->linears[DOWN], 1, {residual}, gate, tokens, true});
+        run.backend, run.observer,
+        &(struct projection){&self->linears[DOWN], 1, {run.residual}, hidden, run.tokens, true});
 }
 
 static pare_status forward(const struct block *block, const struct pass *pass) {
     for (size_t first = 0; first < pass->tokens; first += RUN_TOKENS)
-        TRY(forward_run((const struct mlp_block *)block, pass,
-                        pass->residual + first * block->width,
-                        size_min(RUN_TOKENS, pass->tokens - first)));
+        TRY(forward_run((const struct mlp_block *)block, run_at(block, pass, first)));
+    return PARE_OK;
+}
+
+static pare_status backward_run(const struct mlp_block *self, struct pass run, float *gradient) {
+    size_t count = run.tokens * self->shape.inner;
+    float *gate = run.kept, *up = gate + count;
+    /* Of the down projection first, and then of the other two. */
+    float *input = run.scratch;
+    float *input_gradient = input + backward_floats(&self->block, run.tokens) / 2;
+
+    TRY(RUN(run.backend, swiglu, input, gate, up, count));
+    TRY(linear_backward(
+        run.backend, &(struct back_projection){
+                         &self->linears[DOWN], 1, {gradient}, input, run.tokens, input_gradient}));
+    TRY(RUN(run.backend, swiglu_backward, gate, up, input_gradient, count));
+    TRY(block_normalize(&self->block, &run, &self->norm, input));
+    TRY(linear_backward(
+        run.backend, &(struct back_projection){
+                         &self->linears[GATE], 2, {gate, up}, input, run.tokens, input_gradient}));
+    return block_normalize_backward(&self->block, &run, &self->norm, input_gradient, gradient);
+}
+
+static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
+    for (size_t first = 0; first < pass->tokens; first += RUN_TOKENS)
+        TRY(backward_run((const struct mlp_block *)block, run_at(block, pass, first),
+                         gradient + first * block->width));
     return PARE_OK;
 }
 
 pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
                     const struct mlp_shape *shape) {
-    static const struct block_kind kind = {.scratch_floats = scratch_floats, .forward = forward};
+    static const struct block_kind kind = {
+        .scratch_floats = scratch_floats,
+        .forward = forward,
+        .kept_floats = kept_floats,
+        .backward_floats = backward_floats,
+        .backward = backward,
+    };
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct mlp_block *self = builder_add_block(builder, &kind, sizeof *self, module);

@@ -122,7 +122,7 @@ static pare_status read_layer(struct attention_shape *shape, const struct builde
         sliding = json_is_text(type, "sliding_attention");
         if (!sliding && !json_is_text(type, "full_attention"))
             return fail(PARE_UNSUPPORTED, "layer_types holds '%s', which is not supported",
-                        json_is_string(type) ? json_string_value(type) : "?");
+                        json_text(type) ? json_text(type) : "?");
     }
     *shape = settings->attention;
     shape->window = sliding ? settings->window : 0;

@@ -32,16 +32,16 @@ INLINE vfloat evaluate(struct term term, vfloat logits) {
     return term.weight * power_of_two(larger(splat(-80), (logits - term.top) * term.slope));
 }
 
-/* logits = plain + soft - taught, where `teacher` holds the weights of the last and may be NULL */
-static void write_gradient(float *logits, size_t count, struct term plain, struct term soft,
+/* logits = hard + soft - taught, where `teacher` holds the weights of the last and may be NULL */
+static void write_gradient(float *logits, size_t count, struct term hard, struct term soft,
                            const float *teacher, float taught) {
-    if (plain.weight != 0 && soft.top == plain.top && soft.slope == plain.slope) {
-        plain.weight += soft.weight;
+    if (hard.weight != 0 && soft.top == hard.top && soft.slope == hard.slope) {
+        hard.weight += soft.weight;
         soft.weight = 0;
     }
     for (size_t i = 0; i < count; i += LANES) {
         vfloat x = load_logits(logits + i, count - i);
-        vfloat gradient = evaluate(plain, x) + evaluate(soft, x);
+        vfloat gradient = evaluate(hard, x) + evaluate(soft, x);
         if (teacher)
             gradient -= taught * load_up_to(teacher + i, count - i);
         store_up_to(logits + i, choose(magnitude(gradient) < LEAST_GRADIENT, splat(0), gradient),
@@ -69,20 +69,20 @@ static struct softmax_sums weigh_teacher(float *teacher, const float *logits, si
     return sums;
 }
 
-static float learn_from_logits(const struct loss *job, size_t row, struct term plain,
+static float learn_from_logits(const struct loss *job, size_t row, struct term hard,
                                struct softmax own) {
     float *logits = job->logits + row * job->vocabulary, temperature = job->temperature;
     float *teacher = job->teacher + row * job->teacher_vocabulary;
     struct softmax_sums sums = weigh_teacher(teacher, logits, job->shared, own.top, temperature);
     double weight = (double)job->divergence_weight / temperature;
-    write_gradient(logits, job->shared, plain, term_of(own, temperature, weight), teacher,
+    write_gradient(logits, job->shared, hard, term_of(own, temperature, weight), teacher,
                    (float)(weight / sums.weight));
     return (float)(sums.lead / sums.weight / temperature + log(own.total / sums.weight));
 }
 
 /* With the named tokens taken out, the rest has a softmax of its own. So its mass does not come
  * from a difference, and the gradient there is that softmax times the excess of mass. */
-static float learn_from_entries(const struct loss *job, size_t row, struct term plain,
+static float learn_from_entries(const struct loss *job, size_t row, struct term hard,
                                 struct softmax own, float *named) {
     const struct sparse_rows *sparse = job->sparse;
     const int32_t *ids = sparse->ids + row * sparse->width;
@@ -103,12 +103,12 @@ static float learn_from_entries(const struct loss *job, size_t row, struct term 
         divergence = tail > 0 ? tail * (log(tail) - log_mass) : 0;
         soft = term_of(rest, temperature, weight * (exp(log_mass) - tail));
     }
-    write_gradient(logits, job->shared, plain, soft, NULL, 0);
+    write_gradient(logits, job->shared, hard, soft, NULL, 0);
     for (size_t i = 0; i < count; i++) {
         double taught = probabilities[i], log_own = log_probability(own, named[i], temperature);
         divergence += taught > 0 ? taught * (log(taught) - log_own) : 0;
         logits[ids[i]] =
-            evaluate(plain, splat(named[i]))[0] + (float)(weight * (exp(log_own) - taught));
+            evaluate(hard, splat(named[i]))[0] + (float)(weight * (exp(log_own) - taught));
     }
     return (float)divergence;
 }
@@ -119,15 +119,15 @@ void AT_LEVEL(loss_row)(const struct loss *job, size_t row, float *scratch) {
     struct softmax whole = softmax_of(logits, count, find_top(logits, count).logit, 1);
     struct token_loss *result = &job->losses[row];
     *result = (struct token_loss){(float)-log_probability(whole, logits[job->targets[row]], 1), 0};
-    struct term plain = term_of(whole, 1, job->cross_entropy_weight);
+    struct term hard = term_of(whole, 1, job->cross_entropy_weight);
     if (shared) {
         struct softmax own =
             shared == count && job->temperature == 1
                 ? whole
                 : softmax_of(logits, shared, find_top(logits, shared).logit, job->temperature);
-        result->divergence = job->teacher ? learn_from_logits(job, row, plain, own)
-                                          : learn_from_entries(job, row, plain, own, scratch);
+        result->divergence = job->teacher ? learn_from_logits(job, row, hard, own)
+                                          : learn_from_entries(job, row, hard, own, scratch);
     }
-    write_gradient(logits + shared, count - shared, plain, (struct term){0}, NULL, 0);
+    write_gradient(logits + shared, count - shared, hard, (struct term){0}, NULL, 0);
     logits[job->targets[row]] -= job->cross_entropy_weight;
 }

@@ -1,0 +1,24 @@
+/* A tensor that the device holds as plain floats: a norm's gains, a bias, an adapter's factor. */
+#ifndef PARE_MODEL_VECTOR_H
+#define PARE_MODEL_VECTOR_H
+
+#include "backend/backend.h"
+
+/* Zeroed, it is absent. */
+struct vector {
+    const char *module, *part;
+    struct weights stored;
+    float *device;   /* while loaded */
+    float *gradient; /* while it is trained; the trainer then owns both */
+};
+
+/* Loading twice is harmless, and so is unloading what is not loaded. */
+pare_status vector_load(struct vector *vector, struct backend *backend);
+void vector_unload(struct vector *vector, struct backend *backend);
+
+/* Decodes weights of any format into device memory. `module` and `part` name them in the error if
+ * one is not finite. */
+pare_status upload_decoded(struct backend *backend, float *device, const struct weights *weights,
+                           const char *module, const char *part);
+
+#endif

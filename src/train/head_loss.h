@@ -1,0 +1,60 @@
+/* From the last block's output to the loss, and back. Logits exist for a chunk of targets at a
+ * time, and for no other token. */
+#ifndef PARE_TRAIN_HEAD_LOSS_H
+#define PARE_TRAIN_HEAD_LOSS_H
+
+#include "backend/training.h"
+#include "model/model.h"
+#include "train/logit_cache.h"
+
+/* Without a teacher or a cache, it is the cross-entropy alone. */
+struct objective {
+    const struct model *teacher;
+    struct logit_cache *cache;
+    size_t real_tokens; /* where vocabularies are padded differently, these are compared */
+    double temperature, cross_entropy_weight;
+};
+
+static inline bool objective_distills(const struct objective *objective) {
+    return objective->teacher || objective->cache;
+}
+
+/* Over some targets, in nats. */
+struct loss_sums {
+    size_t targets;
+    double cross_entropy, divergence;
+};
+
+/* The mean of what training lowers. */
+double objective_value(const struct objective *objective, struct loss_sums sums);
+
+/* Zeroed, it may be closed. */
+struct head_loss {
+    const struct model *model;
+    struct objective objective;
+    size_t shared, chunk;
+    uint32_t *places; /* of the tokens that predict a target */
+    int32_t *targets;
+    struct token_loss *losses;
+    struct sparse_rows sparse;
+    float *gathered, *normed, *normed_gradient, *logits, *teacher_logits;
+};
+
+size_t head_loss_bytes(const struct model *model, const struct objective *objective,
+                       size_t most_tokens);
+pare_status head_loss_open(struct head_loss *head, const struct model *model,
+                           const struct objective *objective, size_t most_tokens);
+void head_loss_close(struct head_loss *head);
+
+struct head_input {
+    const struct sequences *sequences;
+    const float *stream, *teacher_stream; /* [tokens, width] */
+    float *gradient;                      /* of `stream`, written; NULL to only measure */
+    double weight;                        /* of each target in it */
+};
+
+/* Adds to `sums`, and to the gradients of the head. */
+pare_status head_loss_run(struct head_loss *head, const struct head_input *input,
+                          struct loss_sums *sums);
+
+#endif

@@ -1,0 +1,94 @@
+/* What training changes: F32 values with their gradients, and how the model gets to see them. */
+#ifndef PARE_TRAIN_PARAMETERS_H
+#define PARE_TRAIN_PARAMETERS_H
+
+#include "pare/context.h"
+#include "train/latents.h"
+
+enum parameter_kind {
+    PARAMETER_VECTOR, /* a norm's gains or a bias */
+    PARAMETER_FACTOR, /* of an adapter */
+    PARAMETER_WEIGHTS,
+    PARAMETER_EMBEDDING, /* and the head, where they are tied */
+    PARAMETER_LOG_SCALES,
+};
+
+struct parameter {
+    enum parameter_kind kind;
+    const char *name; /* of its tensor */
+    const char *module, *part;
+    size_t rows, columns;
+    bool frozen; /* weights that are only here since their scales are trained */
+    struct vector *vector;
+    struct linear *linear;
+    /* On the device. The first two are padded with zeros to parameter_room. */
+    float *values, *gradients;
+    uint8_t *block_scales;
+    bool has_log_scales; /* they are the next parameter */
+};
+
+/* Zeroed, it may be closed. */
+struct parameters {
+    struct model *model;
+    struct parameter *items;
+    size_t count, capacity;
+    uint64_t trained;       /* values */
+    struct lora_shape lora; /* of the model's adapters; a rank of 0 if it has none */
+    bool made_adapters;
+    struct arena arena;
+    float *values, *gradients;
+    uint8_t *block_scales, *codes;
+};
+
+struct selection {
+    pare_names trainable, frozen;
+    bool learn_scales;
+    struct lora_shape lora; /* of new adapters; a rank of 0 for none */
+    pare_names lora_targets;
+};
+
+/* Lists the parameters, and takes no device memory. With adapters, other tensors are trained only
+ * if `trainable` names them. */
+pare_status parameters_select(struct parameters *parameters, struct model *model,
+                              const struct selection *selection);
+
+/* Loads the model, with the parameters at their starting values and the gradients at zero. */
+pare_status parameters_load(struct parameters *parameters, uint64_t seed,
+                            const pare_reporter *reporter);
+
+/* Back to the starting values. */
+pare_status parameters_reset(const struct parameters *parameters, uint64_t seed,
+                             const pare_reporter *reporter);
+
+/* Shows the model the values as they are now. This is where weights are quantized. */
+pare_status parameters_apply(const struct parameters *parameters);
+
+/* The same, with dense tensors rounded as the files will hold them. They borrow the room of the
+ * gradients, until parameters_resume. */
+pare_status parameters_apply_as_stored(const struct parameters *parameters);
+pare_status parameters_resume(const struct parameters *parameters);
+
+/* After a step's backward passes. */
+pare_status parameters_finish_gradients(const struct parameters *parameters);
+
+/* The memory of the loaded model, with values and gradients. */
+size_t parameters_bytes(const struct parameters *parameters);
+
+/* Also unloads the model, and takes off the adapters that were made for it. */
+void parameters_close(struct parameters *parameters);
+
+static inline size_t parameter_count(const struct parameter *parameter) {
+    return parameter->rows * parameter->columns;
+}
+
+size_t parameter_room(const struct parameter *parameter);
+
+static inline bool parameter_is_quantized(const struct parameter *parameter) {
+    return parameter->kind == PARAMETER_WEIGHTS && parameter->linear->stored.scheme;
+}
+
+/* For quantized weights. */
+struct rounder parameter_rounder(const struct parameters *parameters,
+                                 const struct parameter *parameter);
+
+#endif

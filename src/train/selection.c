@@ -1,0 +1,183 @@
+/* Which of a model's tensors are trained. */
+#include <string.h>
+
+#include "base/glob.h"
+#include "train/parameters.h"
+
+static pare_status add(struct parameters *parameters, struct parameter parameter) {
+    TRY(ARENA_PRINTF(&parameters->arena, parameter.name, "%s.%s", parameter.module,
+                     parameter.part));
+    TRY(RESERVE(parameters->items, parameters->capacity, parameters->count + 1));
+    parameters->items[parameters->count++] = parameter;
+    return PARE_OK;
+}
+
+static pare_status add_vector(struct parameters *parameters, enum parameter_kind kind,
+                              struct vector *vector) {
+    if (!vector->module)
+        return PARE_OK;
+    return add(parameters, (struct parameter){.kind = kind,
+                                              .module = vector->module,
+                                              .part = vector->part,
+                                              .rows = vector->stored.rows,
+                                              .columns = vector->stored.columns,
+                                              .vector = vector});
+}
+
+static pare_status add_weights(struct parameters *parameters, struct linear *linear,
+                               bool learn_scales) {
+    const struct weights *weights = &linear->stored.weights;
+    size_t blocks = format_scale_bytes(weights->rounding.format, weights->columns);
+    struct parameter parameter = {.kind = PARAMETER_WEIGHTS,
+                                  .module = linear->stored.module,
+                                  .part = "weight",
+                                  .rows = weights->rows,
+                                  .columns = weights->columns,
+                                  .linear = linear};
+    TRY(add(parameters, parameter));
+    if (!learn_scales || !blocks)
+        return PARE_OK;
+    parameter.kind = PARAMETER_LOG_SCALES;
+    parameter.part = "weight_scale";
+    parameter.columns = blocks;
+    return add(parameters, parameter);
+}
+
+static pare_status add_block(struct parameters *parameters, struct block *block,
+                             bool learn_scales) {
+    const struct model *model = parameters->model;
+    for (size_t i = 0; i < block->vector_count; i++)
+        TRY(add_vector(parameters, PARAMETER_VECTOR, &block->vectors[i]));
+    for (size_t i = 0; i < block->linear_count; i++) {
+        struct linear *linear = &block->linears[i];
+        if (block != model->head || !model->tied)
+            TRY(add_weights(parameters, linear, learn_scales));
+        TRY(add_vector(parameters, PARAMETER_VECTOR, &linear->bias));
+        TRY(add_vector(parameters, PARAMETER_FACTOR, &linear->adapter.down));
+        TRY(add_vector(parameters, PARAMETER_FACTOR, &linear->adapter.up));
+    }
+    return PARE_OK;
+}
+
+static pare_status list_all(struct parameters *parameters, bool learn_scales) {
+    const struct model *model = parameters->model;
+    TRY(add(parameters, (struct parameter){.kind = PARAMETER_EMBEDDING,
+                                           .module = model->embedding_module,
+                                           .part = "weight",
+                                           .rows = model->vocabulary,
+                                           .columns = model->width,
+                                           .linear = model->tied ? model->head->linears : NULL}));
+    for (size_t i = 0; i < model->block_count; i++)
+        TRY(add_block(parameters, model->blocks[i], learn_scales));
+    return add_block(parameters, model->head, learn_scales);
+}
+
+/* As in PEFT, the last part of a name stands for all that end in it. */
+static bool is_target(pare_names targets, const char *module) {
+    const char *dot = strrchr(module, '.');
+    return !targets.count || matches_any(targets, module) || (dot && matches_any(targets, dot + 1));
+}
+
+static pare_status add_adapters(struct parameters *parameters, const struct selection *selection) {
+    struct model *model = parameters->model;
+    size_t candidates = model->linear_count - 1;
+    for (size_t p = 0; p < selection->lora_targets.count; p++) {
+        pare_names one = {&selection->lora_targets.items[p], 1};
+        size_t i = 0;
+        while (i < candidates && !is_target(one, model->linears[i]->stored.module))
+            i++;
+        if (i == candidates)
+            return fail(
+                PARE_BAD_OPTION,
+                "the lora-targets pattern '%s' matches no layer; they have names such as %s",
+                *one.items, model->linears[0]->stored.module);
+    }
+    parameters->lora = selection->lora;
+    parameters->made_adapters = true;
+    for (size_t i = 0; i < candidates; i++)
+        if (is_target(selection->lora_targets, model->linears[i]->stored.module))
+            TRY(model_add_adapter(model, model->linears[i], selection->lora));
+    return PARE_OK;
+}
+
+/* A pattern may name a tensor or its module. A tied embedding also goes by the head's name. */
+static bool is_named(pare_names patterns, const struct parameter *parameter) {
+    char alias[PATH_MAX];
+    if (matches_any(patterns, parameter->name) || matches_any(patterns, parameter->module))
+        return true;
+    if (parameter->kind != PARAMETER_EMBEDDING || !parameter->linear)
+        return false;
+    const char *head = parameter->linear->stored.module;
+    return matches_any(patterns, head) ||
+           (path_format(alias, "%s.weight", head) == PARE_OK && matches_any(patterns, alias));
+}
+
+static pare_status check_patterns(const struct parameters *parameters, pare_names patterns,
+                                  const char *option) {
+    for (size_t p = 0; p < patterns.count; p++) {
+        size_t i = 0;
+        while (i < parameters->count &&
+               !is_named((pare_names){&patterns.items[p], 1}, &parameters->items[i]))
+            i++;
+        if (i == parameters->count)
+            return fail(PARE_BAD_OPTION,
+                        "the %s pattern '%s' matches no tensor; it must match whole names, as "
+                        "'*norm*' matches %s",
+                        option, patterns.items[p], parameters->items[1].name);
+    }
+    return PARE_OK;
+}
+
+static bool is_trained(const struct parameters *parameters, const struct selection *selection,
+                       const struct parameter *parameter) {
+    if (is_named(selection->frozen, parameter))
+        return false;
+    if (parameter->kind == PARAMETER_FACTOR || parameter->kind == PARAMETER_LOG_SCALES)
+        return true;
+    return selection->trainable.count ? is_named(selection->trainable, parameter)
+                                      : !parameters->lora.rank;
+}
+
+/* A frozen factor stays listed, since a new one has its values nowhere else. */
+static void drop_frozen(struct parameters *parameters, const struct selection *selection) {
+    struct parameter *items = parameters->items;
+    for (size_t i = 0; i < parameters->count; i++)
+        items[i].frozen = !is_trained(parameters, selection, &items[i]);
+    size_t kept = 0;
+    for (size_t i = 0; i < parameters->count; i++) {
+        items[i].has_log_scales = i + 1 < parameters->count &&
+                                  items[i + 1].kind == PARAMETER_LOG_SCALES && !items[i + 1].frozen;
+        parameters->trained += items[i].frozen ? 0 : parameter_count(&items[i]);
+        if (!items[i].frozen || items[i].has_log_scales || items[i].kind == PARAMETER_FACTOR)
+            items[kept++] = items[i];
+    }
+    parameters->count = kept;
+}
+
+static bool has_kind(const struct parameters *parameters, enum parameter_kind kind) {
+    for (size_t i = 0; i < parameters->count; i++)
+        if (parameters->items[i].kind == kind)
+            return true;
+    return false;
+}
+
+pare_status parameters_select(struct parameters *parameters, struct model *model,
+                              const struct selection *selection) {
+    *parameters = (struct parameters){.model = model, .lora = model->peft.shape};
+    if (selection->lora.rank && model_has_adapter(model))
+        return fail(PARE_BAD_OPTION,
+                    "%s is an adapter already; leave out lora-rank to train it further",
+                    model->peft.folder);
+    if (selection->lora.rank)
+        TRY(add_adapters(parameters, selection));
+    TRY(list_all(parameters, selection->learn_scales));
+    if (selection->learn_scales && !has_kind(parameters, PARAMETER_LOG_SCALES))
+        return fail(PARE_BAD_OPTION,
+                    "learn-scales needs weights with block scales, and %s has none",
+                    model->checkpoint.name);
+    TRY(check_patterns(parameters, selection->trainable, "trainable"));
+    TRY(check_patterns(parameters, selection->frozen, "frozen"));
+    drop_frozen(parameters, selection);
+    return parameters->trained ? PARE_OK
+                               : fail(PARE_BAD_OPTION, "the patterns leave nothing to train");
+}
