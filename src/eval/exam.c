@@ -60,24 +60,40 @@ static void keep_first(struct questions *questions, const struct exam_request *r
     questions->count = kept;
 }
 
-static pare_status choose_shots(struct examiner *examiner, const struct question *question) {
-    const struct exam_request *request = examiner->request;
+static bool is_same_question(const struct question *a, const struct question *b) {
+    bool same = span_equals(a->prompt, b->prompt) && a->answer == b->answer &&
+                a->choice_count == b->choice_count;
+    for (size_t i = 0; same && i < a->choice_count; i++)
+        same = span_equals(a->choices[i], b->choices[i]);
+    return same;
+}
+
+static pare_status take_first_shots(struct examiner *examiner, const char *subject) {
     const struct questions *examples = &examiner->examples;
-    size_t first = 0;
-    while (first < examples->count &&
-           strcmp(examples->items[first].subject, question->subject) != 0)
-        first++;
-    size_t count = examples->count;
-    if (request->task->has_subjects)
-        count = first < count ? subject_end(examples, first) - first : 0;
-    if (count < request->shots)
-        return fail(PARE_BAD_INPUT, "%zu shots were asked for, but %s has only %zu questions%s%s",
-                    request->shots, count ? examples->items[first].path : "the shot data", count,
-                    *question->subject ? " about " : "", question->subject);
-    if (request->task->shot_rule == SHOTS_DRAWN)
-        return twister_sample(&examiner->twister, examiner->shots, request->shots, count);
-    for (size_t i = 0; i < request->shots; i++)
-        examiner->shots[i] = first + i;
+    size_t wanted = examiner->request->shots, count = 0;
+    for (size_t i = 0; i < examples->count && count < wanted; i++)
+        if (strcmp(examples->items[i].subject, subject) == 0)
+            examiner->shots[count++] = i;
+    if (count == wanted)
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT, "%zu shots were asked for, but the %s split has only %zu about %s",
+                wanted, examiner->request->task->shot_split, count, subject);
+}
+
+static pare_status draw_shots(struct examiner *examiner, const struct question *question) {
+    const struct questions *examples = &examiner->examples;
+    size_t wanted = examiner->request->shots, *shots = examiner->shots;
+    bool spare = examiner->request->task->shot_rule == SHOTS_DRAWN_WITH_SPARE;
+    if (examples->count < wanted + spare)
+        return fail(PARE_BAD_INPUT,
+                    "%zu shots are drawn from at least %zu questions, but %s has %zu", wanted,
+                    wanted + spare, examples->items->path, examples->count);
+    TRY(twister_sample(&examiner->twister, shots, wanted + spare, examples->count));
+    for (size_t i = 0; spare && i < wanted; i++)
+        if (is_same_question(&examples->items[shots[i]], question)) {
+            memmove(shots + i, shots + i + 1, (wanted - i) * sizeof *shots);
+            break;
+        }
     return PARE_OK;
 }
 
@@ -99,8 +115,10 @@ static pare_status write_prompt(struct examiner *examiner, const struct question
     text->size = 0;
     if (examiner->request->task->has_subjects)
         TRY(write_heading(text, question->subject));
-    if (examiner->request->shots)
-        TRY(choose_shots(examiner, question));
+    if (examiner->request->task->shot_rule == SHOTS_FIRST)
+        TRY(take_first_shots(examiner, question->subject));
+    else if (examiner->request->shots)
+        TRY(draw_shots(examiner, question));
     for (size_t i = 0; i < examiner->request->shots; i++) {
         const struct question *shot = &examiner->examples.items[examiner->shots[i]];
         TRY(buffer_append(text, shot->prompt));
@@ -175,7 +193,7 @@ static pare_status read_questions(struct examiner *examiner) {
     if (!request->shots)
         return PARE_OK;
     twister_seed(&examiner->twister, request->seed);
-    TRY(ALLOC(examiner->shots, request->shots));
+    TRY(ALLOC(examiner->shots, request->shots + 1));
     TRY(find_shot_files(&examiner->shot_files, request->task, request->shot_data,
                         &examiner->files));
     return read_files(&examiner->examples, request->task, &examiner->shot_files);

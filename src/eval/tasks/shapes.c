@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/utf8.h"
 #include "eval/tasks/files.h"
 #include "eval/tasks/numbers.h"
 #include "eval/tasks/wording.h"
@@ -86,7 +87,12 @@ static pare_status set_mmlu(struct question_reader *reader, struct question *que
     if (!name.size)
         return bad_record(reader, "the subject is unknown; give it in a \"subject\" field, or name "
                                   "the file as in anatomy_test.csv");
-    TRY(ARENA_PRINTF(reader->arena, question->subject, "%.*s", (int)name.size, name.text));
+    char *kept;
+    TRY(ARENA_PRINTF(reader->arena, kept, "%.*s", (int)name.size, name.text));
+    utf8_make_printable(kept);
+    if (!span_equals(span_of(kept), name))
+        return bad_record(reader, "the subject '%.80s' must be printable UTF-8", kept);
+    question->subject = kept;
     question->choices = letters;
     question->choice_count = COUNT_OF(letters);
     return SET_PROMPT(reader, question, "%.*s\nA. %s\nB. %s\nC. %s\nD. %s\nAnswer:", (int)stem.size,

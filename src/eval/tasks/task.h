@@ -34,6 +34,9 @@ enum shot_rule {
     SHOTS_NONE,
     SHOTS_FIRST, /* of the question's subject */
     SHOTS_DRAWN, /* anew for each question */
+    /* Likewise, with one to spare in case the question itself is drawn. The harness does this
+     * wherever a task has no test split. */
+    SHOTS_DRAWN_WITH_SPARE,
 };
 
 struct question_reader;
