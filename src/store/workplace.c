@@ -17,6 +17,7 @@
 #include "store/destination.h"
 #include "store/folder.h"
 #include "store/lock.h"
+#include "store/output.h"
 
 #define LOCK_NAME "pare.lock"
 #define JOB_NAME "job.json"
@@ -107,10 +108,14 @@ static pare_status read_job(struct workplace *workplace) {
     return PARE_OK;
 }
 
-static pare_status open_workplace(struct workplace *workplace, const char *output) {
+static pare_status name_folder(char folder[static PATH_MAX], const char *output) {
     char path[PATH_MAX];
     TRY(destination_resolve(path, output));
-    TRY(path_format(workplace->folder, "%s.partial", path));
+    return path_format(folder, "%s.partial", path);
+}
+
+static pare_status open_workplace(struct workplace *workplace, const char *output) {
+    TRY(name_folder(workplace->folder, output));
     TRY(path_join(workplace->lock_path, workplace->folder, LOCK_NAME));
     TRY(path_join(workplace->job_path, workplace->folder, JOB_NAME));
     if (!(workplace->stored = json_object()) || !(workplace->bound = json_object()))
@@ -252,4 +257,21 @@ void workplace_close(struct workplace *workplace) {
     json_decref(workplace->stored);
     json_decref(workplace->bound);
     mem_free(workplace);
+}
+
+void workplace_sweep(const char *output, const char *part, const json_t *identity) {
+    char folder[PATH_MAX];
+    struct workplace *workplace;
+    if (name_folder(folder, output) != PARE_OK || !path_is_folder(folder) ||
+        workplace_open(&workplace, output, false, NULL) != PARE_OK)
+        return;
+    if (workplace_bind(workplace, part, identity) == PARE_OK) {
+        /* Beginning an output clears the staging folder of a killed run. */
+        struct output *staging;
+        if (output_begin(&staging, &(struct output_request){.path = output, .overwrite = true}) ==
+            PARE_OK)
+            output_close(staging);
+        workplace_remove(workplace);
+    }
+    workplace_close(workplace);
 }

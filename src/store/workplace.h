@@ -32,6 +32,10 @@ pare_status workplace_remove(struct workplace *workplace);
  * NULL. */
 void workplace_close(struct workplace *workplace);
 
+/* For a job that finds its output finished: removes what a kill just after publishing left behind.
+ * It leaves alone the progress of a job whose first part differs, and one that is running. */
+void workplace_sweep(const char *output, const char *part, const json_t *identity);
+
 struct difference {
     char text[512]; /* such as "steps was 100, and is now 200" */
 };

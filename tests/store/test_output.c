@@ -160,6 +160,18 @@ static void overwrite_deletes_only_a_model(void **state) {
     assert_int_equal(entries("project") + entries("clone") + entries("."), 2 + 3 + 4);
 }
 
+static void overwrite_also_replaces_an_adapter_or_a_logit_cache(void **state) {
+    (void)state;
+    touch("adapter", "adapter_config.json");
+    touch("adapter", "adapter_model.safetensors");
+    touch("adapter", "pare/latents/model.safetensors");
+    touch("cache", "logit_cache.json");
+    assert_ok(run("adapter", true, NULL));
+    assert_ok(run("cache", true, NULL));
+    assert_true(path_is_file("adapter/new") && !path_is_folder("adapter/pare"));
+    assert_true(path_is_file("cache/new") && !path_is_file("cache/logit_cache.json"));
+}
+
 static void places_that_cannot_take_an_output(void **state) {
     (void)state;
     make_model(".", "old");
@@ -325,6 +337,7 @@ int main(void) {
         output_test(only_an_empty_folder_is_taken_without_overwrite),
         output_test(overwrite_replaces_all_and_follows_no_link_inside),
         output_test(overwrite_deletes_only_a_model),
+        output_test(overwrite_also_replaces_an_adapter_or_a_logit_cache),
         output_test(places_that_cannot_take_an_output),
         output_test(an_input_is_never_replaced),
         output_test(an_output_may_lie_beside_or_inside_an_input),
