@@ -24,6 +24,9 @@ void logit_cache_close(struct logit_cache *cache); /* accepts NULL */
 
 const struct logit_cache_info *logit_cache_info(const struct logit_cache *cache);
 
+/* Reads all of it, and fails on any damage. The calls below do that first if it was not done. */
+pare_status logit_cache_verify(struct logit_cache *cache);
+
 /* The rows that it was made for. `corpora` is to be closed on failure too. */
 pare_status logit_cache_corpora(struct logit_cache *cache, struct corpora *corpora);
 
@@ -32,7 +35,7 @@ pare_status logit_cache_count_missing(struct logit_cache *cache, const struct co
                                       size_t *missing);
 
 /* Writes a row of `sparse` for each target of `sequences`, in order. The caller gives the room,
- * with a width of `most_entries`. */
+ * with a width of `most_entries`. A row's probabilities and its tail sum to 1. */
 pare_status logit_cache_read(struct logit_cache *cache, const struct sequences *sequences,
                              const struct sparse_rows *sparse);
 
