@@ -10,8 +10,7 @@
 
 #include "base/json.h"
 #include "checkpoint/safetensors.h"
-
-#define MAX_INDEX_BYTES (256 * MIB)
+#include "store/shard_index.h"
 
 struct tensor_set {
     struct safetensors *files;
@@ -61,28 +60,16 @@ static pare_status explain_missing_shard(const char *folder, const char *shard) 
                                      : "download or copy it again");
 }
 
-/* `opened` is the set of the shard names met so far. */
-static pare_status add_shards(struct tensor_set *set, json_t *opened, const char *folder,
-                              json_t *weight_map, const char *index_path) {
-    if (!json_object_size(weight_map))
-        return fail(PARE_BAD_INPUT, "%s has no weight_map from tensors to files", index_path);
-    const char *name;
-    json_t *home;
-    json_object_foreach(weight_map, name, home) {
-        const char *shard = json_text(home);
-        if (!shard)
-            return fail(PARE_BAD_INPUT, "%s: tensor %s needs a file name", index_path, name);
-        if (!path_stays_inside(shard))
-            return fail(PARE_BAD_INPUT, "%s: \"%s\" is not the name of a file inside the folder",
-                        index_path, shard);
-        if (json_object_get(opened, shard))
-            continue;
-        TRY(json_put(opened, shard, json_true()));
-        pare_status status = add_file(set, folder, shard, weight_map);
+static pare_status add_shards(struct tensor_set *set, const char *folder,
+                              const struct shard_index *index) {
+    const char *shard, *name;
+    json_t *unused, *home;
+    json_object_foreach(index->shards, shard, unused) {
+        pare_status status = add_file(set, folder, shard, index->weight_map);
         TRY(status == PARE_NOT_FOUND ? explain_missing_shard(folder, shard) : status);
     }
     sort_tensors(set);
-    json_object_foreach(weight_map, name, home) {
+    json_object_foreach(index->weight_map, name, home) {
         if (!tensor_set_find(set, name))
             return fail(PARE_BAD_INPUT,
                         "%s/%s lacks tensor %s, which " SAFETENSORS_INDEX " places there", folder,
@@ -93,13 +80,11 @@ static pare_status add_shards(struct tensor_set *set, json_t *opened, const char
 
 static pare_status read_sharded(struct tensor_set *set, const char *folder,
                                 const char *index_path) {
-    json_t *index;
-    TRY(json_read_object(&index, index_path, MAX_INDEX_BYTES));
-    json_t *opened = json_object();
-    pare_status status =
-        add_shards(set, opened, folder, json_object_get(index, "weight_map"), index_path);
-    json_decref(opened);
-    json_decref(index);
+    struct shard_index index;
+    pare_status status = shard_index_read(&index, index_path);
+    if (status == PARE_OK)
+        status = add_shards(set, folder, &index);
+    shard_index_close(&index);
     return status;
 }
 

@@ -8,11 +8,11 @@
 #include "store/folder.h"
 #include "store/hub_download.h"
 #include "store/model_files.h"
+#include "store/shard_index.h"
 
 #define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
-#define MAX_INDEX_BYTES (256 * MIB)
 #define MAX_LISTING_BYTES (64 * MIB)
 #define MAX_ID_PART 96
 
@@ -56,31 +56,18 @@ static bool snapshot_has(const char *snapshot, const char *file) {
     return path_join(path, snapshot, file) == PARE_OK && path_is_file(path);
 }
 
-static pare_status add_shards(json_t *names, json_t *weight_map, const char *path) {
-    if (!json_object_size(weight_map))
-        return fail(PARE_BAD_INPUT, "%s has no weight_map from tensors to files", path);
-    const char *tensor;
-    json_t *file;
-    json_object_foreach(weight_map, tensor, file) {
-        if (!json_text(file) || !path_stays_inside(json_text(file)))
-            return fail(PARE_BAD_INPUT, "%s: tensor %s needs the name of a file inside the folder",
-                        path, tensor);
-        TRY(json_put(names, json_text(file), json_true()));
-    }
-    return PARE_OK;
-}
-
 /* Makes `names` the weight files of a snapshot: those in its index, if it has one. */
 static pare_status list_weights(json_t *names, const char *snapshot) {
     json_object_clear(names);
     if (!snapshot_has(snapshot, INDEX))
         return json_put(names, WEIGHTS, json_true());
     char path[PATH_MAX];
-    json_t *index;
+    struct shard_index index;
     TRY(path_join(path, snapshot, INDEX));
-    TRY(json_read_object(&index, path, MAX_INDEX_BYTES));
-    pare_status status = add_shards(names, json_object_get(index, "weight_map"), path);
-    json_decref(index);
+    pare_status status = shard_index_read(&index, path);
+    if (status == PARE_OK && json_object_update(names, index.shards) != 0)
+        status = fail(PARE_NO_MEMORY, "out of memory while reading %s", path);
+    shard_index_close(&index);
     return status;
 }
 
