@@ -34,7 +34,7 @@ struct command {
 };
 
 extern const struct command eval_command, export_command, generate_command, inspect_command,
-    logits_command, quantize_command, tokenize_command;
+    logits_command, quantize_command, tokenize_command, train_command;
 
 /* Prints the library's error, if `status` is one. */
 enum exit_status exit_status_of(pare_status status);

@@ -7,17 +7,21 @@ static pare_export_options settings;
 static const struct option options[] = {
     OUTPUT_OPTION(pare_export_options),
     {"to", "LAYOUT", FIELD(to), OPTION_TEXT, true,
-     .help = "dense: an ordinary checkpoint with the decoded weights"},
+     .help = "dense, with decoded weights and a merged adapter, or modelopt, with the codes"},
     {"dtype", "NAME", FIELD(dtype), OPTION_TEXT,
      .help = "bf16, f16 or f32 (default: the model's own)"},
     SHARD_OPTION(pare_export_options),
     {0},
 };
 
+static pare_status check(struct invocation *call) {
+    settings.overwrite = call->overwrite;
+    return pare_export_check(&settings);
+}
+
 static enum exit_status run(struct invocation *call) {
     pare_export_result result;
-    settings.overwrite = call->overwrite;
-    CHECK(pare_export_check(&settings));
+    CHECK(check(call));
     CHECK(open_model(call));
     catch_interrupts();
     CHECK(pare_export(call->model, &settings, &result));
@@ -36,4 +40,5 @@ const struct command export_command = {
     options,
     &settings,
     .run = run,
+    .check = check,
 };

@@ -7,8 +7,9 @@
 #include "spinning.h"
 
 static const struct command *const commands[] = {
-    &quantize_command, &eval_command,   &generate_command, &inspect_command,
-    &tokenize_command, &export_command, &logits_command,   NULL};
+    &quantize_command, &train_command,   &eval_command,
+    &generate_command, &inspect_command, &tokenize_command,
+    &export_command,   &logits_command,  NULL};
 
 #define FIELD(name) offsetof(struct invocation, name)
 

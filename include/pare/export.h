@@ -11,7 +11,7 @@ extern "C" {
 typedef struct pare_export_options {
     const char *output;
     bool overwrite;
-    const char *to;           /* "dense": an ordinary checkpoint with the decoded weights */
+    const char *to;           /* "dense", with decoded weights, or "modelopt", with the codes */
     const char *dtype;        /* "bf16", "f16" or "f32"; the model's own by default */
     uint64_t max_shard_bytes; /* 5 GB by default */
 } pare_export_options;

@@ -15,5 +15,6 @@
 #include "pare/quantize.h"
 #include "pare/status.h"
 #include "pare/tokenize.h"
+#include "pare/train.h"
 
 #endif

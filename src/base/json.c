@@ -158,3 +158,17 @@ pare_status json_put(json_t *object, const char *key, json_t *value) {
 pare_status json_push(json_t *array, json_t *value) {
     return json_array_append_new(array, value) == 0 ? PARE_OK : out_of_memory();
 }
+
+json_t *json_names(pare_names names) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < names.count; i++)
+        if (json_push(array, json_printable(names.items[i])) != PARE_OK) {
+            json_decref(array);
+            return NULL;
+        }
+    return array;
+}
+
+json_t *json_count(size_t count) {
+    return count ? json_integer((json_int_t)count) : json_null();
+}

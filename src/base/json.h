@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
+#include "pare/context.h"
 
 /* Reads a file that holds one object, with or without a byte order mark. The caller owns *object.
  * An integer beyond 64 bits becomes a real. */
@@ -25,6 +26,11 @@ bool json_is_text(const json_t *value, const char *text);
 
 /* A string for a path or a name that need not be UTF-8; null for NULL. */
 json_t *json_printable(const char *text);
+
+json_t *json_names(pare_names names);
+
+/* For an option whose 0 means that it was not given: null then. */
+json_t *json_count(size_t count);
 
 /* Sets a key and takes over `value`, which may be the NULL of a failed constructor. */
 pare_status json_put(json_t *object, const char *key, json_t *value);

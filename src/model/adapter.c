@@ -70,11 +70,10 @@ pare_status adapter_backward(const struct adapter *adapter, struct backend *back
     return PARE_OK;
 }
 
-pare_status adapter_merge(const struct adapter *adapter, struct backend *backend, float *weights,
-                          size_t first, size_t count) {
-    size_t rank = adapter->down.stored.rows;
+pare_status adapter_merge(const struct adapter *adapter, struct backend *backend, float *weights) {
+    const struct vector *down = &adapter->down, *up = &adapter->up;
     return RUN(backend, contract,
-               &(struct contraction){weights, plain(adapter->up.device + first * rank),
-                                     plain(adapter->down.device), count,
-                                     adapter->down.stored.columns, rank, adapter->scale, true});
+               &(struct contraction){weights, plain(up->device), plain(down->device),
+                                     up->stored.rows, down->stored.columns, down->stored.rows,
+                                     adapter->scale, true});
 }

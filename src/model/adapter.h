@@ -29,8 +29,7 @@ pare_status adapter_backward(const struct adapter *adapter, struct backend *back
                              float *input_gradient, const float *output_gradient,
                              const float *input, size_t rows);
 
-/* Adds scale * up * down to `count` rows of weights, which begin at the layer's row `first`. */
-pare_status adapter_merge(const struct adapter *adapter, struct backend *backend, float *weights,
-                          size_t first, size_t count);
+/* Adds scale * up * down to the layer's weights. */
+pare_status adapter_merge(const struct adapter *adapter, struct backend *backend, float *weights);
 
 #endif

@@ -120,6 +120,21 @@ pare_status model_hash(const struct model *model, uint64_t *hash) {
     return PARE_OK;
 }
 
+bool model_is_quantized(const struct model *model) {
+    for (size_t i = 0; i < model->linear_count; i++)
+        if (model->linears[i]->stored.scheme)
+            return true;
+    return false;
+}
+
+size_t model_largest_adapted(const struct model *model) {
+    size_t largest = 0;
+    for (size_t i = 0; i < model->linear_count; i++)
+        if (adapter_exists(&model->linears[i]->adapter))
+            largest = size_max(largest, linear_weight_count(model->linears[i]));
+    return largest;
+}
+
 size_t model_bytes(const struct model *model) {
     size_t bytes = block_bytes(model->head);
     for (size_t i = 0; i < model->block_count; i++)

@@ -36,6 +36,8 @@ pare_status model_open(struct model **opened, const char *name, struct backend *
                        const pare_reporter *reporter);
 void model_close(struct model *model); /* accepts NULL */
 
+bool model_is_quantized(const struct model *model);
+
 static inline bool model_has_adapter(const struct model *model) {
     return model->peft.shape.rank;
 }
@@ -45,6 +47,9 @@ pare_status model_add_adapter(struct model *model, struct linear *linear, struct
 
 /* Of its config, its tensors and its adapter. */
 pare_status model_hash(const struct model *model, uint64_t *hash);
+
+/* The weights of the largest linear that has an adapter; 0 if none has. */
+size_t model_largest_adapted(const struct model *model);
 
 /* Of the weights, as stored. */
 size_t model_bytes(const struct model *model);

@@ -10,10 +10,13 @@ struct rewrite_request {
     const struct model *model;
     const char *path;
     bool overwrite;
-    const char *data_path; /* another input, which must survive; may be NULL */
+    const char *const *inputs; /* others than the model, which must survive; may hold NULL */
+    size_t input_count;
     const struct scheme *scheme;
     const bool *quantized;           /* for each of the model's linears; NULL for none */
     const enum format *dense_format; /* for every dense tensor; NULL to leave each as it is */
+    bool keeps_schemes;   /* in place of `scheme` and `quantized`: every linear keeps its own */
+    bool merges_adapters; /* the caller supplies the weights of linears that have one */
     uint64_t shard_bytes;
 };
 
@@ -27,6 +30,19 @@ struct rewrite {
 
 /* Makes every refusal that can be made before the work. */
 pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *request);
+
+/* In place of rewrite_open, for a caller that writes all `bytes` of the files itself. */
+pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_request *request,
+                                 uint64_t bytes);
+
+/* A whole tensor that the writer expects, from the device. */
+pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, const char *part,
+                               const float *device, size_t count);
+
+/* A whole quantized layer: as it is stored, or with new codes and block scales from the device. */
+pare_status rewrite_copy_codes(struct rewrite *rewrite, const struct stored_linear *linear);
+pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linear *linear,
+                              const struct weights *device);
 
 /* Adds the manifest, taking over `details`, and moves the finished folder into place. */
 pare_status rewrite_publish(struct rewrite *rewrite, const char *command, json_t *details);

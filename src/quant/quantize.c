@@ -52,7 +52,8 @@ static pare_status prepare(struct run *run) {
                                         .model = model,
                                         .path = options->output,
                                         .overwrite = options->overwrite,
-                                        .data_path = options->calibration.data,
+                                        .inputs = &options->calibration.data,
+                                        .input_count = 1,
                                         .scheme = request->scheme,
                                         .quantized = run->selected,
                                         .shard_bytes = options->max_shard_bytes,
@@ -114,16 +115,6 @@ static pare_status verify(struct run *run) {
     return PARE_OK;
 }
 
-static json_t *describe_names(pare_names names) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < names.count; i++)
-        if (json_push(array, json_printable(names.items[i])) != PARE_OK) {
-            json_decref(array);
-            return NULL;
-        }
-    return array;
-}
-
 static json_t *describe_calibration(const struct run *run) {
     const pare_calibration_options *options = &run->request->options.calibration;
     const struct rows *rows = &run->rows.calibration;
@@ -145,9 +136,9 @@ static json_t *describe_run(const struct run *run) {
                            : json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens,
                                        "kl", result->kl, "top1_agreement", result->top1_agreement);
     return json_pack("{ss ss so so sI so so}", "qformat", result->qformat, "algorithm",
-                     result->algorithm, "include", describe_names(options->include), "exclude",
-                     describe_names(options->exclude), "seed", (json_int_t)options->seed,
-                     "calibration", describe_calibration(run), "verification", verification);
+                     result->algorithm, "include", json_names(options->include), "exclude",
+                     json_names(options->exclude), "seed", (json_int_t)options->seed, "calibration",
+                     describe_calibration(run), "verification", verification);
 }
 
 static pare_status execute(struct run *run) {

@@ -1,0 +1,165 @@
+#include "command.h"
+#include "data_options.h"
+
+static struct settings {
+    pare_train_options train;
+    const char *teacher;
+} settings;
+
+#define FIELD(name) offsetof(struct settings, train.name)
+
+static const struct option options[] = {
+    OUTPUT_OPTION(pare_train_options),
+    DATA_OPTIONS(pare_train_options, data),
+    {"teacher", "MODEL", offsetof(struct settings, teacher), OPTION_MODEL,
+     .help = "distill from this model"},
+    {"logits", "CACHE", FIELD(logits), OPTION_INPUT,
+     .help = "distill from what pare logits stored"},
+    {"temperature", "T", FIELD(temperature), OPTION_GIVEN_NUMBER,
+     .help = "of distillation (default 1)"},
+    {"ce-weight", "W", FIELD(ce_weight), OPTION_NUMBER,
+     .help = "the share of cross-entropy in a distillation loss (default 0)"},
+    {"steps", "N", FIELD(steps), OPTION_GIVEN_AMOUNT, .help = "default: enough for the epochs"},
+    {"epochs", "N", FIELD(epochs), OPTION_COUNT, .help = "passes over the data (default 1)"},
+    {"batch-size", "B", FIELD(batch_size), OPTION_COUNT,
+     .help = "rows in a step (default: 1,024 tokens' worth)"},
+    {"micro-batch-size", "b", FIELD(micro_batch_size), OPTION_COUNT,
+     .help = "rows that run together; changes only speed and memory"},
+    {"no-shuffle", NULL, FIELD(no_shuffle), OPTION_FLAG, .help = "take the rows in order"},
+    {"lr", "X", FIELD(optimizer.lr), OPTION_GIVEN_NUMBER,
+     .help = "the peak learning rate (default: suited to the model)"},
+    {"min-lr", "X", FIELD(optimizer.min_lr), OPTION_NUMBER,
+     .help = "where the schedule ends (default 0)"},
+    {"schedule", "NAME", FIELD(optimizer.schedule), OPTION_TEXT,
+     .help = "cosine (default), linear or constant"},
+    {"warmup-steps", "N", FIELD(optimizer.warmup_steps), OPTION_GIVEN_AMOUNT,
+     .help = "default: 5% of the steps"},
+    {"optimizer", "NAME", FIELD(optimizer.name), OPTION_TEXT,
+     .help = "adamw (default), or adamw8bit with a quarter of the state"},
+    {"beta1", "X", FIELD(optimizer.beta1), OPTION_GIVEN_NUMBER, .help = "default 0.9"},
+    {"beta2", "X", FIELD(optimizer.beta2), OPTION_GIVEN_NUMBER, .help = "default 0.95"},
+    {"epsilon", "X", FIELD(optimizer.epsilon), OPTION_GIVEN_NUMBER, .help = "default 1e-8"},
+    {"weight-decay", "X", FIELD(optimizer.weight_decay), OPTION_NUMBER,
+     .help = "of matrices (default 0)"},
+    {"clip", "X", FIELD(optimizer.clip), OPTION_GIVEN_NUMBER,
+     .help = "the largest norm of the gradient (default 1; 0 for none)"},
+    {"offload-optimizer", NULL, FIELD(optimizer.offload), OPTION_FLAG,
+     .help = "map the optimizer's state from the disk"},
+    {"recompute", NULL, FIELD(recompute), OPTION_FLAG,
+     .help = "compute activations again, to keep fewer"},
+    {"trainable", "GLOB", FIELD(trainable), OPTION_LIST,
+     .help = "train only the tensors that match, such as '*norm*'; repeatable"},
+    {"frozen", "GLOB", FIELD(frozen), OPTION_LIST,
+     .help = "leave the tensors that match alone; repeatable"},
+    {"learn-scales", NULL, FIELD(learn_scales), OPTION_FLAG,
+     .help = "train the block scales of quantized weights too"},
+    {"scale-lr", "X", FIELD(scale_lr), OPTION_GIVEN_NUMBER,
+     .help = "for their base-2 logarithms (default 0.003)"},
+    {"lora-rank", "R", FIELD(lora.rank), OPTION_COUNT,
+     .help = "train adapters of this rank, and write them for PEFT"},
+    {"lora-alpha", "X", FIELD(lora.alpha), OPTION_GIVEN_NUMBER, .help = "default: the rank"},
+    {"lora-targets", "GLOB", FIELD(lora.targets), OPTION_LIST,
+     .help = "such as q_proj (default: all but the head); repeatable"},
+    {"merge", NULL, FIELD(lora.merge), OPTION_FLAG,
+     .help = "write a whole model in place of the adapter, and measure what that lost"},
+    {"eval-every", "N", FIELD(eval_every), OPTION_COUNT,
+     .help = "steps between held-out scores (default: a quarter, from 10 to 500)"},
+    {"keep", "WHICH", FIELD(keep), OPTION_TEXT, .help = "best on held-out rows (default), or last"},
+    {"save-every", "N", FIELD(save_every), OPTION_COUNT,
+     .help = "steps between saved states (default: every ten minutes)"},
+    {"keep-latents", NULL, FIELD(keep_latents), OPTION_FLAG,
+     .help = "store the unrounded weights too, for later training"},
+    SHARD_OPTION(pare_train_options),
+    {0},
+};
+
+static json_t *describe_score(const pare_training *result, pare_checkpoint_score score) {
+    return json_pack("{sI sf so*}", "step", (json_int_t)score.step, "loss", score.loss, "kl",
+                     result->has_kl ? json_real(score.kl) : NULL);
+}
+
+static json_t *describe(const pare_training *result) {
+    json_t *losses = json_array(), *scores = json_array();
+    for (size_t i = 0; losses && i < result->steps; i++)
+        losses = appended(losses, json_real(result->losses[i]));
+    for (size_t i = 0; scores && i < result->score_count; i++)
+        scores = appended(scores, describe_score(result, result->scores[i]));
+    json_t *object = json_pack(
+        "{so ss sI so sf sI sI sI sf sf sI so sI}", "output", json_path(settings.train.output),
+        "method", result->method, "steps", (json_int_t)result->steps, "losses", losses, "lr",
+        result->lr, "trainable_parameters", (json_int_t)result->trainable_parameters, "tokens",
+        (json_int_t)result->tokens, "resumed_from", (json_int_t)result->resumed_from, "seconds",
+        result->seconds, "tokens_per_second", result->tokens_per_second, "memory_bytes",
+        (json_int_t)result->memory_bytes, "held_out", scores, "kept_step",
+        (json_int_t)result->kept_step);
+    if (!result->merge_was_measured)
+        return object;
+    json_t *merge = merged(describe_score(result, result->merged),
+                           json_pack("{sf}", "kl_from_adapter", result->merge_kl));
+    return merged(object, json_pack("{so}", "merge", merge));
+}
+
+static void print_score(const pare_training *result, const char *label, pare_checkpoint_score score,
+                        const char *remark) {
+    if (result->has_kl)
+        print_field(label, "loss %.4f, KL %.4f%s", score.loss, score.kl, remark);
+    else
+        print_field(label, "loss %.4f%s", score.loss, remark);
+}
+
+static void print_summary(const pare_training *result) {
+    print_field("output", "%s", settings.train.output);
+    print_field("method", "%s, on %s parameters", result->method,
+                format_amount((double)result->trainable_parameters, "").text);
+    print_field("steps", "%zu, over %s tokens, at an lr of %g", result->steps,
+                format_amount((double)result->tokens, "").text, result->lr);
+    if (result->tokens_per_second > 0)
+        print_field("speed", "%.0f tokens/s", result->tokens_per_second);
+    for (size_t i = 0; i < result->score_count; i++) {
+        pare_checkpoint_score score = result->scores[i];
+        char label[32] = "held out, start";
+        if (i)
+            snprintf(label, sizeof label, "  step %zu", score.step);
+        if (i == 0 || i + 1 == result->score_count || score.step == result->kept_step)
+            print_score(result, label, score, score.step == result->kept_step ? " (kept)" : "");
+    }
+    if (!result->merge_was_measured)
+        return;
+    print_score(result, "  merged", result->merged, "");
+    print_field("lost in merging", "KL %.4f from the model with its adapter", result->merge_kl);
+}
+
+static pare_status check(struct invocation *call) {
+    settings.train.overwrite = call->overwrite;
+    settings.train.seed = call->seed;
+    return pare_train_check(&settings.train, settings.teacher);
+}
+
+static enum exit_status run(struct invocation *call) {
+    CHECK(check(call));
+    CHECK(open_model(call));
+    if (settings.teacher)
+        CHECK(pare_model_open(&call->reference, call->context, settings.teacher));
+    settings.train.teacher = call->reference;
+    catch_interrupts();
+    pare_training *result;
+    CHECK(pare_train(call->model, &settings.train, &result));
+    enum exit_status status = EXIT_DONE;
+    if (call->json)
+        status = print_json(describe(result));
+    else
+        print_summary(result);
+    pare_training_free(result);
+    return status;
+}
+
+const struct command train_command = {
+    .name = "train",
+    .summary = "Fine-tune or distill a model, quantized or not",
+    .example =
+        "pare train out -o better --teacher HuggingFaceTB/SmolLM2-135M-Instruct --data text.jsonl",
+    .options = options,
+    .settings = &settings,
+    .run = run,
+    .check = check,
+};

@@ -1,0 +1,179 @@
+#include <omp.h>
+
+#include "api/data.h"
+#include "api/handles.h"
+#include "train/trainer.h"
+
+#define MAX_BATCH_ROWS ((size_t)1 << 20)
+#define MAX_EPOCHS ((size_t)1 << 20)
+
+static pare_status check_number(const char *option, pare_number number, double least, double most) {
+    if (!number.given || (number.value >= least && number.value <= most))
+        return PARE_OK;
+    return fail(PARE_BAD_OPTION, "%s is %g, but must be from %g to %g", option, number.value, least,
+                most);
+}
+
+static pare_number given(double value) {
+    return (pare_number){true, value};
+}
+
+static pare_status resolve_optimizer(struct job *job) {
+    static const char *const names[] = {"adamw", "adamw8bit", NULL};
+    static const char *const schedules[] = {[SCHEDULE_COSINE] = "cosine",
+                                            [SCHEDULE_LINEAR] = "linear",
+                                            [SCHEDULE_CONSTANT] = "constant",
+                                            NULL};
+    pare_optimizer_options *options = &job->options.optimizer;
+    size_t name, schedule;
+    TRY(check_choice(&name, "optimizer", options->name, names));
+    TRY(check_choice(&schedule, "schedule", options->schedule, schedules));
+    options->name = names[name];
+    options->schedule = schedules[schedule];
+    job->narrow_moments = name == 1;
+    job->schedule = (enum schedule)schedule;
+    TRY(check_number("lr", options->lr, 0, 1e6));
+    TRY(check_number("min-lr", given(options->min_lr), 0,
+                     options->lr.given ? options->lr.value : 1e6));
+    TRY(check_range("warmup-steps", options->warmup_steps.value, 1, MAX_STEPS));
+    TRY(check_number("beta1", options->beta1, 0, 0.999999));
+    TRY(check_number("beta2", options->beta2, 0, 0.999999));
+    TRY(check_number("epsilon", options->epsilon, 1e-15, 1e6));
+    TRY(check_number("weight-decay", given(options->weight_decay), 0, 1e6));
+    return check_number("clip", options->clip, 0, 1e30);
+}
+
+static pare_status refuse_if(bool wrong, const char *message) {
+    return wrong ? fail(PARE_BAD_OPTION, "%s", message) : PARE_OK;
+}
+
+static pare_status check_combinations(const pare_train_options *options, bool with_teacher) {
+    const pare_data_options *data = &options->data;
+    const pare_lora_options *lora = &options->lora;
+    bool distills = with_teacher || options->logits;
+    TRY(refuse_if(with_teacher && options->logits,
+                  "cached logits stand in for the teacher, so give only one of the two"));
+    TRY(refuse_if(!distills && !data->data,
+                  "there is nothing to learn from; give data, a teacher or logits"));
+    TRY(refuse_if(!distills && (options->temperature.given || options->ce_weight != 0),
+                  "temperature and ce-weight need a teacher or logits"));
+    TRY(refuse_if(!with_teacher && data->teacher_tokens, "teacher-tokens needs a teacher"));
+    TRY(refuse_if(options->logits && !data->data && (data->eval_data || data->train_on_prompts),
+                  "without data, the cache decides eval-data and train-on-prompts"));
+    TRY(refuse_if(options->steps.given && options->epochs, "give steps or epochs, not both"));
+    TRY(refuse_if(options->batch_size && options->micro_batch_size > options->batch_size,
+                  "micro-batch-size cannot be more than batch-size"));
+    TRY(refuse_if(options->scale_lr.given && !options->learn_scales,
+                  "scale-lr needs learn-scales"));
+    return refuse_if(!lora->rank && (lora->alpha.given || lora->targets.count),
+                     "lora-alpha and lora-targets need a lora-rank");
+}
+
+static pare_status resolve(struct job *job, bool with_teacher) {
+    static const char *const keeps[] = {"best", "last", NULL};
+    pare_train_options *options = &job->options;
+    size_t keep;
+    TRY(resolve_optimizer(job));
+    TRY(check_choice(&keep, "keep", options->keep, keeps));
+    options->keep = keeps[keep];
+    job->keeps_last = keep == 1;
+    TRY(check_range("seed", options->seed, 0, INT64_MAX));
+    TRY(check_range("steps", options->steps.value, 0, MAX_STEPS));
+    TRY(check_range("epochs", options->epochs, 1, MAX_EPOCHS));
+    TRY(check_range("batch-size", options->batch_size, 1, MAX_BATCH_ROWS));
+    TRY(check_range("micro-batch-size", options->micro_batch_size, 1, MAX_BATCH_ROWS));
+    TRY(check_range("lora-rank", options->lora.rank, 1, PEFT_MAX_RANK));
+    TRY(check_number("lora-alpha", options->lora.alpha, 1e-6, 1e6));
+    TRY(check_number("temperature", options->temperature, 0.01, 100));
+    TRY(check_number("ce-weight", given(options->ce_weight), 0, 1));
+    TRY(check_number("scale-lr", options->scale_lr, 0, 1));
+    TRY(check_combinations(options, with_teacher));
+    return check_data_options(&options->data);
+}
+
+pare_status pare_train_check(const pare_train_options *options, bool with_teacher) {
+    TRY(resolve(&(struct job){.options = *options}, with_teacher));
+    if (options->logits)
+        TRY(check_data_path(options->logits));
+    if (options->output && *options->output && is_training_output(options->output))
+        return PARE_OK;
+    return check_output_path(options->output, options->overwrite);
+}
+
+static pare_status take_teacher(struct job *job, pare_model *model, pare_model *teacher) {
+    if (teacher == model || teacher->context != model->context)
+        return fail(PARE_BAD_OPTION,
+                    "the teacher must be opened apart from the model, in the same context");
+    TRY(need_tokenizer(teacher));
+    if (tokenizer_vocabulary_hash(model->tokenizer) !=
+        tokenizer_vocabulary_hash(teacher->tokenizer))
+        return fail(PARE_BAD_INPUT,
+                    "the tokenizers of %s and its teacher %s give different ids; choose a teacher "
+                    "with the same tokens",
+                    model->model->checkpoint.name, teacher->model->checkpoint.name);
+    job->teacher = teacher->model;
+    return PARE_OK;
+}
+
+/* The options that the cache was made with become the defaults. */
+static pare_status take_cache(struct job *job) {
+    pare_train_options *options = &job->options;
+    pare_data_options *data = &options->data;
+    TRY(logit_cache_open(&job->cache, options->logits));
+    const struct logit_cache_info *info = logit_cache_info(job->cache);
+    if (info->tokenizer_hash != tokenizer_vocabulary_hash(job->tokenizer))
+        return fail(PARE_BAD_INPUT,
+                    "%s holds the logits of %s, whose tokenizer gives other ids than that of %s",
+                    options->logits, info->teacher, job->model->checkpoint.name);
+    if (options->temperature.given && options->temperature.value != info->temperature)
+        return fail(PARE_BAD_INPUT, "%s was made at a temperature of %g, and cannot serve %g",
+                    options->logits, info->temperature, options->temperature.value);
+    if (!data->data && data->seq_length && data->seq_length != info->data.seq_length)
+        return fail(PARE_BAD_INPUT,
+                    "%s holds rows of %zu tokens, and cannot serve a seq-length of %zu",
+                    options->logits, info->data.seq_length, data->seq_length);
+    options->temperature = given(info->temperature);
+    data->seq_length = data->seq_length ? data->seq_length : info->data.seq_length;
+    if (!data->data)
+        return PARE_OK;
+    data->samples = data->samples ? data->samples : info->data.samples;
+    data->train_on_prompts |= info->data.train_on_prompts;
+    /* Setting other records aside would cut the rest into other sequences. */
+    data->no_eval |= !data->eval_data && (info->data.no_eval || info->data.eval_data);
+    data->eval_samples =
+        data->eval_samples || data->no_eval ? data->eval_samples : info->data.eval_samples;
+    return PARE_OK;
+}
+
+static pare_status run(struct job *job, pare_model *model, pare_training **training) {
+    pare_train_options *options = &job->options;
+    TRY(pare_train_check(options, options->teacher));
+    TRY(resolve(job, options->teacher));
+    TRY(need_tokenizer(model));
+    job->tokenizer = model->tokenizer;
+    if (options->teacher)
+        TRY(take_teacher(job, model, options->teacher));
+    if (options->logits)
+        TRY(take_cache(job));
+    if (!options->temperature.given)
+        options->temperature = given(1);
+    options->data.seq_length = seq_length_or_default(options->data.seq_length, model->model);
+    return train(training, job);
+}
+
+pare_status pare_train(pare_model *model, const pare_train_options *options,
+                       pare_training **training) {
+    double start = omp_get_wtime();
+    struct job job = {
+        .model = model->model, .options = *options, .reporter = &model->context->reporter};
+    *training = NULL;
+    pare_status status = run(&job, model, training);
+    logit_cache_close(job.cache);
+    if (*training)
+        (*training)->seconds = omp_get_wtime() - start;
+    return status;
+}
+
+void pare_training_free(pare_training *training) {
+    mem_free(training);
+}

@@ -1,0 +1,228 @@
+#include "train/shipping.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "checkpoint/companions.h"
+#include "checkpoint/tensor_writer.h"
+#include "store/folder.h"
+
+static bool ships_adapter(const struct shipment *shipment) {
+    return shipment->parameters->lora.rank && !shipment->options->lora.merge;
+}
+
+pare_status shipment_open(struct shipment *shipment, const struct parameters *parameters,
+                          const pare_train_options *options, const char *const *inputs,
+                          size_t input_count) {
+    *shipment = (struct shipment){.parameters = parameters, .options = options};
+    struct rewrite_request request = {
+        .model = parameters->model,
+        .path = options->output,
+        .overwrite = options->overwrite,
+        .inputs = inputs,
+        .input_count = input_count,
+        .keeps_schemes = true,
+        .merges_adapters = true,
+        .shard_bytes = options->max_shard_bytes,
+    };
+    if (ships_adapter(shipment))
+        return rewrite_begin_output(&shipment->rewrite, &request,
+                                    parameters->trained * sizeof(float));
+    return rewrite_open(&shipment->rewrite, &request);
+}
+
+void shipment_close(struct shipment *shipment) {
+    rewrite_close(&shipment->rewrite);
+}
+
+typedef bool parameter_filter(const struct parameter *);
+
+static bool is_factor(const struct parameter *parameter) {
+    return parameter->kind == PARAMETER_FACTOR;
+}
+
+static pare_status append_values(struct tensor_writer *writer, struct backend *backend,
+                                 const struct parameter *parameter) {
+    float run[16 * KIB];
+    for (size_t first = 0; first < parameter_count(parameter); first += COUNT_OF(run)) {
+        size_t bytes = size_min(COUNT_OF(run), parameter_count(parameter) - first) * sizeof *run;
+        TRY(RUN(backend, download, run, parameter->values + first, bytes));
+        TRY(tensor_writer_append(writer, parameter->name, run, bytes));
+    }
+    return PARE_OK;
+}
+
+/* In F32, as they are trained. */
+static pare_status write_values(const char *folder, const struct parameters *parameters,
+                                parameter_filter *wanted, uint64_t shard_bytes) {
+    const struct parameter *items = parameters->items;
+    struct tensor_writer *writer;
+    TRY(tensor_writer_open(&writer, shard_bytes));
+    pare_status status = PARE_OK;
+    for (size_t i = 0; status == PARE_OK && i < parameters->count; i++)
+        if (wanted(&items[i]))
+            status = tensor_writer_declare(
+                writer, &(struct tensor){.name = items[i].name,
+                                         .dtype = DTYPE_F32,
+                                         .rank = 2,
+                                         .shape = {items[i].rows, items[i].columns}});
+    if (status == PARE_OK)
+        status = tensor_writer_start(writer, folder);
+    for (size_t i = 0; status == PARE_OK && i < parameters->count; i++)
+        if (wanted(&items[i]))
+            status = append_values(writer, parameters->model->backend, &items[i]);
+    if (status == PARE_OK)
+        status = tensor_writer_finish(writer);
+    tensor_writer_close(writer);
+    return status;
+}
+
+static const char *last_part(const char *module) {
+    const char *dot = strrchr(module, '.');
+    return dot ? dot + 1 : module;
+}
+
+/* Runtimes expect short names, such as q_proj. Those do where all of that name have an adapter. */
+static pare_status list_targets(json_t *targets, const struct model *model) {
+    for (size_t i = 0; i < model->linear_count; i++) {
+        const char *module = model->linears[i]->stored.module;
+        bool all = adapter_exists(&model->linears[i]->adapter), first = true;
+        if (!all)
+            continue;
+        for (size_t j = 0; j < model->linear_count; j++)
+            if (strcmp(last_part(model->linears[j]->stored.module), last_part(module)) == 0) {
+                all &= adapter_exists(&model->linears[j]->adapter);
+                first &= j >= i;
+            }
+        if (first || !all)
+            TRY(json_push(targets, json_string(all ? last_part(module) : module)));
+    }
+    return PARE_OK;
+}
+
+static pare_status write_adapter(const struct parameters *parameters, const char *folder) {
+    const struct checkpoint *base = &parameters->model->checkpoint;
+    char written[PATH_MAX], path[PATH_MAX], name[PATH_MAX];
+    TRY(copy_companions(folder, base->location.folder));
+    TRY(write_values(folder, parameters, is_factor, UINT64_MAX));
+    TRY(path_join(written, folder, SAFETENSORS_FILE));
+    TRY(path_join(path, folder, PEFT_WEIGHTS));
+    if (rename(written, path) != 0)
+        return fail_errno("cannot create %s", path);
+    TRY(source_name(name, base));
+    const char *revision = *base->location.revision ? base->location.revision : NULL;
+    if (revision)
+        name[strcspn(name, "@")] = 0;
+    json_t *targets = json_array();
+    pare_status status = list_targets(targets, parameters->model);
+    if (status == PARE_OK)
+        return peft_write_config(folder, name, revision, parameters->lora, targets);
+    json_decref(targets);
+    return status;
+}
+
+/* One linear after another, through room for the largest. */
+struct packer {
+    struct rewrite *rewrite;
+    const struct parameters *parameters;
+    const struct parameter **trained; /* for each linear; NULL for frozen ones */
+    struct latents latents;
+    struct rounder room;
+};
+
+static pare_status pack_linear(struct packer *packer, const struct linear *linear) {
+    struct backend *backend = packer->parameters->model->backend;
+    const struct stored_linear *stored = &linear->stored;
+    const struct parameter *parameter = packer->trained[linear->index];
+    const struct weights *weights = &stored->weights;
+    struct rounder rounder = packer->room;
+    if (!parameter && !adapter_exists(&linear->adapter))
+        return stored->scheme ? rewrite_copy_codes(packer->rewrite, stored) : PARE_OK;
+    if (parameter) {
+        rounder = parameter_rounder(packer->parameters, parameter);
+    } else if (stored->scheme) {
+        /* Codes lie in the middle of their cells, where a small change would move none of them. */
+        rounder.block_scales = weights->block_scales ? rounder.block_scales : NULL;
+        TRY(latents_upload(&packer->latents, stored, &rounder));
+    } else {
+        TRY(upload_decoded(backend, rounder.values, weights, stored->module, "weight"));
+    }
+    if (adapter_exists(&linear->adapter)) {
+        if (parameter)
+            TRY(RUN(backend, copy_rows,
+                    &(struct row_copy){packer->room.values, parameter->values, NULL, NULL,
+                                       weights->rows, weights->columns}));
+        rounder.values = packer->room.values;
+        TRY(adapter_merge(&linear->adapter, backend, rounder.values));
+    }
+    if (!stored->scheme)
+        return rewrite_put_values(packer->rewrite, stored->module, "weight", rounder.values,
+                                  linear_weight_count(linear));
+    struct weights rounded;
+    TRY(round_latents(backend, stored, &rounder, &rounded));
+    return rewrite_put_codes(packer->rewrite, stored, &rounded);
+}
+
+static bool is_plain_tensor(const struct parameter *parameter) {
+    return parameter->kind == PARAMETER_VECTOR || parameter->kind == PARAMETER_EMBEDDING;
+}
+
+static pare_status prepare_packer(struct packer *packer) {
+    const struct parameters *parameters = packer->parameters;
+    const struct model *model = parameters->model;
+    TRY(ALLOC(packer->trained, model->linear_count));
+    for (size_t i = 0; i < parameters->count; i++) {
+        const struct parameter *parameter = &parameters->items[i];
+        if (parameter->kind == PARAMETER_WEIGHTS)
+            packer->trained[parameter->linear->index] = parameter;
+        if (parameter->kind == PARAMETER_WEIGHTS || is_plain_tensor(parameter))
+            checkpoint_writer_expect(packer->rewrite->writer, parameter->module, parameter->part);
+    }
+    size_t largest = model_largest_adapted(model);
+    TRY(DEVICE_ALLOC(model->backend, packer->room.values, largest));
+    TRY(DEVICE_ALLOC(model->backend, packer->room.codes, largest));
+    return DEVICE_ALLOC(model->backend, packer->room.block_scales, largest);
+}
+
+static pare_status pack_model(struct packer *packer, const pare_reporter *reporter) {
+    const struct parameters *parameters = packer->parameters;
+    struct rewrite *rewrite = packer->rewrite;
+    TRY(prepare_packer(packer));
+    TRY(checkpoint_writer_start(rewrite->writer, output_folder(rewrite->output), reporter));
+    for (size_t i = 0; i < parameters->count; i++) {
+        const struct parameter *parameter = &parameters->items[i];
+        if (is_plain_tensor(parameter))
+            TRY(rewrite_put_values(rewrite, parameter->module, parameter->part, parameter->values,
+                                   parameter_count(parameter)));
+    }
+    for (size_t i = 0; i < parameters->model->linear_count; i++)
+        TRY(pack_linear(packer, parameters->model->linears[i]));
+    return checkpoint_writer_finish(rewrite->writer);
+}
+
+static pare_status write_latents(const struct shipment *shipment) {
+    char folder[PATH_MAX], file[PATH_MAX];
+    TRY(path_join(folder, output_folder(shipment->rewrite.output), LATENTS_FOLDER));
+    TRY(path_join(file, folder, SAFETENSORS_FILE));
+    TRY(folder_make_parents(file));
+    uint64_t shard_bytes = shipment->options->max_shard_bytes;
+    return write_values(folder, shipment->parameters, parameter_is_quantized,
+                        shard_bytes ? shard_bytes : DEFAULT_SHARD_BYTES);
+}
+
+pare_status shipment_write(struct shipment *shipment, const pare_reporter *reporter) {
+    const struct model *model = shipment->parameters->model;
+    if (ships_adapter(shipment))
+        return write_adapter(shipment->parameters, output_folder(shipment->rewrite.output));
+    struct packer packer = {.rewrite = &shipment->rewrite,
+                            .parameters = shipment->parameters,
+                            .latents = {.model = model, .reporter = reporter}};
+    pare_status status = pack_model(&packer, reporter);
+    latents_close(&packer.latents);
+    RUN(model->backend, release, packer.room.values);
+    RUN(model->backend, release, packer.room.codes);
+    RUN(model->backend, release, packer.room.block_scales);
+    mem_free(packer.trained);
+    TRY(status);
+    return shipment->options->keep_latents ? write_latents(shipment) : PARE_OK;
+}

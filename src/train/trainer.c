@@ -1,0 +1,262 @@
+#include "train/trainer.h"
+
+#include <math.h>
+
+#include "base/report.h"
+#include "store/workplace.h"
+#include "train/data_identity.h"
+#include "train/loop.h"
+#include "train/outcome.h"
+#include "train/shipping.h"
+
+#define MB(bytes) divide_up(bytes, 1000000)
+
+struct trainer {
+    const struct job *job;
+    json_t *identity, *summary;
+    struct workplace *workplace;
+    struct parameters parameters;
+    struct shipment shipment;
+    struct corpora corpora;
+    struct course course;
+    struct loop loop;
+    struct model *merged;
+    size_t memory_bytes;
+};
+
+/* NULL unless training made the folder. */
+static json_t *read_summary(const char *output) {
+    char path[PATH_MAX];
+    json_t *manifest = NULL;
+    if (path_join(path, output, MANIFEST_FILE) != PARE_OK || !path_is_file(path) ||
+        json_read_object(&manifest, path, CONFIG_MAX_BYTES) != PARE_OK)
+        return NULL;
+    if (json_is_text(json_field(manifest, "command"), "train"))
+        return manifest;
+    json_decref(manifest);
+    return NULL;
+}
+
+bool is_training_output(const char *output) {
+    json_t *summary = read_summary(output);
+    json_decref(summary);
+    return summary;
+}
+
+/* A run may be killed after its output has appeared, so repeating it is no error. */
+static pare_status recall(struct trainer *trainer, pare_training **result) {
+    const char *output = trainer->job->options.output;
+    struct difference difference;
+    if (identities_differ(&difference, json_field(trainer->summary, "job"), trainer->identity))
+        return fail(
+            PARE_BAD_OPTION,
+            "%s holds the result of another job: %s; choose another output, or overwrite it",
+            output, difference.text);
+    if (!data_identity_is_complete(trainer->identity))
+        return fail(PARE_BAD_OPTION,
+                    "%s was trained on a pipe, which may now hold other data; choose another "
+                    "output, or overwrite it",
+                    output);
+    TRY(outcome_read_history(&trainer->loop.progress.history, output));
+    TRY(outcome_make(result, trainer->summary, trainer->loop.progress.history));
+    (*result)->resumed_from = (*result)->steps;
+    report(trainer->job->reporter, PARE_NOTE, "%s holds the result of this job already", output);
+    workplace_sweep(output, "options", trainer->identity);
+    return PARE_OK;
+}
+
+static pare_status select_parameters(struct trainer *trainer) {
+    const pare_train_options *options = &trainer->job->options;
+    const pare_lora_options *lora = &options->lora;
+    struct parameters *parameters = &trainer->parameters;
+    TRY(parameters_select(
+        parameters, trainer->job->model,
+        &(struct selection){
+            options->trainable,
+            options->frozen,
+            options->learn_scales,
+            {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
+            lora->targets}));
+    bool trains_codes = false;
+    for (size_t i = 0; i < parameters->count; i++)
+        trains_codes |= parameter_is_quantized(&parameters->items[i]);
+    if (lora->merge && !parameters->lora.rank)
+        return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a lora-rank");
+    if (parameters->lora.rank && !lora->merge &&
+        (options->trainable.count || options->learn_scales))
+        return fail(
+            PARE_BAD_OPTION,
+            "an adapter's files cannot hold other trained tensors; add merge, or leave out %s",
+            options->learn_scales ? "learn-scales" : "trainable");
+    if (options->keep_latents && (!trains_codes || parameters->lora.rank))
+        return fail(PARE_BAD_OPTION,
+                    "keep-latents needs quantized weights that are trained, and no adapter");
+    return PARE_OK;
+}
+
+static pare_status open_places(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    const struct model *teacher = job->teacher;
+    const char *inputs[] = {job->model->checkpoint.location.folder,
+                            *job->model->peft.folder ? job->model->peft.folder : NULL,
+                            teacher ? teacher->checkpoint.location.folder : NULL,
+                            teacher && *teacher->peft.folder ? teacher->peft.folder : NULL,
+                            job->options.logits,
+                            job->options.data.data,
+                            job->options.data.eval_data};
+    TRY(workplace_open(&trainer->workplace, job->options.output, job->options.overwrite,
+                       job->reporter));
+    TRY(workplace_check_inputs(trainer->workplace, inputs, COUNT_OF(inputs)));
+    TRY(shipment_open(&trainer->shipment, &trainer->parameters, &job->options, inputs,
+                      COUNT_OF(inputs)));
+    return workplace_bind(trainer->workplace, "options", trainer->identity);
+}
+
+static pare_status check_room(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    const struct course *course = &trainer->course;
+    const struct parameters *parameters = &trainer->parameters;
+    size_t weights = parameters_bytes(parameters),
+           moments = optimizer_bytes(parameters, &course->optimizer);
+    size_t teacher = job->teacher ? model_bytes(job->teacher) : 0,
+           activations = learner_bytes(&course->learner);
+    size_t need = trainer->memory_bytes = weights + moments + teacher + activations;
+    size_t values = parameters->trained * sizeof(float),
+           state = optimizer_state_bytes(parameters, &course->optimizer);
+    /* An old and a new one of both the state and the best values. */
+    size_t disk = 4 * values + (course->optimizer.offload ? 3 : 2) * state;
+    report(
+        job->reporter, PARE_NOTE,
+        "expect about %zu MB of memory (weights and gradients %zu, optimizer %zu, activations %zu, "
+        "teacher %zu), and up to %zu MB of disk for saved states",
+        MB(need), MB(weights), MB(moments), MB(activations), MB(teacher), MB(disk));
+    if (need <= mem_available())
+        return PARE_OK;
+    return fail(
+        PARE_NO_MEMORY,
+        "training needs about %zu MB of memory, and %zu MB are free; lower it with "
+        "offload-optimizer or the "
+        "optimizer adamw8bit, recompute, a shorter seq-length, cached logits or a lora-rank",
+        MB(need), MB(mem_available()));
+}
+
+static pare_status prepare(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    const struct course *course = &trainer->course;
+    TRY(select_parameters(trainer));
+    TRY(open_places(trainer));
+    job_shape(&trainer->course, job);
+    TRY(check_room(trainer));
+    TRY(job_rows(&trainer->corpora, &trainer->course, job, workplace_folder(trainer->workplace)));
+    TRY(job_course(&trainer->course, job));
+    trainer->summary =
+        json_pack("{ss sO so sI}", "method", job_method(job), "job", trainer->identity, "course",
+                  course_identity(course, &trainer->corpora), "trainable_parameters",
+                  (json_int_t)trainer->parameters.trained);
+    if (!trainer->summary)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    TRY(workplace_bind(trainer->workplace, "course", json_field(trainer->summary, "course")));
+    report(job->reporter, PARE_NOTE,
+           "%s of %zu parameters: %zu steps of %zu rows (%.2f epochs), at an lr of %g",
+           job_method(job), (size_t)trainer->parameters.trained, course->optimizer.steps,
+           course->batch_rows,
+           (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
+           course->optimizer.rate);
+    model_check_context(job->model, job->options.data.seq_length, job->reporter);
+    if (job->teacher) {
+        model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
+        TRY(model_load(job->teacher));
+    }
+    return parameters_load(&trainer->parameters, job->options.seed, job->reporter);
+}
+
+static pare_status score_merged(struct trainer *trainer, struct loss_sums *sums,
+                                struct objective objective) {
+    struct learner learner = {0};
+    pare_status status = learner_open(
+        &learner, &(struct learner_plan){trainer->merged, objective,
+                                         trainer->course.learner.most_tokens, MEASURE_ONLY, NULL});
+    if (status == PARE_OK)
+        status = measure_held_out(sums, &learner, &trainer->course, &trainer->corpora);
+    learner_close(&learner);
+    return status;
+}
+
+/* Rounding the merged weights makes another function than the one that was trained. */
+static pare_status measure_merge(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    struct objective objective = trainer->course.learner.objective;
+    if (!trainer->course.held_out_rows) {
+        report(job->reporter, PARE_WARNING,
+               "nothing is held out, so what the merge lost is not measured");
+        return PARE_OK;
+    }
+    TRY(model_open(&trainer->merged, output_folder(trainer->shipment.rewrite.output),
+                   job->model->backend, NULL));
+    TRY(model_load(trainer->merged));
+    struct loss_sums own, drift;
+    TRY(score_merged(trainer, &drift, (struct objective){.teacher = job->model, .temperature = 1}));
+    own = drift;
+    if (objective_distills(&objective))
+        TRY(score_merged(trainer, &own, objective));
+    double targets = (double)own.targets;
+    return json_put(trainer->summary, "merge",
+                    json_pack("{sf so* sf}", "loss", own.cross_entropy / targets, "kl",
+                              objective_distills(&objective)
+                                  ? json_real(fmax(own.divergence / targets, 0))
+                                  : NULL,
+                              "kl_from_adapter", fmax(drift.divergence / targets, 0)));
+}
+
+static pare_status run(struct trainer *trainer, pare_training **result) {
+    const struct job *job = trainer->job;
+    struct loop *loop = &trainer->loop;
+    TRY(job_identity(&trainer->identity, job));
+    if (!job->options.overwrite && (trainer->summary = read_summary(job->options.output)))
+        return recall(trainer, result);
+    TRY(prepare(trainer));
+    *loop = (struct loop){.job = job,
+                          .course = &trainer->course,
+                          .corpora = &trainer->corpora,
+                          .parameters = &trainer->parameters,
+                          .folder = workplace_folder(trainer->workplace)};
+    TRY(loop_run(loop));
+    TRY(json_put(trainer->summary, "kept_step",
+                 json_integer((json_int_t)loop->progress.best_step)));
+    TRY(shipment_write(&trainer->shipment, job->reporter));
+    if (job->options.lora.merge)
+        TRY(measure_merge(trainer));
+    TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output),
+                              loop->progress.history));
+    TRY(outcome_make(result, trainer->summary, loop->progress.history));
+    (*result)->resumed_from = loop->resumed_from;
+    (*result)->tokens_per_second = loop->tokens ? (double)loop->tokens / loop->seconds : 0;
+    (*result)->memory_bytes = trainer->memory_bytes;
+    TRY(rewrite_publish(&trainer->shipment.rewrite, "train", json_incref(trainer->summary)));
+    return workplace_remove(trainer->workplace);
+}
+
+pare_status train(pare_training **result, const struct job *job) {
+    struct trainer trainer = {.job = job};
+    *result = NULL;
+    pare_status status = run(&trainer, result);
+    if (status == PARE_OK) {
+        (*result)->method = job_method(job);
+    } else {
+        mem_free(*result);
+        *result = NULL;
+    }
+    if (trainer.merged)
+        model_unload(trainer.merged);
+    model_close(trainer.merged);
+    if (job->teacher)
+        model_unload(job->teacher);
+    shipment_close(&trainer.shipment);
+    parameters_close(&trainer.parameters);
+    corpora_close(&trainer.corpora);
+    workplace_close(trainer.workplace);
+    json_decref(trainer.loop.progress.history);
+    json_decref(trainer.summary);
+    json_decref(trainer.identity);
+    return status;
+}
