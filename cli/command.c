@@ -4,6 +4,41 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define FIELD(name) offsetof(struct invocation, name)
+
+const struct option common_options[] = {
+    {"json", NULL, FIELD(json), OPTION_FLAG, .help = "print the result as one JSON object"},
+    {"threads", "N", FIELD(context_options.threads), OPTION_COUNT,
+     .help = "default: one for each processor"},
+    {"seed", "N", FIELD(seed), OPTION_SEED, .help = "for shuffling and sampling (default 0)"},
+    {"device", "NAME", FIELD(context_options.device), OPTION_TEXT, .help = "auto or cpu"},
+    {"precision", "NAME", FIELD(context_options.precision), OPTION_TEXT,
+     .help = "of dense products: fp32, bf16, or auto for bf16 where it is native"},
+    {"quiet", NULL, FIELD(quiet), OPTION_FLAG,
+     .help = "show no progress and no notes, only warnings"},
+    {"overwrite", NULL, FIELD(overwrite), OPTION_FLAG, .help = "replace an output that exists"},
+    {0},
+};
+
+const struct operands *operands_of(const struct command *command) {
+    static const struct operands model = {"MODEL", "a folder or a hub id", "MODEL",
+                                          "MODEL is a folder or a Hugging Face id (org/name).",
+                                          NULL};
+    return command->operands ? command->operands : &model;
+}
+
+struct parser parser_for(const struct command *command, struct invocation *call) {
+    const struct operands *operands = operands_of(command);
+    return (struct parser){
+        .command = command->name,
+        .sets = {{command->options, command->settings}, {common_options, call}},
+        .operand_name = operands->name,
+        .operand_help = operands->help,
+        .operand = &call->model_name,
+        .more_operands = operands->more,
+    };
+}
+
 enum exit_status exit_status_of(pare_status status) {
     if (status == PARE_OK)
         return EXIT_DONE;

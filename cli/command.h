@@ -15,13 +15,20 @@ enum exit_status {
 };
 
 struct invocation {
-    const char *model_name;
+    const char *model_name; /* or whatever else the first operand is */
     pare_context_options context_options;
     uint64_t seed;
     bool json, quiet, overwrite;
     /* Closed when the command returns. */
     pare_context *context;
     pare_model *model, *reference;
+};
+
+/* The arguments that are no options. */
+struct operands {
+    const char *name, *help; /* of the first */
+    const char *usage, *explanation;
+    pare_names *more; /* takes the others; NULL if there may be none */
 };
 
 struct command {
@@ -31,10 +38,23 @@ struct command {
     enum exit_status (*run)(struct invocation *);
     /* The library's early refusals, for `settings` as parsed. May be NULL. */
     pare_status (*check)(struct invocation *);
+    const struct operands *operands; /* NULL for one MODEL */
 };
 
 extern const struct command eval_command, export_command, generate_command, inspect_command,
-    logits_command, quantize_command, tokenize_command, train_command;
+    logits_command, quantize_command, run_command, tokenize_command, train_command;
+
+/* All of them, up to a NULL. */
+extern const struct command *const commands[];
+
+/* NULL if there is none of that name. */
+const struct command *find_command(const char *name);
+
+/* They fill a struct invocation. */
+extern const struct option common_options[];
+
+const struct operands *operands_of(const struct command *command);
+struct parser parser_for(const struct command *command, struct invocation *call);
 
 /* Prints the library's error, if `status` is one. */
 enum exit_status exit_status_of(pare_status status);

@@ -3,32 +3,15 @@
 #include <string.h>
 
 #include "command.h"
-#include "spelling.h"
 #include "spinning.h"
 
-static const struct command *const commands[] = {
-    &quantize_command, &train_command,   &eval_command,
-    &generate_command, &inspect_command, &tokenize_command,
-    &export_command,   &logits_command,  NULL};
-
-#define FIELD(name) offsetof(struct invocation, name)
-
-static const struct option common_options[] = {
-    {"json", NULL, FIELD(json), OPTION_FLAG, .help = "print the result as one JSON object"},
-    {"threads", "N", FIELD(context_options.threads), OPTION_COUNT,
-     .help = "default: one for each processor"},
-    {"seed", "N", FIELD(seed), OPTION_SEED, .help = "for shuffling and sampling (default 0)"},
-    {"device", "NAME", FIELD(context_options.device), OPTION_TEXT, .help = "auto or cpu"},
-    {"precision", "NAME", FIELD(context_options.precision), OPTION_TEXT,
-     .help = "of dense products: fp32, bf16, or auto for bf16 where it is native"},
-    {"quiet", NULL, FIELD(quiet), OPTION_FLAG,
-     .help = "show no progress and no notes, only warnings"},
-    {"overwrite", NULL, FIELD(overwrite), OPTION_FLAG, .help = "replace an output that exists"},
-    {0},
-};
+const struct command *const commands[] = {
+    &quantize_command, &logits_command,   &train_command,  &eval_command, &generate_command,
+    &inspect_command,  &tokenize_command, &export_command, &run_command,  NULL};
 
 static void print_overview(void) {
-    puts("pare makes a language model smaller.\n\nUsage: pare COMMAND MODEL [OPTIONS]\n\n"
+    puts("pare makes a language model smaller.\n\nUsage: pare COMMAND MODEL [OPTIONS]\n"
+         "       pare run RECIPE.yaml [KEY=VALUE ...]\n\n"
          "MODEL is a folder or a Hugging Face id (org/name).\n\nCommands:");
     for (const struct command *const *command = commands; *command; command++)
         printf("  %-10s %s\n", (*command)->name, (*command)->summary);
@@ -38,9 +21,9 @@ static void print_overview(void) {
 }
 
 static void print_help(const struct command *command) {
-    printf("%s.\n\nUsage: pare %s MODEL [OPTIONS]\n\nMODEL is a folder or a Hugging Face id "
-           "(org/name).\n\n",
-           command->summary, command->name);
+    const struct operands *operands = operands_of(command);
+    printf("%s.\n\nUsage: pare %s %s [OPTIONS]\n\n%s\n\n", command->summary, command->name,
+           operands->usage, operands->explanation);
     if (command->options->name) {
         puts("Options:");
         print_options(command->options);
@@ -51,18 +34,19 @@ static void print_help(const struct command *command) {
     printf("  %-24s show this text\n\nExample:\n  %s\n", "-h, --help", command->example);
 }
 
-static enum exit_status run_command(const struct command *command, char **arguments) {
+static enum exit_status invoke(const struct command *command, char **arguments) {
     if (asks_for_help(arguments)) {
         print_help(command);
         return EXIT_DONE;
     }
     struct invocation call = {0};
-    const struct option_set sets[] = {{command->options, command->settings},
-                                      {common_options, &call}};
+    struct parser parser = parser_for(command, &call);
     enum exit_status status = EXIT_BAD_USAGE;
-    if (parse_options(sets, 2, &call.model_name, command->name, arguments)) {
+    if (parse_options(&parser, (const char *const *)arguments) && check_required(&parser)) {
         call.context_options.reporter = terminal_reporter(call.quiet);
         status = exit_status_of(pare_context_open(&call.context, &call.context_options));
+    } else {
+        print_error("%s", parser.error);
     }
     if (status == EXIT_DONE)
         status = command->run(&call);
@@ -70,11 +54,11 @@ static enum exit_status run_command(const struct command *command, char **argume
     pare_model_close(call.reference);
     pare_model_close(call.model);
     pare_context_close(call.context);
-    free_options(&sets[0]);
+    clear_options(&parser);
     return status;
 }
 
-static const struct command *find_command(const char *name) {
+const struct command *find_command(const char *name) {
     const struct command *const *command = commands;
     while (*command && strcmp(name, (*command)->name) != 0)
         command++;
@@ -82,9 +66,9 @@ static const struct command *find_command(const char *name) {
 }
 
 static void refuse_command(const char *word) {
-    struct guess guess = {.word = word, .length = strlen(word)};
+    pare_guess guess = {.word = word, .length = strlen(word)};
     for (const struct command *const *command = commands; *command; command++)
-        guess_consider(&guess, (*command)->name);
+        pare_guess_consider(&guess, (*command)->name);
     if (guess.name)
         print_error("there is no command '%s'; did you mean %s?", word, guess.name);
     else
@@ -98,7 +82,7 @@ static enum exit_status dispatch(char **arguments) {
         return EXIT_BAD_USAGE;
     }
     if (find_command(word))
-        return run_command(find_command(word), arguments + 1);
+        return invoke(find_command(word), arguments + 1);
     if (strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
         const struct command *topic = arguments[1] ? find_command(arguments[1]) : NULL;
         if (topic)
@@ -122,7 +106,9 @@ int main(int count, char **arguments) {
         status = EXIT_FAILED;
     }
     /* Shells and schedulers want to see the signal itself. */
-    if (interrupting_signal() && status != EXIT_DONE)
+    if (interrupting_signal() && status != EXIT_DONE) {
+        signal(interrupting_signal(), SIG_DFL);
         raise(interrupting_signal());
+    }
     return status;
 }

@@ -3,13 +3,20 @@
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "spelling.h"
-#include "terminal.h"
+__attribute__((format(printf, 2, 3))) static bool refuse(struct parser *parser, const char *format,
+                                                         ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(parser->error, sizeof parser->error, format, arguments);
+    va_end(arguments);
+    return false;
+}
 
 static void *field_of(const struct option_set *set, const struct option *option) {
     return (char *)set->fields + option->offset;
@@ -108,89 +115,107 @@ static const char *store(void *field, enum option_kind kind, const char *text) {
 }
 
 /* NULL if what follows is another option. Only a list holds free text, which may look like one. */
-static const char *next_value(const struct option *option, char ***cursor) {
+static const char *next_value(const struct option *option, const char *const **cursor) {
     const char *next = *++*cursor;
     return next && option->kind != OPTION_LIST && strncmp(next, "--", 2) == 0 ? NULL : next;
 }
 
 /* Takes the option at **cursor, with its value. */
-static bool parse_option(const struct option_set *sets, size_t set_count, const char *command,
-                         char ***cursor) {
+static bool parse_option(struct parser *parser, const char *const **cursor) {
     const char *word = **cursor;
     size_t length = strcspn(word, "="), dashes = strspn(word, "-");
-    struct guess guess = {.word = word + dashes, .length = length - dashes};
-    for (const struct option_set *set = sets; set < sets + set_count; set++)
+    pare_guess guess = {.word = word + dashes, .length = length - dashes};
+    for (const struct option_set *set = parser->sets; set < parser->sets + OPTION_SETS; set++)
         for (const struct option *option = set->options; option->name; option++) {
-            guess_consider(&guess, option->name);
+            pare_guess_consider(&guess, option->name);
             if (!is_spelling(option, word, length))
                 continue;
             const char *value = word[length] ? word + length + 1 : NULL;
-            if (!value && option->kind != OPTION_FLAG && !(value = next_value(option, cursor))) {
-                print_error("--%s needs a value: --%s %s", option->name, option->name,
-                            option->value);
-                return false;
-            }
+            if (!value && option->kind != OPTION_FLAG && !(value = next_value(option, cursor)))
+                return refuse(parser, "--%s needs a value: --%s %s", option->name, option->name,
+                              option->value);
             const char *wanted = store(field_of(set, option), option->kind, value);
-            if (wanted)
-                print_error("--%s takes %s, not '%s'", option->name, wanted, value);
-            return !wanted;
+            return !wanted ||
+                   refuse(parser, "--%s takes %s, not '%s'", option->name, wanted, value);
         }
     if (guess.name)
-        print_error("there is no option %.*s; did you mean --%s?", (int)length, word, guess.name);
-    else
-        print_error("there is no option %.*s; see pare %s --help", (int)length, word, command);
-    return false;
+        return refuse(parser, "there is no option %.*s; did you mean --%s?", (int)length, word,
+                      guess.name);
+    return refuse(parser, "there is no option %.*s; see pare %s --help", (int)length, word,
+                  parser->command);
 }
 
-static bool check_required(const struct option_set *set, const char *command) {
-    for (const struct option *option = set->options; option->name; option++) {
-        const void *field = field_of(set, option);
-        if (!option->required ||
-            (option->kind == OPTION_LIST ? ((const pare_names *)field)->count > 0
-                                         : *(const char *const *)field != NULL))
-            continue;
-        if (option->letter)
-            print_error("%s needs -%c %s (--%s); see pare %s --help", command, option->letter,
-                        option->value, option->name, command);
-        else
-            print_error("%s needs --%s %s; see pare %s --help", command, option->name,
-                        option->value, command);
-        return false;
+static bool take_operand(struct parser *parser, const char *word) {
+    if (!*parser->operand) {
+        *parser->operand = word;
+        return true;
     }
-    return true;
+    if (parser->more_operands)
+        return append(parser->more_operands, word) || refuse(parser, "out of memory");
+    return refuse(parser,
+                  "%s takes one %s, but '%s' follows '%s'; is an option missing before it? See "
+                  "pare %s --help",
+                  parser->command, parser->operand_name, word, *parser->operand, parser->command);
 }
 
-bool parse_options(const struct option_set *sets, size_t set_count, const char **operand,
-                   const char *command, char **arguments) {
+bool parse_options(struct parser *parser, const char *const *arguments) {
     for (bool options_ended = false; *arguments; arguments++) {
-        if (!options_ended && strcmp(*arguments, "--") == 0) {
+        bool is_option = !options_ended && **arguments == '-';
+        if (is_option && strcmp(*arguments, "--") == 0)
             options_ended = true;
-        } else if (!options_ended && **arguments == '-') {
-            if (!parse_option(sets, set_count, command, &arguments))
-                return false;
-        } else if (*operand) {
-            print_error("%s takes one MODEL, but '%s' follows '%s'; is an option missing before "
-                        "it? See pare %s --help",
-                        command, *arguments, *operand, command);
+        else if (!(is_option ? parse_option(parser, &arguments) : take_operand(parser, *arguments)))
             return false;
-        } else {
-            *operand = *arguments;
-        }
     }
-    if (!*operand || !**operand) {
-        print_error("%s needs a MODEL: a folder or a hub id; see pare %s --help", command, command);
-        return false;
-    }
-    for (size_t i = 0; i < set_count; i++)
-        if (!check_required(&sets[i], command))
-            return false;
     return true;
 }
 
-void free_options(const struct option_set *set) {
-    for (const struct option *option = set->options; option->name; option++)
-        if (option->kind == OPTION_LIST)
-            free((void *)((pare_names *)field_of(set, option))->items);
+bool check_required(struct parser *parser) {
+    const char *command = parser->command;
+    if (!*parser->operand || !**parser->operand)
+        return refuse(parser, "%s needs a %s: %s; see pare %s --help", command,
+                      parser->operand_name, parser->operand_help, command);
+    for (const struct option_set *set = parser->sets; set < parser->sets + OPTION_SETS; set++)
+        for (const struct option *option = set->options; option->name; option++) {
+            const void *field = field_of(set, option);
+            if (!option->required ||
+                (option->kind == OPTION_LIST ? ((const pare_names *)field)->count > 0
+                                             : *(const char *const *)field != NULL))
+                continue;
+            if (option->letter)
+                return refuse(parser, "%s needs -%c %s (--%s); see pare %s --help", command,
+                              option->letter, option->value, option->name, command);
+            return refuse(parser, "%s needs --%s %s; see pare %s --help", command, option->name,
+                          option->value, command);
+        }
+    return true;
+}
+
+static void clear_field(void *field, enum option_kind kind) {
+    static const size_t sizes[] = {
+        [OPTION_FLAG] = sizeof(bool),
+        [OPTION_TEXT] = sizeof(char *),
+        [OPTION_LIST] = sizeof(pare_names),
+        [OPTION_COUNT] = sizeof(size_t),
+        [OPTION_SEED] = sizeof(uint64_t),
+        [OPTION_BYTES] = sizeof(uint64_t),
+        [OPTION_NUMBER] = sizeof(double),
+        [OPTION_GIVEN_AMOUNT] = sizeof(pare_amount),
+        [OPTION_GIVEN_NUMBER] = sizeof(pare_number),
+        [OPTION_MODEL] = sizeof(char *),
+        [OPTION_INPUT] = sizeof(char *),
+        [OPTION_OUTPUT] = sizeof(char *),
+    };
+    if (kind == OPTION_LIST)
+        free((void *)((pare_names *)field)->items);
+    memset(field, 0, sizes[kind]);
+}
+
+void clear_options(struct parser *parser) {
+    for (const struct option_set *set = parser->sets; set < parser->sets + OPTION_SETS; set++)
+        for (const struct option *option = set->options; option->name; option++)
+            clear_field(field_of(set, option), option->kind);
+    if (parser->more_operands)
+        clear_field(parser->more_operands, OPTION_LIST);
 }
 
 bool asks_for_help(char **arguments) {

@@ -1,4 +1,4 @@
-/* One table of options serves parsing and help. Each option names a field of a struct. */
+/* One table of options serves parsing, help and recipes. Each option names a field of a struct. */
 #ifndef PARE_CLI_OPTIONS_H
 #define PARE_CLI_OPTIONS_H
 
@@ -37,11 +37,23 @@ struct option_set {
     void *fields;
 };
 
-/* Fills the sets' fields and *operand, the one argument that is no option. Prints the error and
- * returns false on bad usage. Lists are to be freed in either case. */
-bool parse_options(const struct option_set *sets, size_t set_count, const char **operand,
-                   const char *command, char **arguments);
-void free_options(const struct option_set *set);
+#define OPTION_SETS 2 /* a command's own, and those of every command */
+
+struct parser {
+    const char *command;
+    struct option_set sets[OPTION_SETS];
+    const char *operand_name, *operand_help; /* "MODEL", "a folder or a hub id" */
+    const char **operand;                    /* the first argument that is no option */
+    pare_names *more_operands;               /* NULL if there may be none */
+    char error[1024];
+};
+
+/* Fills the sets' fields and the operands. On bad usage, sets parser->error and returns false. */
+bool parse_options(struct parser *parser, const char *const *arguments);
+bool check_required(struct parser *parser);
+
+/* Frees the lists and zeroes every field that parsing may have set, whether or not it failed. */
+void clear_options(struct parser *parser);
 
 /* Whether the arguments ask for help, whatever else is wrong with them. */
 bool asks_for_help(char **arguments);

@@ -62,11 +62,15 @@ static void print_summary(const pare_quantize_result *result) {
     print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
 }
 
-static enum exit_status run(struct invocation *call) {
-    pare_quantize_result result;
+static pare_status check(struct invocation *call) {
     settings.overwrite = call->overwrite;
     settings.seed = call->seed;
-    CHECK(pare_quantize_check(&settings));
+    return pare_quantize_check(&settings);
+}
+
+static enum exit_status run(struct invocation *call) {
+    pare_quantize_result result;
+    CHECK(check(call));
     CHECK(open_model(call));
     catch_interrupts();
     CHECK(pare_quantize(call->model, &settings, &result));
@@ -83,4 +87,5 @@ const struct command quantize_command = {
     options,
     &settings,
     .run = run,
+    .check = check,
 };

@@ -1,6 +1,7 @@
 #include "terminal.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,7 +18,7 @@
 static volatile sig_atomic_t caught_signal;
 
 static struct {
-    bool quiet, draws_bars;
+    bool quiet, draws_bars, passes_on;
     bool bar_is_open;
     char task[128]; /* empty between tasks */
     uint64_t first_done;
@@ -28,6 +29,11 @@ static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Whether `pare run` started us. */
+static bool is_supervised(void) {
+    return getenv("PARE_SUPERVISED") != NULL;
 }
 
 static void erase_bar(void) {
@@ -68,7 +74,7 @@ struct short_text format_amount(double amount, const char *unit) {
     return result;
 }
 
-static struct short_text format_duration(double seconds) {
+struct short_text format_duration(double seconds) {
     struct short_text result;
     if (seconds < 60)
         snprintf(result.text, sizeof result.text, "%.*f s", seconds < 10, seconds);
@@ -125,12 +131,16 @@ static bool show_progress(void *user, const pare_progress *progress) {
         screen.first_done = progress->done;
         screen.started = screen.shown = now();
     }
-    if (ends || (starts && screen.draws_bars) ||
-        now() - screen.shown >= (screen.draws_bars ? BAR_SECONDS : LINE_SECONDS)) {
+    bool lively = screen.draws_bars || screen.passes_on;
+    if (ends || (starts && lively) ||
+        now() - screen.shown >= (lively ? BAR_SECONDS : LINE_SECONDS)) {
         double share = ends ? 1 : (double)progress->done / (double)progress->total;
         char figures[128];
         describe(figures, sizeof figures, progress, share);
-        if (screen.draws_bars)
+        if (screen.passes_on)
+            fprintf(stderr, "pare: progress: %" PRIu64 "/%" PRIu64 " %s: %s\n", progress->done,
+                    progress->total, progress->unit, progress->task);
+        else if (screen.draws_bars)
             draw_bar(figures, share);
         else
             fprintf(stderr, "%s: %s\n", screen.task, figures);
@@ -152,6 +162,7 @@ static void show_message(void *user, pare_severity severity, const char *text) {
 pare_reporter terminal_reporter(bool quiet) {
     const char *kind = getenv("TERM");
     screen.quiet = quiet;
+    screen.passes_on = is_supervised();
     screen.draws_bars = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
     return (pare_reporter){show_progress, show_message, NULL};
 }
@@ -167,8 +178,9 @@ void catch_interrupts(void) {
         /* Under nohup, an ignored signal stays ignored. */
         if (sigaction(signals[i], NULL, &action) != 0 || action.sa_handler == SIG_IGN)
             continue;
-        action =
-            (struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+        /* Under `pare run` one signal comes twice: from the terminal, and passed on. */
+        action = (struct sigaction){.sa_handler = note_signal,
+                                    .sa_flags = SA_RESTART | (is_supervised() ? 0 : SA_RESETHAND)};
         sigaction(signals[i], &action, NULL);
     }
     /* Past a file size limit, a write then fails like any other. */

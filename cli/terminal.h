@@ -29,4 +29,7 @@ struct short_text {
 /* "134.5 M", "269.1 MB" */
 struct short_text format_amount(double amount, const char *unit);
 
+/* "4.2 s", "3 min 05 s" */
+struct short_text format_duration(double seconds);
+
 #endif

@@ -13,6 +13,8 @@
 #include "pare/logits.h"
 #include "pare/model.h"
 #include "pare/quantize.h"
+#include "pare/run.h"
+#include "pare/spelling.h"
 #include "pare/status.h"
 #include "pare/tokenize.h"
 #include "pare/train.h"

@@ -1,4 +1,4 @@
-#include "spelling.h"
+#include "pare/spelling.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -25,7 +25,7 @@ static size_t edit_distance(const char *word, size_t length, const char *name) {
     return row[length];
 }
 
-void guess_consider(struct guess *guess, const char *name) {
+void pare_guess_consider(pare_guess *guess, const char *name) {
     if (guess->length < 3 || guess->length > LONGEST_WORD)
         return;
     size_t distance = edit_distance(guess->word, guess->length, name);

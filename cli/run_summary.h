@@ -1,0 +1,13 @@
+/* What `pare run` shows people at its end. */
+#ifndef PARE_CLI_RUN_SUMMARY_H
+#define PARE_CLI_RUN_SUMMARY_H
+
+#include "pare/run.h"
+
+/* A line for each stage, with its headline results. */
+void print_stages(const pare_run_result *result);
+
+/* For a dry run: what would be started, and why. */
+void print_plan(const pare_run_result *result);
+
+#endif

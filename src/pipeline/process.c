@@ -1,0 +1,164 @@
+#include "pipeline/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MAX_LINE_BYTES (64 * KIB)
+#define TICK_MILLISECONDS 100
+#define MAX_LAST_READS 32 /* more than a pipe holds */
+
+/* The third tells why exec failed, and is closed by one that succeeds. */
+enum {
+    PIPE_EXEC = 2,
+    PIPE_COUNT
+};
+
+struct process {
+    const struct process_request *request;
+    struct arena arena;
+    struct words environment;
+    int input, pipes[PIPE_COUNT][2];
+    pid_t id;
+    bool was_signalled;
+    pare_status status; /* the first failure of on_line */
+    struct {
+        char text[MAX_LINE_BYTES];
+        size_t size;
+    } lines[2];
+};
+
+static pare_status add_variable(struct process *process, const char *entry) {
+    size_t name = strcspn(entry, "=") + 1;
+    for (size_t i = 0; i < process->environment.count; i++)
+        if (strncmp(process->environment.items[i], entry, name) == 0)
+            return PARE_OK;
+    return words_add(&process->environment, &process->arena, entry);
+}
+
+static void close_end(int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+/* The parent may have threads, so this allocates nothing. */
+static _Noreturn void become_child(const struct process *process, pid_t parent) {
+    const struct process_request *request = process->request;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        (!request->leads_group || setpgid(0, 0) == 0) && dup2(process->input, STDIN_FILENO) >= 0 &&
+        dup2(process->pipes[STREAM_OUT][1], STDOUT_FILENO) >= 0 &&
+        dup2(process->pipes[STREAM_ERROR][1], STDERR_FILENO) >= 0)
+        execvpe(request->arguments->items[0], (char *const *)request->arguments->items,
+                (char *const *)process->environment.items);
+    int cause = errno;
+    _exit(write(process->pipes[PIPE_EXEC][1], &cause, sizeof cause) < 0 ? 126 : 127);
+}
+
+static pare_status start(struct process *process) {
+    const struct process_request *request = process->request;
+    const char *program = request->arguments->items[0];
+    for (size_t i = 0; i < request->environment->count; i++)
+        TRY(add_variable(process, request->environment->items[i]));
+    for (char **entry = environ; entry && *entry; entry++)
+        TRY(add_variable(process, *entry));
+    if ((process->input = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
+        return fail_errno("cannot start %s", program);
+    for (size_t i = 0; i < PIPE_COUNT; i++)
+        if (pipe2(process->pipes[i], O_CLOEXEC) != 0)
+            return fail_errno("cannot start %s", program);
+    pid_t parent = getpid();
+    if ((process->id = fork()) < 0)
+        return fail_errno("cannot start %s", program);
+    if (process->id == 0)
+        become_child(process, parent);
+    for (size_t i = 0; i < PIPE_COUNT; i++)
+        close_end(&process->pipes[i][1]);
+    int cause;
+    if (TEMP_FAILURE_RETRY(read(process->pipes[PIPE_EXEC][0], &cause, sizeof cause)) <= 0)
+        return PARE_OK;
+    TEMP_FAILURE_RETRY(waitpid(process->id, NULL, 0));
+    errno = cause;
+    return fail_errno("cannot start %s%s", program,
+                      cause == ENOENT && access(program, F_OK) == 0 ? " through its #! line" : "");
+}
+
+static void deliver(struct process *process, enum stream stream, struct span line) {
+    if (line.size && process->status == PARE_OK)
+        process->status = process->request->on_line(process->request->user, stream, line);
+}
+
+static void read_stream(struct process *process, enum stream stream) {
+    char *text = process->lines[stream].text;
+    size_t held = process->lines[stream].size, start = 0;
+    ssize_t count =
+        TEMP_FAILURE_RETRY(read(process->pipes[stream][0], text + held, MAX_LINE_BYTES - held));
+    if (count <= 0) {
+        close_end(&process->pipes[stream][0]);
+        return;
+    }
+    size_t size = held + (size_t)count;
+    for (size_t end = held; end < size; end++)
+        if (text[end] == '\n' || text[end] == '\r' || end + 1 - start == MAX_LINE_BYTES) {
+            deliver(process, stream, (struct span){text + start, end + 1 - start});
+            start = end + 1;
+        }
+    memmove(text, text + start, size - start);
+    process->lines[stream].size = size - start;
+}
+
+/* Returns whether there was anything to read. */
+static bool read_streams(struct process *process, int milliseconds) {
+    struct pollfd ends[] = {{.fd = process->pipes[STREAM_OUT][0], .events = POLLIN},
+                            {.fd = process->pipes[STREAM_ERROR][0], .events = POLLIN}};
+    /* With both closed, the child's end is near. */
+    if (poll(ends, 2, ends[0].fd < 0 && ends[1].fd < 0 && milliseconds ? 2 : milliseconds) <= 0)
+        return false;
+    for (enum stream stream = STREAM_OUT; stream <= STREAM_ERROR; stream++)
+        if (ends[stream].revents)
+            read_stream(process, stream);
+    return true;
+}
+
+static pare_status watch(int *wait_status, struct process *process) {
+    const struct process_request *request = process->request;
+    for (pid_t ended; (ended = waitpid(process->id, wait_status, WNOHANG)) != process->id;) {
+        if (ended < 0)
+            return fail_errno("cannot wait for %s", request->arguments->items[0]);
+        int signal = process->status == PARE_OK ? request->interruption(request->user) : SIGTERM;
+        if (signal && !process->was_signalled)
+            process->was_signalled =
+                kill(request->leads_group ? -process->id : process->id, signal) == 0;
+        read_streams(process, TICK_MILLISECONDS);
+    }
+    /* Not to the end of the pipes: something that the child left running may hold them open. */
+    for (size_t i = 0; i < MAX_LAST_READS && read_streams(process, 0); i++)
+        continue;
+    for (enum stream stream = STREAM_OUT; stream <= STREAM_ERROR; stream++)
+        deliver(process, stream,
+                (struct span){process->lines[stream].text, process->lines[stream].size});
+    return process->status;
+}
+
+pare_status process_run(int *wait_status, const struct process_request *request) {
+    struct process *process;
+    TRY(ALLOC(process, 1));
+    process->request = request;
+    process->input = -1;
+    memset(process->pipes, -1, sizeof process->pipes);
+    pare_status status = start(process);
+    if (status == PARE_OK)
+        status = watch(wait_status, process);
+    close_end(&process->input);
+    for (size_t i = 0; i < PIPE_COUNT; i++) {
+        close_end(&process->pipes[i][0]);
+        close_end(&process->pipes[i][1]);
+    }
+    arena_free(&process->arena);
+    mem_free(process);
+    return status;
+}

@@ -1,0 +1,28 @@
+/* A child process, with its output read line by line. It reads no input, and dies with us. */
+#ifndef PARE_PIPELINE_PROCESS_H
+#define PARE_PIPELINE_PROCESS_H
+
+#include "pipeline/words.h"
+#include "text/buffer.h"
+
+enum stream {
+    STREAM_OUT,
+    STREAM_ERROR,
+};
+
+struct process_request {
+    const struct words *arguments;   /* a program without a slash is looked for on the PATH */
+    const struct words *environment; /* NAME=VALUE, on top of ours; earlier entries win */
+    bool leads_group;                /* so that a signal reaches its own children too */
+    /* A line comes with its end, which is \n or \r; a very long one comes in pieces. */
+    pare_status (*on_line)(void *user, enum stream stream, struct span line);
+    /* Asked ten times a second. The first signal that it names is passed on. */
+    int (*interruption)(void *user);
+    void *user;
+};
+
+/* Returns when the child has ended, with what waitpid says of it. If on_line fails, the child is
+ * first asked to stop. */
+pare_status process_run(int *wait_status, const struct process_request *request);
+
+#endif
