@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "backend/training.h"
 #include "harness.h"
 #include "numeric/minifloat.h"
 
@@ -12,10 +13,40 @@ static float *short_floats(struct trial *trial, size_t count, float spread) {
     return values;
 }
 
+/* Sums of terms, and of their magnitudes, for the gradients of queries, keys and values. */
+struct expected_gradients {
+    const float *outer;
+    double (*queries)[2], (*keys)[2], (*values)[2];
+};
+
+static void add_term(double sum[2], double term, double magnitude) {
+    sum[0] += term;
+    sum[1] += fabs(magnitude);
+}
+
+/* One key's part, for one query. It goes by the device's output, as the backward pass must. */
+static void add_gradients(const struct expected_gradients *sums, const struct attention *a,
+                          size_t query_at, size_t key_at, double weight) {
+    double slope = 0, size = 0;
+    for (size_t i = 0; i < a->head_size; i++) {
+        double outer = sums->outer[query_at + i] * weight * a->scale;
+        slope += outer * ((double)a->values[key_at + i] - a->output[query_at + i]);
+        size += fabs(outer) * (fabsf(a->values[key_at + i]) + fabsf(a->output[query_at + i]));
+    }
+    for (size_t i = 0; i < a->head_size; i++) {
+        add_term(sums->queries[query_at + i], slope * a->keys[key_at + i],
+                 size * a->keys[key_at + i]);
+        add_term(sums->keys[key_at + i], slope * a->queries[query_at + i],
+                 size * a->queries[query_at + i]);
+        add_term(sums->values[key_at + i], weight * sums->outer[query_at + i],
+                 weight * sums->outer[query_at + i]);
+    }
+}
+
 /* `a` points to host memory here. */
 static void compare_query(struct trial *trial, const struct attention *a,
-                          const struct segment *segment, size_t query, size_t head,
-                          double *weights) {
+                          const struct segment *segment, size_t query, size_t head, double *weights,
+                          const struct expected_gradients *gradients) {
     size_t size = a->head_size, stride = a->kv_heads * size;
     size_t at = ((segment->first_query + query) * a->heads + head) * size;
     size_t base = segment->first_key * stride + head / (a->heads / a->kv_heads) * size;
@@ -28,6 +59,8 @@ static void compare_query(struct trial *trial, const struct attention *a,
             dot += (double)a->queries[at + i] * a->keys[base + key * stride + i];
         total += weights[key] = exp(dot * a->scale);
     }
+    for (size_t key = begin; gradients && key < end; key++)
+        add_gradients(gradients, a, at, base + key * stride, weights[key] / total);
     double error = trial->backend->precision == PRECISION_BF16 ? 0x1p-8 : 128 * EPSILON;
     for (size_t i = 0; i < size; i++) {
         double sum = 0, magnitude = 0;
@@ -40,15 +73,36 @@ static void compare_query(struct trial *trial, const struct attention *a,
     }
 }
 
+static void compare_gradient(struct trial *trial, const float *device, double (*sums)[2],
+                             size_t count) {
+    const float *actual = from_device(trial, device, count * 4);
+    for (size_t i = 0; i < count; i++)
+        expect_near(trial, i, actual[i], sums[i][0], 128 * EPSILON * sums[i][1]);
+}
+
+static void check_backward(struct trial *trial, const struct attention *device,
+                           const struct expected_gradients *sums, size_t query_floats,
+                           size_t key_floats) {
+    const float *filler = random_floats(trial, size_max(query_floats, key_floats), 1);
+    struct attention_gradients job = {device, to_device(trial, sums->outer, query_floats * 4),
+                                      to_device(trial, filler, query_floats * 4),
+                                      to_device(trial, filler, key_floats * 4),
+                                      to_device(trial, filler, key_floats * 4)};
+    must(RUN(trial->backend, attend_backward, &job));
+    compare_gradient(trial, job.queries, sums->queries, query_floats);
+    compare_gradient(trial, job.keys, sums->keys, key_floats);
+    compare_gradient(trial, job.values, sums->values, key_floats);
+}
+
 /* Segments come with their lengths only. */
 static void check(struct trial *trial, struct attention host, struct segment *segments,
-                  size_t count) {
+                  size_t count, bool backward) {
     begin_case(trial, "attend with %zu heads over %zu of size %zu, window %zu, %zu segments",
                host.heads, host.kv_heads, host.head_size, host.window, count);
     size_t rows = 0, positions = 0;
     for (size_t i = 0; i < count; i++) {
         segments[i].first_query = rows;
-        segments[i].first_key = positions + i % 3;
+        segments[i].first_key = positions + (backward ? 0 : i % 3);
         rows += segments[i].queries;
         positions = segments[i].first_key + segments[i].keys;
     }
@@ -66,14 +120,22 @@ static void check(struct trial *trial, struct attention host, struct segment *se
     device.queries = to_device(trial, host.queries, query_floats * 4);
     device.keys = to_device(trial, host.keys, key_floats * 4);
     device.values = to_device(trial, host.values, key_floats * 4);
+    device.log_sums = backward ? to_device(trial, host.queries, rows * host.heads * 4) : NULL;
     must(RUN(trial->backend, attend, &device));
     host.output = from_device(trial, device.output, query_floats * 4);
 
+    struct expected_gradients sums = {random_floats(trial, query_floats, 1),
+                                      host_alloc(trial, query_floats, sizeof(double[2])),
+                                      host_alloc(trial, key_floats, sizeof(double[2])),
+                                      host_alloc(trial, key_floats, sizeof(double[2]))};
     double *weights = host_alloc(trial, positions, sizeof *weights);
     for (size_t i = 0; i < count; i++)
         for (size_t query = 0; query < segments[i].queries; query++)
             for (size_t head = 0; head < host.heads; head++)
-                compare_query(trial, &host, &segments[i], query, head, weights);
+                compare_query(trial, &host, &segments[i], query, head, weights,
+                              backward ? &sums : NULL);
+    if (backward)
+        check_backward(trial, &device, &sums, query_floats, key_floats);
 }
 
 void check_attention(struct trial *trial) {
@@ -89,10 +151,15 @@ void check_attention(struct trial *trial) {
             {.queries = 1, .keys = 1},    {.queries = 3, .keys = 90}, {.queries = 4, .keys = 4},
             {.queries = 33, .keys = 150}, {.queries = 1, .keys = 17}, {.queries = 131, .keys = 131},
         };
-        check(trial, shapes[s], mixed, COUNT_OF(mixed));
+        check(trial, shapes[s], mixed, COUNT_OF(mixed), false);
+        struct segment whole[] = {{.queries = 1, .keys = 1},
+                                  {.queries = 107, .keys = 107},
+                                  {.queries = 3, .keys = 3},
+                                  {.queries = 32, .keys = 32}};
+        check(trial, shapes[s], whole, COUNT_OF(whole), true);
         struct segment decoding[70];
         for (size_t i = 0; i < COUNT_OF(decoding); i++)
             decoding[i] = (struct segment){.queries = 1, .keys = 1 + random_below(trial, 50)};
-        check(trial, shapes[s], decoding, COUNT_OF(decoding));
+        check(trial, shapes[s], decoding, COUNT_OF(decoding), false);
     }
 }

@@ -43,5 +43,9 @@ void check_products(struct trial *trial);
 void check_attention(struct trial *trial);
 void check_rows(struct trial *trial);
 void check_logits(struct trial *trial);
+void check_contractions(struct trial *trial);
+void check_gradients(struct trial *trial);
+void check_rounding(struct trial *trial);
+void check_losses(struct trial *trial);
 
 #endif

@@ -36,6 +36,10 @@ int main(int count, char **arguments) {
         check_attention(&trial);
         check_rows(&trial);
         check_logits(&trial);
+        check_contractions(&trial);
+        check_gradients(&trial);
+        check_rounding(&trial);
+        check_losses(&trial);
         printf("%s, %s: %zu of %zu cases failed\n", level->name, precision_name(precision),
                trial.failures, trial.cases);
         begin_case(&trial, "the end");

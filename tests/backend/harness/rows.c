@@ -56,13 +56,14 @@ static void check_rotate(struct trial *trial, size_t rows, size_t pairs) {
                                 positions,
                                 frequencies,
                                 1.25F,
-                                false};
+                                pairs % 2};
     must(RUN(trial->backend, rotate, &rotation));
     float *output = from_device(trial, rotation.values, count * 4);
     for (size_t head = 0; head < rows * heads; head++)
         for (size_t i = 0; i < pairs; i++) {
             size_t row = head / heads, at = head * 2 * pairs + i;
-            double angle = frequencies[i] * (float)positions[row];
+            double angle =
+                (rotation.backward ? -1 : 1) * (double)(frequencies[i] * (float)positions[row]);
             double x = 1.25 * input[at], y = 1.25 * input[at + pairs];
             double bound = 1e-6 * (fabs(x) + fabs(y));
             expect_near(trial, at, output[at], x * cos(angle) - y * sin(angle), bound);
