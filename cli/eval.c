@@ -15,7 +15,7 @@ static struct settings {
 
 static const struct option options[] = {
     {"task", "NAME", FIELD(task.task), OPTION_TEXT,
-     .help = "ppl (perplexity, the default), mmlu, hellaswag, arc, piqa, lambada or gsm8k"},
+     .help = "ppl (the default), mmlu, hellaswag, arc, piqa, lambada or gsm8k"},
     {"data", "PATH", FIELD(task.data), OPTION_INPUT, true,
      .help = "text or JSONL for ppl; else the task's file or folder"},
     {"samples", "N", FIELD(task.samples), OPTION_COUNT,
@@ -51,9 +51,12 @@ static pare_status check(struct invocation *call) {
         const char *name;
         bool given;
     } flags[] = {
-        {"against", settings.against != NULL},          {"seq-length", settings.seq_length != 0},
-        {"fraction", settings.task.fraction.given},     {"shots", settings.task.shots.value != 0},
-        {"shot-data", settings.task.shot_data != NULL}, {"lower-bound", settings.lower_bound.given},
+        {"against", settings.against != NULL},
+        {"seq-length", settings.seq_length != 0},
+        {"fraction", settings.task.fraction.given},
+        {"shots", wants_perplexity() ? settings.task.shots.given : settings.task.shots.value != 0},
+        {"shot-data", settings.task.shot_data != NULL},
+        {"lower-bound", settings.lower_bound.given},
         {"per-question", settings.per_question},
     };
     const char *task = wants_perplexity() ? "ppl" : settings.task.task;

@@ -92,7 +92,7 @@ pare_status pare_task_check(const pare_task_options *options);
 
 /* Refuses an option of `pare eval`, such as "seq-length", if it means nothing to the task. Here
  * "ppl" counts as one. */
-pare_status pare_task_check_option(const char *task, const char *option);
+pare_status pare_task_check_option(const char *task_name, const char *option);
 
 pare_status pare_task(pare_model *model, const pare_task_options *options,
                       pare_task_result **result);

@@ -24,10 +24,10 @@ static bool is_either(const char *word, const char *first, const char *second) {
     return strcmp(word, first) == 0 || strcmp(word, second) == 0;
 }
 
-pare_status pare_task_check_option(const char *name, const char *option) {
-    const struct task *task = task_find(name);
-    if (!task && strcmp(name, PERPLEXITY) != 0)
-        return fail_unknown_task(name);
+pare_status pare_task_check_option(const char *task_name, const char *option) {
+    const struct task *task = task_find(task_name);
+    if (!task && strcmp(task_name, PERPLEXITY) != 0)
+        return fail_unknown_task(task_name);
     bool applies = task != NULL;
     if (is_either(option, "data", "samples"))
         applies = true;
@@ -37,7 +37,7 @@ pare_status pare_task_check_option(const char *name, const char *option) {
         applies = task && task->shot_rule != SHOTS_NONE;
     return applies ? PARE_OK
                    : fail(PARE_BAD_OPTION, "--%s does not apply to --task %s; leave it out", option,
-                          name);
+                          task_name);
 }
 
 static size_t count_shots(const pare_task_options *options, const struct task *task) {

@@ -213,10 +213,13 @@ static pare_status run(struct examiner *examiner) {
         TRY(tokenizer_decode(request->tokenizer, &examiner->opening, &size, &opening, 1, false));
     for (size_t i = 0; i < questions->count; i++) {
         const struct question *question = &questions->items[i];
+        TRY(report_progress(request->reporter, "prompting", "questions", i, questions->count));
         TRY(write_prompt(examiner, question));
         TRY(error_within(open_ended ? add_open_question(examiner) : add_choices(examiner, question),
                          "%s:%zu", question->path, question->line));
     }
+    TRY(report_progress(request->reporter, "prompting", "questions", questions->count,
+                        questions->count));
     if (examiner->cut)
         report(request->reporter, PARE_WARNING,
                "%zu of %zu prompts lose their start, to fit the model's context of %zu tokens",

@@ -10,7 +10,7 @@ SUBJECTS = {"anatomy": 9, "high_school_physics": 4, "virology": 6}
 
 
 class Questions:
-    """Made-up questions, in the shapes of Hugging Face's datasets, with the oddities of real ones."""
+    """Made-up questions in the shapes of Hugging Face's datasets, with real ones' oddities."""
 
     def __init__(self):
         self.random = random.Random(0)

@@ -70,9 +70,8 @@ def test_mmlu_in_every_layout(ask, tiny, questions, tmp_path):
         assert marks(ask(tiny, "mmlu", data, shots=2)) == marks(expected)
 
     one = tmp_path / "anatomy.csv"
-    one.write_bytes(
-        b"\xef\xbb\xbfQuestion,A,B,C,D,Answer\n" + (folder / "test/anatomy_test.csv").read_bytes()
-    )
+    rows = (folder / "test/anatomy_test.csv").read_bytes()
+    one.write_bytes(b"\xef\xbb\xbfQuestion,A,B,C,D,Answer,\n" + rows + b",,,,,,\n")
     reply = ask(tiny, "mmlu", one, shots=2, shot_data=folder)
     assert reply["subjects"] == {"anatomy": expected["subjects"]["anatomy"]}
     assert reply["questions"][0]["line"] == 2
@@ -136,7 +135,7 @@ def test_files_that_cannot_be_told(pare, tiny, questions, tmp_path):
         "mmlu --against other",
         "arc --seq-length 64",
         "ppl --fraction 0.5",
-        "ppl --shots 1",
+        "ppl --shots 0",
         "ppl --lower-bound 0",
         "ppl --per-question",
         "lambada --shots 1",

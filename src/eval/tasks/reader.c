@@ -87,12 +87,10 @@ static pare_status read_quoted(struct question_reader *reader, struct line *line
     return bad_record(reader, "a quote is never closed");
 }
 
-pare_status reader_next_row(struct question_reader *reader, const char **fields, size_t most,
-                            size_t *count) {
-    struct line line;
+static pare_status split_row(struct question_reader *reader, struct line line, const char **fields,
+                             size_t most, size_t *count) {
     struct span *rest = &line.content;
-    TRY(start_record(reader, &line));
-    for (*count = 0; rest->text; ++*count) {
+    for (size_t i = 0; rest->text; i++) {
         reader->field.size = 0;
         if (span_starts_with(*rest, SPAN("\""))) {
             *rest = span_slice(*rest, 1, rest->size);
@@ -101,10 +99,23 @@ pare_status reader_next_row(struct question_reader *reader, const char **fields,
         const char *comma = memchr(rest->text, ',', rest->size);
         size_t end = comma ? (size_t)(comma - rest->text) : rest->size;
         TRY(buffer_append(&reader->field, span_slice(*rest, 0, end)));
-        if (*count < most)
-            TRY(keep(reader, &fields[*count], buffer_span(&reader->field)));
+        if (i < most)
+            TRY(keep(reader, &fields[i], buffer_span(&reader->field)));
+        if (reader->field.size)
+            *count = i + 1;
         *rest = comma ? span_slice(*rest, end + 1, rest->size) : (struct span){0};
     }
+    return PARE_OK;
+}
+
+pare_status reader_next_row(struct question_reader *reader, const char **fields, size_t most,
+                            size_t *count) {
+    struct line line;
+    *count = 0;
+    do {
+        TRY(start_record(reader, &line));
+        TRY(split_row(reader, line, fields, most, count));
+    } while (line.content.text && !*count);
     return PARE_OK;
 }
 

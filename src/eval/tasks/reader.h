@@ -26,13 +26,15 @@ pare_status reader_finish(struct question_reader *reader);
 
 /* Puts the file and line of the latest record before the message of a failure. */
 #define in_record(reader, status) error_within((status), "%s:%zu", (reader)->path, (reader)->line)
-#define bad_record(reader, ...) in_record((reader), fail(PARE_BAD_INPUT, __VA_ARGS__))
+#define bad_record(reader, ...)                                                                    \
+    (in_record((reader), fail(PARE_BAD_INPUT, __VA_ARGS__)), PARE_BAD_INPUT)
 
 /* Sets reader->object, to NULL after the last. */
 pare_status reader_next_object(struct question_reader *reader);
 
 /* Both put up to `most` fields in the arena, and set *count to the record's number of them: 0
- * after the last record. One reads a CSV row, and the other `most` lines. */
+ * after the last record. One reads `most` lines. The other reads a CSV row, without the empty
+ * cells that spreadsheets leave at the end of rows and of files. */
 pare_status reader_next_row(struct question_reader *reader, const char **fields, size_t most,
                             size_t *count);
 pare_status reader_next_lines(struct question_reader *reader, const char **fields, size_t most,

@@ -48,9 +48,9 @@ struct task {
     pare_status (*read)(struct question_reader *, struct question *);
     const char *splits[4]; /* words by which a file's name shows that it holds the questions */
     const char *extension; /* of its files, besides .jsonl and .json; may be NULL */
-    enum shot_rule shot_rule;
     const char *shot_split;
     size_t default_shots;
+    enum shot_rule shot_rule;
     bool has_subjects;
     bool normalizes; /* choices are also ranked by their likelihood per character */
 };
