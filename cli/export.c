@@ -7,7 +7,7 @@ static pare_export_options settings;
 static const struct option options[] = {
     OUTPUT_OPTION(pare_export_options),
     {"to", "LAYOUT", FIELD(to), OPTION_TEXT, true,
-     .help = "dense, with decoded weights and a merged adapter, or modelopt, with the codes"},
+     .help = "dense, with decoded weights, or modelopt, with the codes"},
     {"dtype", "NAME", FIELD(dtype), OPTION_TEXT,
      .help = "bf16, f16 or f32 (default: the model's own)"},
     SHARD_OPTION(pare_export_options),

@@ -29,7 +29,7 @@ bool modelopt_is_scale(const char *part) {
 }
 
 static bool is_mixed(const json_t *settings) {
-    const char *name = json_string_value(json_field(settings, "quant_algo"));
+    const char *name = json_text(json_field(settings, "quant_algo"));
     return name && strcasecmp(name, "MIXED_PRECISION") == 0;
 }
 
@@ -61,7 +61,7 @@ static pare_status find_settings(struct checkpoint *checkpoint) {
     if (!inline_settings)
         inline_settings =
             json_field(json_field(checkpoint->config, "text_config"), "quantization_config");
-    const char *method = json_string_value(json_field(inline_settings, "quant_method"));
+    const char *method = json_text(json_field(inline_settings, "quant_method"));
     if (method ? strncmp(method, "modelopt", strlen("modelopt")) != 0
                : inline_settings && !json_field(inline_settings, "quant_algo"))
         return fail(PARE_UNSUPPORTED,
@@ -78,8 +78,8 @@ static pare_status find_settings(struct checkpoint *checkpoint) {
     if (malformed)
         return fail(PARE_BAD_INPUT, "%s: " MODELOPT_FILE " has no \"quantization\" object",
                     checkpoint->name);
-    const char *one = json_string_value(json_field(settings, "quant_algo"));
-    const char *other = json_string_value(json_field(inline_settings, "quant_algo"));
+    const char *one = json_text(json_field(settings, "quant_algo"));
+    const char *other = json_text(json_field(inline_settings, "quant_algo"));
     if (one && other && strcasecmp(one, other) != 0)
         return fail(PARE_BAD_INPUT,
                     "%s: the quant_algo is %s in " MODELOPT_FILE " but %s in config.json",
@@ -183,7 +183,7 @@ bool modelopt_promises_codes(const struct checkpoint *checkpoint, const char *mo
         excluded = json_field(settings, "ignore");
     for (size_t i = 0; i < json_array_size(excluded); i++) {
         /* As vLLM matches them. */
-        const char *pattern = json_string_value(json_array_get(excluded, i));
+        const char *pattern = json_text(json_array_get(excluded, i));
         if (pattern && (strstr(module, pattern) || fnmatch(pattern, module, 0) == 0))
             return false;
     }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -11,19 +10,10 @@
 #define SPILL_FILE "the temporary file of activations"
 
 static pare_status create_spill(int *file, size_t bytes) {
-    /* Not /tmp, which is often memory. */
-    const char *folder = getenv("TMPDIR");
-    if (!folder || !*folder)
-        folder = "/var/tmp";
-    char path[PATH_MAX];
-    TRY(path_join(path, folder, "pare-XXXXXX"));
-    if ((*file = mkostemp(path, O_CLOEXEC)) < 0)
-        return fail_errno("cannot create " SPILL_FILE " in %s (TMPDIR moves it)", folder);
-    unlink(path);
+    TRY(file_create_nameless(file, SPILL_FILE));
     /* A full disk then shows before the work. Not every file system can reserve. */
     if (fallocate(*file, 0, 0, (off_t)bytes) != 0 && errno != EOPNOTSUPP)
-        return fail_errno("cannot reserve %zu MB for " SPILL_FILE " in %s (TMPDIR moves it)",
-                          bytes / 1000000, folder);
+        return fail_errno("cannot reserve %zu MB for " SPILL_FILE " (TMPDIR moves it)", bytes / 1000000);
     return PARE_OK;
 }
 

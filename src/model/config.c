@@ -41,9 +41,9 @@ pare_status config_flag(const json_t *config, const char *key, bool *value) {
 
 pare_status config_text(const json_t *config, const char *key, const char **value) {
     const json_t *field = json_field(config, key);
-    if (field && !json_is_string(field))
+    if (field && !json_text(field))
         return fail(PARE_BAD_INPUT, "%s must be a string", key);
     if (field)
-        *value = json_string_value(field);
+        *value = json_text(field);
     return PARE_OK;
 }

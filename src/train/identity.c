@@ -66,6 +66,7 @@ static json_t *describe_options(const pare_train_options *o) {
 pare_status job_identity(json_t **identity, const struct job *job) {
     if (!(*identity = describe_options(&job->options)))
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    TRY(json_put(*identity, "precision", json_string(precision_name(job->model->backend->precision))));
     TRY(put_model(*identity, "model", job->model));
     TRY(put_model(*identity, "teacher", job->teacher));
     if (job->cache)

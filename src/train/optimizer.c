@@ -25,8 +25,8 @@ size_t optimizer_state_bytes(const struct parameters *parameters,
 
 size_t optimizer_bytes(const struct parameters *parameters,
                        const struct optimizer_settings *settings) {
-    return settings->offload ? moment_bytes(RUN_VALUES, settings->narrow)
-                             : optimizer_state_bytes(parameters, settings);
+    size_t all = optimizer_state_bytes(parameters, settings);
+    return settings->offload ? size_min(moment_bytes(RUN_VALUES, settings->narrow), all) : all;
 }
 
 static pare_status map_moments(struct optimizer *optimizer, const char *folder) {
