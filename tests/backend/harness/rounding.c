@@ -49,8 +49,8 @@ static void check_given_scales(struct trial *trial, size_t blocks, bool learned)
             float scaled = step > 0 ? values[i] / step : 0;
             uint32_t code = minifloat_encode(E2M1, scaled);
             expect_near(trial, i, codes[i / 2] >> 4 * (i % 2) & 15, code, 0);
-            sum += (double)outer[i] *
-                   (minifloat_decode(E2M1, code) - (fabsf(scaled) <= 6 ? scaled : 0));
+            sum += (double)outer[i] * (minifloat_decode(E2M1, code) -
+                                       (fabsf(scaled) <= 6 + 6 * 0x1p-20F ? scaled : 0));
         }
         expect_near(trial, block, gradients[block], sum * step * M_LN2, 64 * EPSILON * step);
     }
