@@ -37,6 +37,16 @@ static pare_status move_to_line(struct reader *reader, size_t line) {
     return ARENA_PRINTF(reader->arena, reader->place, "%s:%zu", reader->source, reader->line);
 }
 
+/* Two causes that cannot be seen on the page, and that libyaml does not name. */
+static const char *invisible_cause(const struct reader *reader) {
+    struct span text = reader->text;
+    if (memmem(text.text, text.size, "\n\t", 2) || memmem(text.text, text.size, " \t", 2))
+        return "; the file has tabs, and YAML is indented with spaces";
+    if (memmem(text.text, text.size, "\xC2\xA0", 2))
+        return "; the file has no-break spaces, which YAML takes for letters";
+    return "";
+}
+
 static pare_status explain_failure(struct reader *reader) {
     const yaml_parser_t *parser = &reader->parser;
     if (parser->error == YAML_MEMORY_ERROR)
@@ -50,9 +60,10 @@ static pare_status explain_failure(struct reader *reader) {
     }
     TRY(move_to_line(reader, parser->problem_mark.line));
     if (!parser->context)
-        return malformed(reader, "this is not YAML: %s", parser->problem);
-    return malformed(reader, "this is not YAML: %s, %s from line %zu", parser->problem,
-                     parser->context, parser->context_mark.line + 1);
+        return malformed(reader, "this is not YAML: %s%s", parser->problem,
+                         invisible_cause(reader));
+    return malformed(reader, "this is not YAML: %s, %s from line %zu%s", parser->problem,
+                     parser->context, parser->context_mark.line + 1, invisible_cause(reader));
 }
 
 static pare_status advance(struct reader *reader) {

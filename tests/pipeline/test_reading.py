@@ -68,14 +68,14 @@ def test_values_stay_text(value, shop):
           inline: |
             # it's a comment
             printf '%s\\0' <<global_vars.v>> "(<<global_vars.v>>)" '(<<global_vars.v>>)' >> words
-            printf '%s\\0' "$V" "$EMPTY" >> words
+            printf '%s\\0' "$(printf %s <<global_vars.v>>)" "$V" "$EMPTY" >> words
           environment:
             - V: replaced
             - V: <<global_vars.v>>
             - EMPTY:
     """)
     inner = f"({value})"
-    assert words(shop, f"v={value}") == ["--flag", value, value, value, inner, inner, value, ""]
+    assert words(shop, f"v={value}") == ["--flag", *[value] * 3, inner, inner, value, value, ""]
     assert not (shop.home / "hit").exists()
 
 

@@ -123,6 +123,8 @@ def test_limits(text, named, shop):
     ("data", "named"),
     [
         (b"", "a recipe is a map"),
+        (b"pipeline:\n\tt: {}", "tabs"),
+        (b"job_name:\xc2\xa0a\npipeline: {}", "no-break spaces"),
         (b"pipeline:", "no tasks"),
         (b"pipline: {}", "mean pipeline"),
         (b"task_0: {}", "under the key pipeline"),
