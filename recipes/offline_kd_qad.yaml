@@ -1,0 +1,57 @@
+# Quantization-aware distillation from cached logits: teacher and student are never in memory
+# together, and the cache serves every later change to the training.
+#
+#   pare run recipes/offline_kd_qad.yaml [data=FILE] [model=...] [samples=N]
+
+job_name: offline_kd_qad
+pipeline:
+  global_vars:
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    qformat: nvfp4
+    data:         # text or chats to calibrate and train on; unset, the model writes its own
+    samples:      # rows to train on
+    seq_length:   # tokens in a row
+    calib_size:   # rows to calibrate on
+    eval_data: <<recipe_dir>>/unseen.txt   # scored at the end, and used for nothing else
+    eval_samples: # score only so many windows of it
+
+  quantize:
+    command: quantize
+    model: <<global_vars.model>>
+    qformat: <<global_vars.qformat>>
+    calib_data: <<global_vars.data>>
+    calib_size: <<global_vars.calib_size>>
+    seq_length: <<global_vars.seq_length>>
+
+  logits:
+    command: logits
+    model: <<global_vars.model>>
+    top_k: 16
+    data: <<global_vars.data>>
+    samples: <<global_vars.samples>>
+    seq_length: <<global_vars.seq_length>>
+
+  train:
+    command: train
+    model: <<quantize.output>>
+    logits: <<logits.output>>   # the cache holds the rows too
+
+  export:
+    command: export
+    model: <<train.output>>
+    to: modelopt
+
+  evaluate:
+    command: eval
+    model: <<export.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>
+
+  # MMLU in TensorRT-LLM or vLLM. Where neither is installed, it says so and is skipped.
+  engine:
+    script: mmlu_in_engine.sh
+    args:
+      - <<export.output>>

@@ -1,0 +1,41 @@
+# QLoRA: quantize the weights, then train low-rank adapters on your text while they stay packed.
+# The output of train is a PEFT adapter; train.merge=true makes it a whole model.
+#
+#   pare run recipes/qlora.yaml data=FILE [model=...] [samples=N] [train.lora_rank=R]
+
+job_name: qlora
+pipeline:
+  global_vars:
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    qformat: w4a16_nvfp4
+    data:         # text or chats to calibrate and train on; required
+    samples:      # rows to train on
+    seq_length:   # tokens in a row
+    calib_size:   # rows to calibrate on
+    eval_data: <<recipe_dir>>/unseen.txt   # scored at the end, and used for nothing else
+    eval_samples: # score only so many windows of it
+
+  quantize:
+    command: quantize
+    model: <<global_vars.model>>
+    qformat: <<global_vars.qformat>>
+    calib_data: <<global_vars.data>>
+    calib_size: <<global_vars.calib_size>>
+    seq_length: <<global_vars.seq_length>>
+
+  train:
+    command: train
+    model: <<quantize.output>>
+    lora_rank: 16
+    data: <<global_vars.data>>
+    samples: <<global_vars.samples>>
+    seq_length: <<global_vars.seq_length>>
+
+  evaluate:
+    command: eval
+    model: <<train.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>

@@ -1,0 +1,120 @@
+"""The recipes that ship."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+RECIPES = Path(__file__).resolve().parents[2] / "recipes"
+OFFLINE = RECIPES / "offline_kd_qad.yaml"
+
+TRTLLM = """
+    [ "$1 $3" = "--model mmlu" ] && [ -f "$2/hf_quant_config.json" ] || exit 9
+    echo "[04/29/2025-07:01:55] [TRT-LLM] [I] MMLU weighted average accuracy: 25.50 (14042)" >&2
+"""
+LM_EVAL = """
+    [ "$1 $2 $3 $4" = "--model vllm --model_args pretrained=." ] || exit 9
+    [ -f hf_quant_config.json ] || exit 9
+    echo "|   Groups    |Version|Filter|n-shot|Metric|   |Value |   |Stderr|"
+    echo "|mmlu         |      2|none  |      |acc   |↑  |0.2550|±  |0.0037|"
+    echo "| - humanities|      2|none  |     5|acc   |↑  |0.2400|±  |0.0062|"
+"""
+
+
+@pytest.fixture
+def path(shop):
+    """An environment in which the only engines are those that a test puts into bin."""
+    (shop.home / "bin").mkdir()
+    for tool in "bash", "mktemp", "rm", "tee", "sed", "awk", "tail":
+        (shop.home / "bin" / tool).symlink_to(shutil.which(tool))
+    return {"PATH": str(shop.home / "bin")}
+
+
+@pytest.fixture
+def small(tiny):
+    return [f"model={tiny}", "samples=8", "seq_length=32", "calib_size=4", "eval_samples=4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "with_data"),
+    [
+        ("qat", "qat", True),
+        ("qlora", "qlora", True),
+        ("online_qad", "qad", False),
+        ("offline_kd_qad", "qad", False),
+        ("offline_kd_qad", "qad", True),
+    ],
+)
+def test_end_to_end(name, method, with_data, shop, small, path, documents):
+    words = small + [f"data={documents}"] * with_data
+    keywords = {"recipe": RECIPES / f"{name}.yaml", "environment": path}
+    stages = shop.stages(*words, **keywords)
+    assert stages["train"]["result"]["method"] == method
+    assert stages["train"]["result"]["steps"] > 0
+    assert stages["evaluate"]["result"]["tokens"] == 4 * 31
+    assert stages["evaluate"]["result"]["kl"] > 0
+    rows = [line.split() for line in shop.run(*words, **keywords).succeeded().stdout.splitlines()]
+    assert [row[1] for row in rows[1 : len(stages) + 1] if row[0] != "engine"] == ["cached"] * (
+        len(stages) - ("engine" in stages)
+    )
+    assert "held-out" in next(row for row in rows if row[0] == "train")
+
+
+@pytest.mark.parametrize("name", ["qat", "qlora"])
+def test_without_a_teacher_data_is_asked_for_at_once(name, shop, small):
+    shop.run(*small, recipe=RECIPES / f"{name}.yaml").misused("data")
+    assert not (shop.home / "runs").exists()
+
+
+def test_engines(shop, small, path):
+    def engine(status=0):
+        words = [*small, "job_dir=a b,c", "engine.cache=false"]
+        return shop.stages(*words, recipe=OFFLINE, environment=path, status=status)["engine"]
+
+    assert engine()["state"] == "skipped"
+    assert "neither TensorRT-LLM" in engine()["reason"]
+    shop.script("bin/vllm", "")
+    assert "not lm_eval" in engine()["reason"]
+    shop.script("bin/lm_eval", LM_EVAL)
+    assert engine()["result"] == {"engine": "vLLM", "accuracy": 0.255}
+    shop.script("bin/trtllm-eval", TRTLLM)
+    assert engine()["result"] == {"engine": "TensorRT-LLM", "accuracy": 0.255}
+    shop.script("bin/trtllm-eval", "echo no GPU; exit 4")
+    assert "status 4: no GPU" in engine(status=1)["reason"]
+
+
+def test_interrupted_training_goes_on(shop, small):
+    words = [*small, "train.steps=300", "train.batch_size=1", "engine.skip=true", "--threads", "1"]
+    process = shop.start(*words, recipe=OFFLINE, start_new_session=True, stdout=subprocess.DEVNULL)
+    metrics = shop.home / "runs/offline_kd_qad/train.partial/metrics.jsonl"
+    while not (metrics.exists() and "grad_norm" in metrics.read_text()):
+        assert process.poll() is None, process.stderr.read()
+    os.killpg(process.pid, signal.SIGTERM)  # as a scheduler does: the task gets it twice
+    process.communicate()
+    assert process.returncode == -signal.SIGTERM
+    record = json.loads((shop.home / "runs/offline_kd_qad/run.json").read_text())
+    assert [stage["state"] for stage in record["stages"]][2:4] == ["interrupted", "pending"]
+
+    resumed = shop.stages(*words, recipe=OFFLINE)
+    assert [stage["state"] for stage in resumed.values()][:3] == ["cached", "cached", "done"]
+    assert resumed["train"]["result"]["resumed_from"] > 0
+    unbroken = shop.stages(*words, "job_name=unbroken", recipe=OFFLINE)
+    weights = [
+        Path(run["export"]["outputs"][0], "model.safetensors") for run in (resumed, unbroken)
+    ]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_altered_training_is_done_again(shop, small):
+    words = [*small, "engine.skip=true"]
+    shop.stages(*words, recipe=OFFLINE)
+    weights = shop.home / "runs/offline_kd_qad/train/model.safetensors"
+    original = weights.read_bytes()
+    weights.write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
+    assert shop.states(*words, recipe=OFFLINE) == "cached cached done cached cached skipped"
+    assert weights.read_bytes() == original
+    assert shop.states(*words, "train.lr=1e-2", recipe=OFFLINE).startswith("cached cached done")
