@@ -170,7 +170,7 @@ static pare_status find_start(struct node **start, char **path, const struct rec
         *start = recipe->variables;
     else if (is_short && (same_key(first, "job_name") || same_key(first, "job_dir")))
         *start = recipe->root;
-    else if (!names_variable && key_is_among(first, pipeline_keys + 2))
+    else if (!names_variable && !same_key(first, "tasks") && key_is_among(first, pipeline_keys))
         *start = recipe->pipeline;
     else {
         bool wants_task = goes_on && !names_variable;

@@ -253,7 +253,7 @@ pare_status yaml_read(struct node **root, struct arena *arena, struct span text,
                             .source = source,
                             .by_line = by_line,
                             .place = source,
-                            .anchors = {NODE_MAP}};
+                            .anchors = {.kind = NODE_MAP}};
     if (!yaml_parser_initialize(&reader.parser))
         return fail(PARE_NO_MEMORY, "out of memory while reading %s", source);
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.text, text.size);
