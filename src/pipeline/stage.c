@@ -106,7 +106,7 @@ static pare_status judge(struct attempt *attempt, int wait_status) {
     int code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1;
     /* A script that cleans up after a signal may well exit with 0, but has not done its work. */
     if (transcript_interruption(&attempt->transcript) && (code != 0 || !task->command))
-        return fail(PARE_CANCELLED, "it was asked to stop");
+        return fail(PARE_CANCELLED, "%s", task->command && *words ? words : "it was stopped");
     if (code < 0)
         return fail(PARE_IO_ERROR, "it died of signal %d (%s)", WTERMSIG(wait_status),
                     strsignal(WTERMSIG(wait_status)));

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import signal
-import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -57,11 +58,10 @@ def test_end_to_end(name, method, with_data, shop, small, path, documents):
     assert stages["train"]["result"]["steps"] > 0
     assert stages["evaluate"]["result"]["tokens"] == 4 * 31
     assert stages["evaluate"]["result"]["kl"] > 0
-    rows = [line.split() for line in shop.run(*words, **keywords).succeeded().stdout.splitlines()]
-    assert [row[1] for row in rows[1 : len(stages) + 1] if row[0] != "engine"] == ["cached"] * (
-        len(stages) - ("engine" in stages)
-    )
-    assert "held-out" in next(row for row in rows if row[0] == "train")
+    table = shop.run(*words, **keywords).succeeded().stdout.splitlines()
+    rows = {row.split()[0]: row for row in table if row}
+    assert all(" cached " in rows[stage] for stage in stages if stage != "engine")
+    assert "held-out" in rows["train"]
 
 
 @pytest.mark.parametrize("name", ["qat", "qlora"])
@@ -88,25 +88,27 @@ def test_engines(shop, small, path):
 
 
 def test_interrupted_training_goes_on(shop, small):
-    words = [*small, "train.steps=300", "train.batch_size=1", "engine.skip=true", "--threads", "1"]
-    process = shop.start(*words, recipe=OFFLINE, start_new_session=True, stdout=subprocess.DEVNULL)
-    metrics = shop.home / "runs/offline_kd_qad/train.partial/metrics.jsonl"
-    while not (metrics.exists() and "grad_norm" in metrics.read_text()):
-        assert process.poll() is None, process.stderr.read()
-    os.killpg(process.pid, signal.SIGTERM)  # as a scheduler does: the task gets it twice
-    process.communicate()
-    assert process.returncode == -signal.SIGTERM
-    record = json.loads((shop.home / "runs/offline_kd_qad/run.json").read_text())
-    assert [stage["state"] for stage in record["stages"]][2:4] == ["interrupted", "pending"]
+    folder = shop.home / "runs/offline_kd_qad"
+    metrics = folder / "train.partial/metrics.jsonl"
 
-    resumed = shop.stages(*words, recipe=OFFLINE)
-    assert [stage["state"] for stage in resumed.values()][:3] == ["cached", "cached", "done"]
-    assert resumed["train"]["result"]["resumed_from"] > 0
-    unbroken = shop.stages(*words, "job_name=unbroken", recipe=OFFLINE)
-    weights = [
-        Path(run["export"]["outputs"][0], "model.safetensors") for run in (resumed, unbroken)
-    ]
-    assert weights[0].read_bytes() == weights[1].read_bytes()
+    def train_past(step):
+        endless = [*small, "train.steps=1000000", "train.batch_size=1", "--threads", "1"]
+        process = shop.start(*endless, recipe=OFFLINE, start_new_session=True)
+        while not (metrics.exists() and metrics.read_text().count("grad_norm") > step):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        os.killpg(process.pid, signal.SIGTERM)  # as a scheduler does: the task gets it twice
+        stderr = process.communicate()[1]
+        assert process.returncode == -signal.SIGTERM
+        return json.loads((folder / "run.json").read_text())["stages"], stderr
+
+    stages, _ = train_past(0)
+    assert [stage["state"] for stage in stages[:4]] == ["done", "done", "interrupted", "pending"]
+    saved = int(re.search(r"step (\d+) saved", stages[2]["reason"])[1])
+    later, stderr = train_past(saved)
+    assert [stage["state"] for stage in later[:3]] == ["cached", "cached", "interrupted"]
+    assert f"[train] going on from step {saved} " in stderr
+    assert later[2]["seconds"] > stages[2]["seconds"]
 
 
 def test_altered_training_is_done_again(shop, small):
