@@ -36,8 +36,9 @@ def path(shop):
 
 
 @pytest.fixture
-def small(tiny):
-    return [f"model={tiny}", "samples=8", "seq_length=32", "calib_size=4", "eval_samples=4"]
+def small(tiny, documents):
+    sizes = ["samples=8", "seq_length=32", "calib_size=4", "eval_samples=4"]
+    return [f"model={tiny}", f"data={documents}", *sizes]
 
 
 @pytest.mark.parametrize(
@@ -50,8 +51,8 @@ def small(tiny):
         ("offline_kd_qad", "qad", True),
     ],
 )
-def test_end_to_end(name, method, with_data, shop, small, path, documents):
-    words = small + [f"data={documents}"] * with_data
+def test_end_to_end(name, method, with_data, shop, small, path):
+    words = small if with_data else [*small, "data="]
     keywords = {"recipe": RECIPES / f"{name}.yaml", "environment": path}
     stages = shop.stages(*words, **keywords)
     assert stages["train"]["result"]["method"] == method
@@ -66,7 +67,7 @@ def test_end_to_end(name, method, with_data, shop, small, path, documents):
 
 @pytest.mark.parametrize("name", ["qat", "qlora"])
 def test_without_a_teacher_data_is_asked_for_at_once(name, shop, small):
-    shop.run(*small, recipe=RECIPES / f"{name}.yaml").misused("data")
+    shop.run(*small, "data=", recipe=RECIPES / f"{name}.yaml").misused("data")
     assert not (shop.home / "runs").exists()
 
 
