@@ -208,8 +208,9 @@ static pare_status read_tasks(struct plan *plan) {
     TRY(ARENA_ALLOC(&plan->arena, plan->tasks, tasks->count));
     plan->task_count = tasks->count;
     for (size_t i = 0; i < tasks->count; i++)
-        plan->tasks[i] = (struct task){
-            .name = tasks->entries[i].key, .node = tasks->entries[i].value, .outputs = {.kind = NODE_MAP}};
+        plan->tasks[i] = (struct task){.name = tasks->entries[i].key,
+                                       .node = tasks->entries[i].value,
+                                       .outputs = {.kind = NODE_MAP}};
     for (size_t i = 0; i < tasks->count; i++)
         TRY(read_task(plan, &plan->tasks[i]));
     plan->tasks_are_read = true;

@@ -101,9 +101,9 @@ def test_overrides(shop):
 
 def test_merge_keys_agree_with_pyyaml(shop):
     draw = random.Random(0)
-    lines = []
+    keys, lines = [f"MERGED_{i}" for i in range(6)], []
     for i in range(30):
-        own = [f"{key}: v{i}" for key in draw.sample("ABCDEF", 2)]
+        own = [f"{key}: v{i}" for key in draw.sample(keys, 2)]
         # No map is reached twice: there PyYAML 6.0.5 lets a later one win, against the rule.
         chosen = [] if i < 6 else draw.sample(range(6), 3) if i < 20 else [draw.randrange(i)]
         bases = ", ".join(f"*m{base}" for base in chosen)
@@ -112,7 +112,7 @@ def test_merge_keys_agree_with_pyyaml(shop):
     shop.write("\n".join(lines)).run().succeeded()
     for i, task in enumerate(yaml.safe_load("\n".join(lines)).values()):
         seen = dict(line.partition("=")[::2] for line in (shop.home / str(i)).open())
-        assert {key: seen[key].strip() for key in "ABCDEF" if key in seen} == task["environment"]
+        assert {key: seen[key].strip() for key in keys if key in seen} == task["environment"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
