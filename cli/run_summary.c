@@ -18,7 +18,6 @@ static const struct figure {
     {"kl", "KL %.4f", NULL},
     {"bits_per_weight", "%.2f bits per weight", NULL},
     {"count", "%.0f questions", NULL},
-    {"steps", "%.0f steps", NULL},
     {"tokens", "%s tokens", ""},
     {"bytes", "%s", "B"},
 };
