@@ -2,6 +2,8 @@
 #ifndef PARE_TEXT_CHAT_TEMPLATE_H
 #define PARE_TEXT_CHAT_TEMPLATE_H
 
+#include <time.h>
+
 #include "base/json.h"
 
 struct chat_template;
@@ -16,6 +18,8 @@ struct chat {
     const json_t *tools;     /* may be NULL */
     const json_t *variables; /* further ones, such as enable_thinking; may be NULL */
     bool add_generation_prompt;
+    /* What strftime_now shows, in UTC. 0 for SOURCE_DATE_EPOCH, or else the local clock. */
+    time_t now;
 };
 
 struct text_span {
@@ -26,11 +30,14 @@ struct text_span {
 struct rendering {
     char *text; /* valid UTF-8, with a terminating zero */
     size_t size, capacity;
-    struct text_span *generated; /* what {% generation %} blocks wrote, in order */
+    /* What {% generation %} blocks wrote, in order. None if one stands in a macro or in a block
+     * whose text is captured, since the text may then end up anywhere. */
+    struct text_span *generated;
     size_t generated_count, generated_capacity;
 };
 
-pare_status chat_template_render(struct chat_template *chat_template, const struct chat *chat,
+/* Threads may share a template. */
+pare_status chat_template_render(const struct chat_template *chat_template, const struct chat *chat,
                                  struct rendering *rendering);
 void rendering_free(struct rendering *rendering);
 
