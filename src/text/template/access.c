@@ -14,7 +14,6 @@
 #define NUMBER_ATTRIBUTES                                                                          \
     " as_integer_ratio bit_count bit_length conjugate denominator from_bytes fromhex hex imag"     \
     " is_integer numerator real to_bytes "
-#define MARKUP_METHODS " escape striptags unescape "
 /* The sandbox makes these undefined. */
 #define DICT_CHANGERS " clear pop popitem setdefault update "
 
@@ -47,11 +46,18 @@ static bool has_unknown_attribute(struct value object, struct span name) {
         return object.kind != VALUE_DICT || span_ends_with(name, SPAN("__"));
     if (value_is_number(object))
         return is_among(NUMBER_ATTRIBUTES, name);
-    if (object.kind == VALUE_STRING)
-        return object.is_markup && is_among(MARKUP_METHODS, name);
-    return object.kind != VALUE_DICT && object.kind != VALUE_LIST && object.kind != VALUE_TUPLE &&
-           object.kind != VALUE_NONE && object.kind != VALUE_NAMESPACE &&
-           object.kind != VALUE_METHOD;
+    switch (object.kind) {
+    case VALUE_STRING:
+        return object.is_markup && is_among(" escape striptags unescape ", name);
+    case VALUE_RANGE:
+        return is_among(" count index start step stop ", name);
+    case VALUE_VIEW:
+        return is_among(" isdisjoint mapping ", name);
+    case VALUE_GENERATOR:
+        return is_among(" close send throw ", name) || span_starts_with(name, SPAN("gi_"));
+    default:
+        return object.kind == VALUE_MACRO || object.kind == VALUE_FUNCTION;
+    }
 }
 
 /* Leaves *out absent if Python has no such attribute. */
