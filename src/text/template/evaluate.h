@@ -45,7 +45,7 @@ pare_status execute(struct machine *machine, const struct node *node);
 pare_status execute_captured(struct machine *machine, struct value *text, const struct node *node);
 pare_status target_assign(struct machine *machine, const struct node *target, struct value value);
 
-pare_status loop_run(struct machine *machine, const struct node *node);
+pare_status execute_loop(struct machine *machine, const struct node *node);
 pare_status loop_attribute(struct machine *machine, struct value *out, struct loop *loop,
                            struct span name);
 

@@ -117,7 +117,7 @@ static pare_status execute_node(struct machine *machine, const struct node *node
     case NODE_IF:
         return execute_if(machine, node);
     case NODE_FOR:
-        return loop_run(machine, node);
+        return execute_loop(machine, node);
     case NODE_BREAK:
     case NODE_CONTINUE:
         machine->jump = node->kind == NODE_BREAK ? JUMP_BREAK : JUMP_CONTINUE;

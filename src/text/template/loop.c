@@ -71,7 +71,7 @@ static pare_status loop_start(struct machine *machine, struct loop **loop, const
     return frame_make(machine, &(*loop)->filter_frame, filter, machine->frame);
 }
 
-pare_status loop_run(struct machine *machine, const struct node *node) {
+pare_status execute_loop(struct machine *machine, const struct node *node) {
     const struct node *body = node->first->next, *otherwise = body->next;
     struct loop *loop;
     struct frame *frame;
