@@ -9,7 +9,7 @@ static struct settings {
 
 static const struct option options[] = {
     {"data", "FILE", FIELD(data), OPTION_INPUT, true,
-     .help = "JSONL with a text field, or text, which is one record"},
+     .help = "documents or chats in JSON, or text, which is one record"},
     {"special-tokens", NULL, FIELD(special_tokens), OPTION_FLAG,
      .help = "add what the tokenizer puts around a text, such as a BOS"},
     {0},

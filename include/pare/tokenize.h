@@ -31,7 +31,8 @@ pare_status pare_detokenize(pare_tokenizer *tokenizer, pare_tokens tokens, const
 /* Return false to stop, with PARE_CANCELLED. */
 typedef bool pare_record_callback(void *user, pare_tokens tokens);
 
-/* Calls back for each record of a data file: each line of JSONL, or the whole of a text file. */
+/* Calls back for each record of a data file: each object of a JSON file, or the whole of a text
+ * file. A chat has the special tokens that the model's template writes, and no others. */
 pare_status pare_tokenize_file(pare_tokenizer *tokenizer, const char *path, bool special_tokens,
                                pare_record_callback *callback, void *user);
 

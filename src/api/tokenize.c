@@ -1,5 +1,5 @@
 #include "api/handles.h"
-#include "text/dataset.h"
+#include "text/records.h"
 
 struct pare_tokenizer {
     struct tokenizer *tokenizer;
@@ -50,26 +50,24 @@ pare_status pare_detokenize(pare_tokenizer *tokenizer, pare_tokens tokens, const
     return PARE_OK;
 }
 
-static pare_status tokenize_records(pare_tokenizer *tokenizer, struct dataset *dataset,
-                                    bool special_tokens, pare_record_callback *callback,
-                                    void *user) {
+static pare_status tokenize_records(struct record_reader *reader, bool special_tokens,
+                                    pare_record_callback *callback, void *user) {
     for (;;) {
-        struct record record;
-        pare_tokens tokens;
-        TRY(dataset_next(dataset, &record));
-        if (!record.text)
+        bool found;
+        TRY(records_next(reader, &found));
+        if (!found)
             return PARE_OK;
-        TRY(pare_tokenize(tokenizer, record.text, record.size, special_tokens, &tokens));
-        if (!callback(user, tokens))
+        TRY(records_encode(reader, special_tokens));
+        if (!callback(user, (pare_tokens){reader->tokens.ids, reader->tokens.count}))
             return fail(PARE_CANCELLED, "stopped while tokenizing");
     }
 }
 
 pare_status pare_tokenize_file(pare_tokenizer *tokenizer, const char *path, bool special_tokens,
                                pare_record_callback *callback, void *user) {
-    struct dataset *dataset;
-    TRY(dataset_open(&dataset, path, SPLIT_NOWHERE));
-    pare_status status = tokenize_records(tokenizer, dataset, special_tokens, callback, user);
-    dataset_close(dataset);
+    struct record_reader reader = {.tokenizer = tokenizer->tokenizer};
+    TRY(records_open(&reader, path, SPLIT_NOWHERE));
+    pare_status status = tokenize_records(&reader, special_tokens, callback, user);
+    records_close(&reader);
     return status;
 }

@@ -1,7 +1,7 @@
 #include "model/calibration.h"
 
 #include "base/random.h"
-#include "model/generation.h"
+#include "model/draft.h"
 #include "model/special_tokens.h"
 #include "model/walker.h"
 
@@ -17,32 +17,20 @@ struct commission {
     struct row_plan plan;
     uint64_t seed;
     const char *task;
-    struct rows prompts, documents;
-    struct completion *completions;
+    struct draft draft;
+    struct rows documents;
 };
 
-/* Half of the documents open as any text does. The rest open with a random token, which takes the
- * model to subjects that it would seldom choose. */
+/* Half of the documents open as any text does. The rest open with a random token. */
 static pare_status make_prompts(struct commission *commission, size_t count) {
     const struct calibration_request *request = commission->request;
     const struct special_tokens *special = commission->special;
-    size_t choices = size_min(tokenizer_size(request->tokenizer), request->model->vocabulary);
     int32_t opening = special->bos != NO_TOKEN ? special->bos : special->eos;
     for (size_t i = 0; i < count; i++) {
-        int32_t id = (int32_t)(random_bits(commission->seed, UINT64_MAX, i) % choices);
-        TRY(rows_append(&commission->prompts, i % 2 || opening == NO_TOKEN ? &id : &opening, 1));
+        int32_t id = random_opening(request->model, request->tokenizer, commission->seed, i);
+        TRY(rows_append(&commission->draft.prompts, i % 2 || opening == NO_TOKEN ? &id : &opening,
+                        1));
     }
-    return PARE_OK;
-}
-
-static pare_status keep_document(struct commission *commission, size_t index) {
-    const struct completion *completion = &commission->completions[index];
-    struct rows *documents = &commission->documents;
-    TRY(rows_append(documents, &commission->prompts.tokens.ids[index], 1));
-    /* Packing adds the separator. */
-    size_t count = completion->tokens.count - (completion->stopped && commission->plan.packed);
-    TRY(tokens_append(&documents->tokens, completion->tokens.ids, count));
-    documents->ends[documents->count - 1] += count;
     return PARE_OK;
 }
 
@@ -52,22 +40,22 @@ static pare_status write_documents(struct commission *commission) {
     /* Enough to fill the budget even if documents average only eight tokens. */
     size_t count = plan->packed ? size_max(budget / 8, plan->rows) : plan->rows;
     TRY(make_prompts(commission, count));
-    TRY(ALLOC(commission->completions, count));
     struct generation generation = {
         .model = commission->request->model,
-        .prompts = &commission->prompts,
         .max_tokens = plan->packed ? size_min(DOCUMENT_TOKENS, plan->length) : plan->length - 1,
         .token_budget = budget,
-        .temperature = 1,
         .seed = commission->seed,
         .stop_ids = &commission->special->stop_ids,
         .task = commission->task,
         .reporter = commission->request->reporter,
     };
-    double seconds;
-    TRY(generate(&generation, commission->completions, &seconds));
-    for (size_t i = 0; i < count && commission->completions[i].tokens.count; i++)
-        TRY(keep_document(commission, i));
+    TRY(draft_write(&commission->draft, generation));
+    for (size_t i = 0; i < count && commission->draft.completions[i].tokens.count; i++) {
+        const struct completion *completion = &commission->draft.completions[i];
+        /* Packing adds the separator. */
+        size_t kept = completion->tokens.count - (completion->stopped && plan->packed);
+        TRY(draft_copy(&commission->draft, i, kept, &commission->documents));
+    }
     return PARE_OK;
 }
 
@@ -75,10 +63,7 @@ static pare_status write_rows(struct row_set *set, struct commission commission)
     pare_status status = write_documents(&commission);
     if (status == PARE_OK)
         status = row_set_from_documents(set, &commission.plan, &commission.documents);
-    for (size_t i = 0; commission.completions && i < commission.prompts.count; i++)
-        tokens_free(&commission.completions[i].tokens);
-    mem_free(commission.completions);
-    rows_free(&commission.prompts);
+    draft_free(&commission.draft);
     rows_free(&commission.documents);
     return status;
 }

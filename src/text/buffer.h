@@ -25,6 +25,12 @@ static inline bool span_equals(struct span a, struct span b) {
     return a.size == b.size && span_starts_with(a, b);
 }
 
+/* Where `part` first begins; the span's size if nowhere. */
+static inline size_t span_find(struct span span, struct span part) {
+    const char *at = part.size ? memmem(span.text, span.size, part.text, part.size) : NULL;
+    return at ? (size_t)(at - span.text) : span.size;
+}
+
 static inline struct span without_byte_order_mark(struct span span) {
     return span_starts_with(span, SPAN("\xEF\xBB\xBF")) ? span_slice(span, 3, span.size) : span;
 }

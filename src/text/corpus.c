@@ -77,7 +77,7 @@ void corpus_close(struct corpus *corpus) {
     mem_free(corpus);
 }
 
-static pare_status encode_row(uint32_t *words, const struct sequences *row) {
+pare_status sequences_to_words(uint32_t *words, const struct sequences *row) {
     const struct tokens *tokens = &row->rows.tokens;
     for (size_t i = 0; i < tokens->count; i++) {
         if ((uint32_t)tokens->ids[i] > ID_BITS)
@@ -95,7 +95,7 @@ pare_status corpus_add(struct corpus *corpus, const struct sequences *row) {
     size_t count = row->rows.tokens.count, bytes = count * sizeof *corpus->row;
     uint64_t borders[] = {size->tokens, size->tokens + count};
     TRY(RESERVE(corpus->row, corpus->row_capacity, count));
-    TRY(encode_row(corpus->row, row));
+    TRY(sequences_to_words(corpus->row, row));
     TRY(file_write_at(corpus->words, corpus->row, bytes, size->tokens * sizeof *corpus->row,
                       CORPUS_FILE " (TMPDIR moves it)"));
     TRY(file_write_at(corpus->borders, borders, sizeof borders, size->rows * sizeof *borders,
@@ -111,11 +111,17 @@ pare_status corpus_add(struct corpus *corpus, const struct sequences *row) {
 static pare_status decode_word(struct sequences *sequences, uint32_t word) {
     struct rows *rows = &sequences->rows;
     int32_t id = (int32_t)(word & ID_BITS);
-    if (word & OPENS_SEQUENCE)
+    if ((word & OPENS_SEQUENCE) || !rows->count)
         return sequences_append(sequences, &id, NULL, 1);
     TRY(RESERVE(sequences->is_target, sequences->capacity, rows->tokens.count + 1));
     TRY(tokens_append(&rows->tokens, &id, 1));
     sequences->is_target[rows->ends[rows->count - 1]++] = word & IS_TARGET;
+    return PARE_OK;
+}
+
+pare_status sequences_add_words(struct sequences *sequences, const uint32_t *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        TRY(decode_word(sequences, words[i]));
     return PARE_OK;
 }
 
@@ -127,8 +133,7 @@ pare_status corpus_read(const struct corpus *corpus, size_t row, struct sequence
         size_t count = size_min(borders[1] - at, WORDS_AT_ONCE);
         TRY(file_read_at(corpus->words, words, count * sizeof *words, at * sizeof *words,
                          CORPUS_FILE));
-        for (size_t i = 0; i < count; i++)
-            TRY(decode_word(sequences, words[i]));
+        TRY(sequences_add_words(sequences, words, count));
     }
     return PARE_OK;
 }

@@ -20,6 +20,10 @@ pare_status sequences_append(struct sequences *sequences, const int32_t *ids, co
 void sequences_clear(struct sequences *sequences); /* keeps the memory */
 void sequences_free(struct sequences *sequences);
 
+/* As a word for each token: its id, bit 30 if it opens a sequence, and bit 31 if it is a target. */
+pare_status sequences_to_words(uint32_t *words, const struct sequences *row);
+pare_status sequences_add_words(struct sequences *sequences, const uint32_t *words, size_t count);
+
 /* Among `count` tokens, of which the first is none. */
 size_t count_targets(const bool *is_target, size_t count);
 

@@ -24,10 +24,15 @@ pare_status dataset_open(struct dataset **dataset, const char *path, enum text_s
 pare_status dataset_next(struct dataset *dataset, struct record *record) {
     *record = (struct record){0};
     dataset->record.size = 0;
-    bool found = false;
-    TRY(dataset->format->next(dataset, &found));
-    if (found)
-        *record = (struct record){buffer_span(&dataset->record).text, dataset->record.size};
+    json_decref(dataset->fields);
+    dataset->fields = NULL;
+    TRY(dataset->format->next(dataset));
+    const json_t *text = json_object_get(dataset->fields, "text");
+    if (dataset->fields)
+        *record =
+            (struct record){json_string_value(text), json_string_length(text), dataset->fields};
+    else if (dataset->record.size)
+        *record = (struct record){dataset->record.text, dataset->record.size, NULL};
     return PARE_OK;
 }
 
@@ -36,7 +41,12 @@ void dataset_close(struct dataset *dataset) {
         return;
     lines_close(&dataset->lines);
     buffer_free(&dataset->record);
+    json_decref(dataset->fields);
     mem_free(dataset);
+}
+
+pare_status dataset_locate(const struct dataset *dataset, pare_status status) {
+    return error_within(status, "%s:%zu", dataset->path, dataset->line);
 }
 
 bool dataset_is_plain_text(const struct dataset *dataset) {

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "text/dataset.h"
+#include "text/records.h"
 
 /* Any constant that no other user of the seed takes as its stream. */
 #define DOCUMENT_ORDER_STREAM 0x646F6373U
@@ -107,7 +107,6 @@ struct sample {
     size_t count, capacity;
     uint64_t worst_useful_rank;
     size_t tokens, tokens_after_pruning;
-    struct tokens scratch;
 };
 
 static int by_rank(const void *a, const void *b) {
@@ -155,21 +154,19 @@ static pare_status sample_add(struct sample *sample, uint64_t rank, const struct
 }
 
 static pare_status sample_dataset(struct sample *sample, struct row_set *set,
-                                  struct tokenizer *tokenizer, struct dataset *dataset) {
+                                  struct record_reader *reader) {
     for (;;) {
-        struct record record;
-        TRY(dataset_next(dataset, &record));
-        if (!record.text)
+        bool found;
+        TRY(records_next(reader, &found));
+        if (!found)
             return PARE_OK;
         uint64_t rank = random_bits(sample->plan->seed, DOCUMENT_ORDER_STREAM, set->documents++);
-        set->documents_empty += record.size == 0;
-        if (!record.size || rank > sample->worst_useful_rank)
+        set->documents_empty += reader->is_empty;
+        if (reader->is_empty || rank > sample->worst_useful_rank)
             continue;
-        sample->scratch.count = 0;
-        TRY(tokenizer_encode(tokenizer, &sample->scratch, record.text, record.size,
-                             !sample->plan->packed));
-        if (sample->scratch.count)
-            TRY(sample_add(sample, rank, &sample->scratch));
+        TRY(records_encode(reader, !sample->plan->packed));
+        if (reader->tokens.count)
+            TRY(sample_add(sample, rank, &reader->tokens));
     }
 }
 
@@ -187,18 +184,17 @@ pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
                               struct tokenizer *tokenizer, const char *path) {
     *set = (struct row_set){0};
     TRY(check_length(plan->length));
-    struct dataset *dataset;
-    TRY(dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES));
+    struct record_reader reader = {.tokenizer = tokenizer};
+    TRY(records_open(&reader, path, SPLIT_AT_BLANK_LINES));
     struct sample sample = {.plan = plan, .worst_useful_rank = UINT64_MAX};
-    pare_status status = sample_dataset(&sample, set, tokenizer, dataset);
+    pare_status status = sample_dataset(&sample, set, &reader);
     if (status == PARE_OK)
         status = deal_sample(set, &sample, path);
     if (status != PARE_OK)
         row_set_free(set);
     sample_truncate(&sample, 0);
     mem_free(sample.candidates);
-    tokens_free(&sample.scratch);
-    dataset_close(dataset);
+    records_close(&reader);
     return status;
 }
 
@@ -209,17 +205,18 @@ void row_set_free(struct row_set *set) {
 }
 
 /* Records after the first `wanted` tokens are still read, so that a bad line is reported. */
-static pare_status join_records(struct tokens *stream, struct tokenizer *tokenizer,
-                                struct dataset *dataset, size_t wanted, int32_t separator) {
+static pare_status join_records(struct tokens *stream, struct record_reader *reader, size_t wanted,
+                                int32_t separator) {
     for (;;) {
-        struct record record;
-        TRY(dataset_next(dataset, &record));
-        if (!record.text)
+        bool found;
+        TRY(records_next(reader, &found));
+        if (!found)
             return PARE_OK;
-        if (!record.size || stream->count >= wanted)
+        if (reader->is_empty || stream->count >= wanted)
             continue;
-        TRY(tokenizer_encode(tokenizer, stream, record.text, record.size, false));
-        if (separator != NO_TOKEN && !dataset_is_plain_text(dataset))
+        TRY(records_encode(reader, false));
+        TRY(tokens_append(stream, reader->tokens.ids, reader->tokens.count));
+        if (separator != NO_TOKEN && !dataset_is_plain_text(reader->dataset))
             TRY(tokens_append(stream, &separator, 1));
     }
 }
@@ -249,10 +246,10 @@ pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer,
     size_t wanted;
     if (!limit || !size_multiply(&wanted, limit, length))
         wanted = SIZE_MAX;
-    struct dataset *dataset;
-    TRY(dataset_open(&dataset, path, SPLIT_NOWHERE));
-    pare_status status = join_records(&windows->tokens, tokenizer, dataset, wanted, separator);
-    dataset_close(dataset);
+    struct record_reader reader = {.tokenizer = tokenizer};
+    TRY(records_open(&reader, path, SPLIT_NOWHERE));
+    pare_status status = join_records(&windows->tokens, &reader, wanted, separator);
+    records_close(&reader);
     if (status == PARE_OK)
         status = cut_windows(windows, path, length, wanted);
     if (status != PARE_OK)

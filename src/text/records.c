@@ -1,5 +1,7 @@
 #include "text/records.h"
 
+#include "text/tokenizer/fields.h"
+
 pare_status records_open(struct record_reader *reader, const char *path, enum text_split split) {
     return dataset_open(&reader->dataset, path, split);
 }
@@ -7,17 +9,110 @@ pare_status records_open(struct record_reader *reader, const char *path, enum te
 void records_close(struct record_reader *reader) {
     dataset_close(reader->dataset);
     tokens_free(&reader->tokens);
+    mem_free(reader->is_target);
+    chat_row_free(&reader->row);
+    chat_template_close(reader->chat_template);
+    rendering_free(&reader->rendering);
+    answers_free(&reader->answers);
+    mem_free(reader->borders);
+}
+
+static pare_status seek_template(struct record_reader *reader) {
+    if (reader->sought_template)
+        return PARE_OK;
+    reader->sought_template = true;
+    pare_status status =
+        chat_template_open(&reader->chat_template, tokenizer_folder(reader->tokenizer));
+    return status == PARE_NOT_FOUND ? PARE_OK : status;
+}
+
+static pare_status read_chat(struct record_reader *reader) {
+    TRY(chat_row_read(&reader->row, reader->record.fields));
+    reader->is_empty = json_array_size(reader->row.messages) == 0;
+    if (reader->chat_template || reader->row.is_text_pair)
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT,
+                "this is a chat, but %s has no chat template; put a chat_template.jinja there, or "
+                "give rows of \"text\", or of \"prompt\" and \"completion\" strings",
+                tokenizer_folder(reader->tokenizer));
 }
 
 pare_status records_next(struct record_reader *reader, bool *found) {
+    const struct record *record = &reader->record;
+    chat_row_free(&reader->row);
     TRY(dataset_next(reader->dataset, &reader->record));
-    *found = reader->record.text != NULL;
+    *found = record->text || record->fields;
+    reader->is_empty = record->size == 0;
+    reader->is_chat = false;
+    if ((record->text && reader->use == READ_TOKENS) || !row_is_chat(record->fields))
+        return PARE_OK;
+    TRY(seek_template(reader));
+    reader->is_chat = !record->text || reader->chat_template;
+    return reader->is_chat ? dataset_locate(reader->dataset, read_chat(reader)) : PARE_OK;
+}
+
+/* A token that lies partly in a span is a target, as in transformers. */
+static pare_status encode_spans(struct record_reader *reader, struct span text,
+                                const struct text_span *spans, size_t count) {
+    TRY(RESERVE(reader->borders, reader->border_capacity, 2 * count));
+    struct token_border *borders = reader->borders;
+    for (size_t i = 0; i < count; i++) {
+        borders[2 * i].offset = spans[i].begin;
+        borders[2 * i + 1].offset = spans[i].end;
+    }
+    TRY(tokenizer_encode_with_borders(reader->tokenizer, &reader->tokens, text.text, text.size,
+                                      borders, 2 * count));
+    TRY(RESERVE(reader->is_target, reader->target_capacity, reader->tokens.count + 1));
+    memset(reader->is_target, reader->use == LEARN_WHOLE_CHATS, reader->tokens.count);
+    for (size_t i = 0; i < count; i++)
+        for (size_t at = borders[2 * i].before;
+             spans[i].begin < spans[i].end && at < borders[2 * i + 1].after; at++)
+            reader->is_target[at] = true;
     return PARE_OK;
+}
+
+static pare_status encode_chat(struct record_reader *reader) {
+    const struct chat_row *row = &reader->row;
+    struct chat chat = {.messages = row->messages,
+                        .tools = row->tools,
+                        .variables = row->variables,
+                        .now = DATA_TIME};
+    TRY(chat_template_render(reader->chat_template, &chat, &reader->rendering));
+    if (reader->use == LEARN_ANSWERS)
+        TRY(answers_find(&reader->answers, reader->chat_template, &chat, &reader->rendering));
+    return encode_spans(reader, (struct span){reader->rendering.text, reader->rendering.size},
+                        reader->answers.spans, reader->answers.count);
+}
+
+static pare_status encode_text_pair(struct record_reader *reader, struct buffer *joined,
+                                    bool special) {
+    struct text_span completion = {0};
+    for (size_t i = 0; i < 2; i++) {
+        completion.begin = joined->size;
+        TRY(buffer_append(
+            joined, json_span(json_field(json_array_get(reader->row.messages, i), "content"))));
+    }
+    completion.end = joined->size;
+    const struct tokens *opening = tokenizer_opening(reader->tokenizer);
+    TRY(tokens_append(&reader->tokens, opening->ids, special ? opening->count : 0));
+    TRY(encode_spans(reader, buffer_span(joined), &completion, 1));
+    if (reader->use == READ_TOKENS || reader->eos == NO_TOKEN)
+        return PARE_OK;
+    reader->is_target[reader->tokens.count] = true;
+    return tokens_append(&reader->tokens, &reader->eos, 1);
 }
 
 pare_status records_encode(struct record_reader *reader, bool special) {
     const struct record *record = &reader->record;
     reader->tokens.count = 0;
-    return tokenizer_encode(reader->tokenizer, &reader->tokens, record->text, record->size,
-                            special);
+    if (!reader->is_chat)
+        return tokenizer_encode(reader->tokenizer, &reader->tokens, record->text, record->size,
+                                special);
+    if (reader->is_empty)
+        return PARE_OK;
+    struct buffer joined = {0};
+    pare_status status =
+        reader->chat_template ? encode_chat(reader) : encode_text_pair(reader, &joined, special);
+    buffer_free(&joined);
+    return dataset_locate(reader->dataset, status);
 }

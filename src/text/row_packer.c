@@ -16,11 +16,16 @@ static pare_status emit(struct row_packer *packer, struct sequences *row) {
     return PARE_OK;
 }
 
-static pare_status add_document(struct row_packer *packer, struct example document) {
+size_t row_packer_stream_room(const struct row_packer *packer) {
+    return room_in(packer, &packer->stream);
+}
+
+pare_status row_packer_stream(struct row_packer *packer, struct example example) {
     struct sequences *row = &packer->stream;
-    for (size_t done = 0; done < document.count;) {
-        size_t piece = size_min(document.count - done, room_in(packer, row));
-        TRY(sequences_append(row, document.ids + done, NULL, piece));
+    for (size_t done = 0; done < example.count;) {
+        size_t piece = size_min(example.count - done, room_in(packer, row));
+        TRY(sequences_append(row, example.ids + done,
+                             example.is_target ? example.is_target + done : NULL, piece));
         done += piece;
         if (!room_in(packer, row))
             TRY(emit(packer, row));
@@ -61,7 +66,7 @@ static pare_status add_chat(struct row_packer *packer, struct example chat) {
 }
 
 pare_status row_packer_add(struct row_packer *packer, struct example example) {
-    return example.is_target ? add_chat(packer, example) : add_document(packer, example);
+    return example.is_target ? add_chat(packer, example) : row_packer_stream(packer, example);
 }
 
 bool row_packer_has_room(const struct row_packer *packer, struct example example) {

@@ -28,6 +28,10 @@ struct row_packer {
  * goes whole into the open row that it fills best. */
 pare_status row_packer_add(struct row_packer *packer, struct example example);
 
+/* Continues the stream with any example, and gives the room in its last row. */
+pare_status row_packer_stream(struct row_packer *packer, struct example example);
+size_t row_packer_stream_room(const struct row_packer *packer);
+
 /* Whether the example, or a document's beginning, would be within the limit if it were the last. */
 bool row_packer_has_room(const struct row_packer *packer, struct example example);
 

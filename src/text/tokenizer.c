@@ -14,6 +14,7 @@
 
 struct tokenizer {
     struct arena arena;
+    const char *folder;
     struct vocabulary vocabulary;
     struct roles roles;
     /* In the order in which text meets them. */
@@ -48,6 +49,7 @@ static pare_status read_components(struct tokenizer *t, const json_t *file) {
 static pare_status read_folder(struct tokenizer *tokenizer, const char *folder, int threads) {
     char path[PATH_MAX];
     TRY(path_join(path, folder, "tokenizer.json"));
+    TRY(ARENA_PRINTF(&tokenizer->arena, tokenizer->folder, "%s", folder));
     json_t *file;
     pare_status status = json_read_object(&file, path, LARGEST_FILE);
     if (status == PARE_NOT_FOUND)
@@ -103,31 +105,81 @@ static pare_status encode_normalized(struct tokenizer *tokenizer, struct tokens 
     }
 }
 
-static pare_status encode_raw(struct tokenizer *tokenizer, struct tokens *out, struct piece text) {
+/* A stretch lies between the added tokens that are found before normalizing. */
+static pare_status encode_stretch(struct tokenizer *tokenizer, struct tokens *out,
+                                  struct piece stretch) {
     const struct steps *normalizer = &tokenizer->normalizer;
-    struct added_scan scan = {.set = &tokenizer->added.raw, .whole = text};
-    for (;;) {
-        int32_t id = added_scan_next(&scan, &text);
-        TRY(rewrite_all(&text, normalizer, normalizer->count, &tokenizer->normalizing));
-        TRY(encode_normalized(tokenizer, out, text));
+    TRY(rewrite_all(&stretch, normalizer, normalizer->count, &tokenizer->normalizing));
+    return encode_normalized(tokenizer, out, stretch);
+}
+
+/* Normalizing loses offsets. But however the text before a border is cut into tokens, their
+ * spellings add up to the same length, so it is encoded again on its own, and measured. */
+static pare_status find_border(struct tokenizer *tokenizer, struct token_border *border,
+                               struct tokens *out, size_t first, struct piece before) {
+    const struct token *spellings = tokenizer->vocabulary.tokens;
+    size_t end = out->count, length = 0;
+    if (before.span.size)
+        TRY(encode_stretch(tokenizer, out, before));
+    while (out->count > end)
+        length += spellings[out->ids[--out->count]].size;
+    for (; first < end && spellings[out->ids[first]].size <= length; first++)
+        length -= spellings[out->ids[first]].size;
+    border->before = first;
+    border->after = first + (length && first < end);
+    return PARE_OK;
+}
+
+static pare_status encode_raw(struct tokenizer *tokenizer, struct tokens *out, struct span text,
+                              struct token_border *borders, size_t count) {
+    struct added_scan scan = {.set = &tokenizer->added.raw,
+                              .whole = {text, text.size ? character_size(text.text[0]) : 0}};
+    for (size_t found = 0;;) {
+        struct piece stretch;
+        int32_t id = added_scan_next(&scan, &stretch);
+        size_t first = out->count, start = (size_t)(stretch.span.text - text.text);
+        if (text.size)
+            TRY(encode_stretch(tokenizer, out, stretch));
+        for (; found < count && borders[found].offset <= start + stretch.span.size; found++) {
+            struct token_border *border = &borders[found];
+            if (border->offset < start) /* inside the added token before */
+                *border = (struct token_border){border->offset, first - 1, first};
+            else if (border->offset == start + stretch.span.size)
+                border->before = border->after = out->count;
+            else
+                TRY(find_border(tokenizer, border, out, first,
+                                piece_slice(stretch, 0, border->offset - start)));
+        }
         if (id == NO_TOKEN)
             return PARE_OK;
         TRY(tokens_append(out, &id, 1));
     }
 }
 
-pare_status tokenizer_encode(struct tokenizer *tokenizer, struct tokens *out, const char *text,
-                             size_t size, bool special) {
+static pare_status check_text(const char *text, size_t size) {
     size_t valid = utf8_valid_prefix(text, size);
     if (valid < size)
         return fail(PARE_BAD_INPUT, "byte %zu of the text (0x%02X) is not valid UTF-8", valid + 1,
                     (uint8_t)text[valid]);
+    return PARE_OK;
+}
+
+pare_status tokenizer_encode(struct tokenizer *tokenizer, struct tokens *out, const char *text,
+                             size_t size, bool special) {
+    TRY(check_text(text, size));
     const struct frame *frame = &tokenizer->frame;
     if (special)
         TRY(tokens_append(out, frame->before.ids, frame->before.count));
     if (size)
-        TRY(encode_raw(tokenizer, out, (struct piece){{text, size}, character_size(text[0])}));
+        TRY(encode_raw(tokenizer, out, (struct span){text, size}, NULL, 0));
     return special ? tokens_append(out, frame->after.ids, frame->after.count) : PARE_OK;
+}
+
+pare_status tokenizer_encode_with_borders(struct tokenizer *tokenizer, struct tokens *out,
+                                          const char *text, size_t size,
+                                          struct token_border *borders, size_t count) {
+    TRY(check_text(text, size));
+    return encode_raw(tokenizer, out, (struct span){text, size}, borders, count);
 }
 
 static pare_status decode(const struct tokenizer *tokenizer, struct strings *strings,
@@ -166,6 +218,14 @@ pare_status tokenizer_decode(const struct tokenizer *tokenizer, char **text, siz
 
 size_t tokenizer_size(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.size;
+}
+
+const char *tokenizer_folder(const struct tokenizer *tokenizer) {
+    return tokenizer->folder;
+}
+
+const struct tokens *tokenizer_opening(const struct tokenizer *tokenizer) {
+    return &tokenizer->frame.before;
 }
 
 int32_t tokenizer_bos(const struct tokenizer *tokenizer) {

@@ -17,6 +17,19 @@ void tokenizer_close(struct tokenizer *tokenizer);
 pare_status tokenizer_encode(struct tokenizer *tokenizer, struct tokens *out, const char *text,
                              size_t size, bool special);
 
+/* A place in a text, and among its tokens. */
+struct token_border {
+    size_t offset; /* in bytes, at a character's start */
+    size_t before; /* the tokens that end at or before it */
+    size_t after;  /* the first that begins at or after it: one more, if a token lies across it */
+};
+
+/* As tokenizer_encode without `special`. It also finds the borders, whose offsets must not fall,
+ * among the ids of `out`. */
+pare_status tokenizer_encode_with_borders(struct tokenizer *tokenizer, struct tokens *out,
+                                          const char *text, size_t size,
+                                          struct token_border *borders, size_t count);
+
 /* Makes valid UTF-8 with a terminating zero, for mem_free. Ids without a token decode to nothing.
  */
 pare_status tokenizer_decode(const struct tokenizer *tokenizer, char **text, size_t *size,
@@ -24,6 +37,11 @@ pare_status tokenizer_decode(const struct tokenizer *tokenizer, char **text, siz
 
 /* One more than the highest id. */
 size_t tokenizer_size(const struct tokenizer *tokenizer);
+
+const char *tokenizer_folder(const struct tokenizer *tokenizer);
+
+/* What `special` puts before a text. */
+const struct tokens *tokenizer_opening(const struct tokenizer *tokenizer);
 
 /* NO_TOKEN if the tokenizer names none. */
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/names.h"
 #include "base/report.h"
 #include "text/hash_set.h"
 #include "text/records.h"
@@ -16,7 +17,7 @@
 
 /* What became of a file's records. */
 struct tally {
-    size_t read, held_out, cut, without_target, repeats;
+    size_t read, held_out, cut, too_long, without_target, repeats;
 };
 
 struct splitter {
@@ -80,21 +81,36 @@ static pare_status deal_document(struct splitter *splitter, struct tokens *token
         return deal(splitter, (struct example){tokens->ids, NULL, tokens->count});
     for (size_t done = 0, part; done < tokens->count; done += part) {
         /* Parts end where rows do, so they add no border. */
-        size_t filled = splitter->reads_held_out_file ? splitter->held_out.stream.rows.tokens.count
-                                                      : splitter->training.stream.rows.tokens.count;
-        part = size_min(tokens->count - done, plan->length - filled);
+        part = size_min(tokens->count - done, row_packer_stream_room(splitter->reads_held_out_file
+                                                                         ? &splitter->held_out
+                                                                         : &splitter->training));
         TRY(deal(splitter, (struct example){tokens->ids + done, NULL, part}));
     }
     return PARE_OK;
 }
 
+static pare_status deal_chat(struct splitter *splitter, const struct tokens *tokens,
+                             const bool *is_target) {
+    size_t count = size_min(tokens->count, splitter->plan->length);
+    if (!count_targets(is_target, count)) {
+        bool had_targets = count_targets(is_target, tokens->count) > 0;
+        splitter->tally.too_long += had_targets;
+        splitter->tally.without_target += !had_targets;
+        return PARE_OK;
+    }
+    splitter->tally.cut += count < tokens->count;
+    return deal(splitter, (struct example){tokens->ids, is_target, count});
+}
+
 static pare_status deal_record(struct splitter *splitter, struct record_reader *reader) {
     splitter->tally.read++;
-    if (!reader->record.size) {
+    if (reader->is_empty) {
         splitter->tally.without_target++;
         return PARE_OK;
     }
     TRY(records_encode(reader, true));
+    if (reader->is_chat)
+        return deal_chat(splitter, &reader->tokens, reader->is_target);
     return deal_document(splitter, &reader->tokens);
 }
 
@@ -115,24 +131,56 @@ static pare_status deal_records(struct splitter *splitter, struct record_reader 
     return row_packer_finish(&splitter->training);
 }
 
-static pare_status report_tally(const struct splitter *splitter, const char *path) {
+static pare_status fail_without_rows(const struct splitter *splitter, const char *path) {
     const struct tally *tally = &splitter->tally;
-    if ((splitter->reads_held_out_file ? &splitter->held_out : &splitter->training)->rows) {
-        report(splitter->plan->reporter, PARE_NOTE,
-               "%s: read %zu records; %zu held out, %zu cut short, %zu dropped with nothing to "
-               "learn, %zu dropped as copies of held-out ones",
-               path, tally->read, tally->held_out, tally->cut, tally->without_target,
-               tally->repeats);
-        return PARE_OK;
-    }
+    if (tally->too_long)
+        return fail(PARE_BAD_INPUT,
+                    "%s has nothing to learn: no answer begins within a row of %zu tokens; raise "
+                    "--seq-length",
+                    path, splitter->plan->length);
+    if (tally->repeats)
+        return fail(PARE_BAD_INPUT, "%s has nothing to learn: all of it is held-out data too",
+                    path);
+    if (tally->read)
+        return fail(PARE_BAD_INPUT,
+                    "%s has nothing to learn: its records are empty, or chats without an "
+                    "assistant's turn",
+                    path);
     return fail(PARE_BAD_INPUT, "%s holds no text", path);
+}
+
+static void report_tally(const struct splitter *splitter, const char *path) {
+    const struct tally *tally = &splitter->tally;
+    const struct {
+        size_t count;
+        const char *what;
+    } fates[] = {
+        {tally->held_out, "held out"},
+        {tally->cut, "cut short"},
+        {tally->too_long, "dropped as no answer begins within a row"},
+        {tally->without_target, "dropped with nothing to learn"},
+        {tally->repeats, "dropped as copies of held-out ones"},
+    };
+    struct name_list list = {0};
+    char item[80];
+    snprintf(item, sizeof item, "%zu records read", tally->read);
+    name_list_add(&list, item);
+    for (size_t i = 0; i < COUNT_OF(fates); i++) {
+        snprintf(item, sizeof item, "%zu %s", fates[i].count, fates[i].what);
+        if (fates[i].count)
+            name_list_add(&list, item);
+    }
+    bool many_lost = 10 * (tally->cut + tally->too_long + tally->without_target) > tally->read;
+    report(splitter->plan->reporter, many_lost ? PARE_WARNING : PARE_NOTE, "%s: %s", path,
+           list.text);
 }
 
 static pare_status deal_file(struct splitter *splitter, const char *path, bool held_out) {
     const struct training_plan *plan = splitter->plan;
     struct record_reader reader = {.tokenizer = plan->tokenizer,
-                                   .folder = plan->folder,
-                                   .wants_targets = !plan->train_on_prompts};
+                                   .eos = plan->eos,
+                                   .use =
+                                       plan->train_on_prompts ? LEARN_WHOLE_CHATS : LEARN_ANSWERS};
     splitter->reads_held_out_file = held_out;
     splitter->tally = (struct tally){0};
     pare_status status = records_open(&reader, path, SPLIT_AT_BLANK_LINES);
@@ -140,7 +188,10 @@ static pare_status deal_file(struct splitter *splitter, const char *path, bool h
         status = deal_records(splitter, &reader);
     records_close(&reader);
     TRY(status);
-    return report_tally(splitter, path);
+    if (!(held_out ? &splitter->held_out : &splitter->training)->rows)
+        return fail_without_rows(splitter, path);
+    report_tally(splitter, path);
+    return PARE_OK;
 }
 
 pare_status training_rows(const struct corpora *corpora, const struct training_plan *plan) {

@@ -7,9 +7,8 @@
 
 struct training_plan {
     struct tokenizer *tokenizer;
-    const char *folder; /* the model's, for its chat template */
-    int32_t eos;        /* may be NO_TOKEN */
-    size_t length;      /* of a row */
+    int32_t eos;   /* may be NO_TOKEN */
+    size_t length; /* of a row */
     bool train_on_prompts;
     const char *path;          /* may be NULL */
     size_t rows;               /* the most that it gives */

@@ -11,8 +11,9 @@ static pare_status read_records(struct buffer *all, const char *path, enum text_
     TRY(dataset_open(&dataset, path, split));
     struct record record;
     pare_status status;
-    while ((status = dataset_next(dataset, &record)) == PARE_OK && record.text) {
-        assert_ok(buffer_append(all, (struct span){record.text, record.size}));
+    while ((status = dataset_next(dataset, &record)) == PARE_OK && (record.text || record.fields)) {
+        assert_ok(buffer_append(all, record.text ? (struct span){record.text, record.size}
+                                                 : SPAN("chat")));
         assert_ok(buffer_append(all, SPAN("|")));
     }
     dataset_close(dataset);
@@ -105,8 +106,9 @@ static void the_contents_tell_the_format_where_the_name_does_not(void **state) {
     check("a.txt", SPAN("{\"key\": 1}\n"), SPLIT_NOWHERE, SPAN("{\"key\": 1}\n|"));
     check("a.txt", SPAN("[{}]"), SPLIT_NOWHERE, SPAN("[{}]|"));
     check("notes", SPAN("[1] A note"), SPLIT_NOWHERE, SPAN("[1] A note|"));
-    check_refused("chat", SPAN("{\"id\": 1, \"messages\": []}"), PARE_BAD_INPUT,
-                  "chat:1: no \"text\" field (found: id, messages)");
+    check("a.txt", SPAN("{\"messages\": []}"), SPLIT_NOWHERE, SPAN("chat|"));
+    check_refused("data", SPAN("{\"id\": 1, \"body\": []}"), PARE_BAD_INPUT,
+                  "data:1: no \"text\" field (found: id, body)");
 }
 
 static void a_pipe_is_read_like_a_file(void **state) {
@@ -146,6 +148,44 @@ static void a_bad_line_is_located(void **state) {
         check_refused("a.jsonl", cases[i].content, PARE_BAD_INPUT, cases[i].words);
 }
 
+static void an_array_is_read_an_object_at_a_time(void **state) {
+    (void)state;
+    check("a.json", SPAN(" [ ]\n"), SPLIT_NOWHERE, SPAN(""));
+    check("data",
+          SPAN("\xEF\xBB\xBF[\r\n {\"text\":\r\n\"}\\\"]\"},{\"a\": [{}], \"text\": \"\\\\\"}]"),
+          SPLIT_NOWHERE, SPAN("}\"]|\\|"));
+    struct buffer file = {0}, expected = {0};
+    for (size_t i = 0; i < 70000; i++) { /* 15 bytes each, so reads end anywhere */
+        assert_ok(buffer_append(&file, i ? SPAN(",") : SPAN("[")));
+        assert_ok(buffer_append(&file, SPAN("{\"text\":\"a\\\"\"}")));
+        assert_ok(buffer_append(&expected, SPAN("a\"|")));
+    }
+    assert_ok(buffer_append(&file, SPAN("]")));
+    check("a.json", buffer_span(&file), SPLIT_NOWHERE, buffer_span(&expected));
+    buffer_free(&file);
+    buffer_free(&expected);
+}
+
+static void a_fault_in_an_array_is_located(void **state) {
+    (void)state;
+#define SECOND(rest) SPAN("[\n{\"text\": \"good\"}" rest)
+    const struct {
+        struct span content;
+        const char *words;
+    } cases[] = {
+        {SECOND(""), "a.json:2: the file ends before its array does"},
+        {SECOND(",\n{\"text\": \"a\\"), "a.json:3: the file ends inside this object"},
+        {SECOND("\n{\"text\": \"a\"}]"), "a.json:3: expected a comma"},
+        {SECOND(",\n\"bare\"]"), "a.json:3: expected an object"},
+        {SECOND(",\n{\n\"text\": \"a\n}]"), "a.json:4: not valid JSON"},
+        {SECOND(",\n{\n\"text\": \"\xE9\"}]"), "a.json:4: a byte is not valid UTF-8"},
+        {SECOND(",\n{\n\"body\": \"a\"}]"), "a.json:3: no \"text\" field"},
+        {SECOND("]\n[]"), "a.json:3: more follows the array"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_refused("a.json", cases[i].content, PARE_BAD_INPUT, cases[i].words);
+}
+
 static void other_kinds_of_file_are_refused_by_name(void **state) {
     (void)state;
     check_refused("a.jsonl", SPAN("\x1F\x8B\x08\0"), PARE_UNSUPPORTED, "gzip");
@@ -153,8 +193,6 @@ static void other_kinds_of_file_are_refused_by_name(void **state) {
     check_refused("a.parquet", SPAN("PAR1\x15\x04"), PARE_UNSUPPORTED, "Parquet");
     check_refused("a.txt", SPAN("\xFF\xFEh\0i\0"), PARE_UNSUPPORTED, "UTF-16");
     check_refused("a.CSV", SPAN("text\nhello\n"), PARE_UNSUPPORTED, "table");
-    check_refused("a.json", SPAN("[\"a\", \"b\"]"), PARE_UNSUPPORTED, "JSON array");
-    check_refused("data", SPAN("[\n  {\"text\": \"a\"}\n]"), PARE_UNSUPPORTED, "JSON array");
     check_refused("a.txt", SPAN("version https://git-lfs.github.com/spec/v1\n"), PARE_UNSUPPORTED,
                   "git lfs pull");
     struct dataset *dataset;
@@ -172,6 +210,8 @@ int main(void) {
         test_in_folder(the_contents_tell_the_format_where_the_name_does_not),
         test_in_folder(a_pipe_is_read_like_a_file),
         test_in_folder(a_bad_line_is_located),
+        test_in_folder(an_array_is_read_an_object_at_a_time),
+        test_in_folder(a_fault_in_an_array_is_located),
         test_in_folder(other_kinds_of_file_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

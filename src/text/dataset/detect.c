@@ -1,6 +1,6 @@
 #include <strings.h>
 
-#include "text/dataset/format.h"
+#include "text/dataset/json_row.h"
 
 #define UNPACK "unpack it first"
 #define CONVERT "convert it to JSONL with a \"text\" field"
@@ -53,9 +53,10 @@ pare_status format_detect(const struct data_format **format, struct line_reader 
     bool named_text = has_extension(path, "txt");
     bool named_json = has_extension(path, "json");
     bool named_jsonl = has_extension(path, "jsonl") || has_extension(path, "ndjson");
-    if (!named_text && opens_with(opening, SPAN("["), named_json ? SPAN("") : SPAN("{")))
-        return fail(PARE_UNSUPPORTED,
-                    "%s is a JSON array; write one object a line, as with jq -c '.[]'", path);
+    if (!named_text && opens_with(opening, SPAN("["), named_json ? SPAN("") : SPAN("{"))) {
+        *format = &json_array_format;
+        return PARE_OK;
+    }
 
     /* Read as prose, JSON would calibrate a model on its syntax, so a doubt goes to JSONL. */
     bool object = opens_with(opening, SPAN("{"), SPAN("\""));
@@ -63,7 +64,7 @@ pare_status format_detect(const struct data_format **format, struct line_reader 
     if (object && !json) {
         struct span first;
         TRY(lines_peek(lines, &first));
-        json = jsonl_is_record(first);
+        json = json_row_is_record(first);
     }
     *format = json ? &jsonl_format : &plain_text_format;
     return PARE_OK;

@@ -12,19 +12,20 @@ struct dataset {
     const struct data_format *format;
     enum text_split split;
     struct line_reader lines;
+    /* The latest record: plain text, or an object. */
     struct buffer record;
+    json_t *fields;
+    size_t line; /* where it begins; 0 before the first */
 };
 
 struct data_format {
-    /* Puts the next record into dataset->record, which it gets empty, or leaves *found false. */
-    pare_status (*next)(struct dataset *dataset, bool *found);
+    /* Fills in the dataset's `record` or `fields`. At the end, it leaves both empty. */
+    pare_status (*next)(struct dataset *dataset);
 };
 
-extern const struct data_format plain_text_format, jsonl_format;
+extern const struct data_format plain_text_format, jsonl_format, json_array_format;
 
 /* Tells the format from the file's name and opening, or says why the file cannot be read. */
 pare_status format_detect(const struct data_format **format, struct line_reader *lines);
-
-bool jsonl_is_record(struct span line);
 
 #endif

@@ -8,7 +8,6 @@
 #include "base/utf8.h"
 
 #define READ_BYTES (64 * KIB)
-#define LONGEST_LINE (256 * MIB)
 
 static struct span unread(const struct line_reader *reader) {
     return span_slice(buffer_span(&reader->window), reader->start, reader->window.size);
@@ -109,11 +108,29 @@ pare_status lines_peek(struct line_reader *reader, struct span *content) {
     return PARE_OK;
 }
 
+pare_status lines_unread(struct line_reader *reader, size_t wanted, struct span *text) {
+    while (unread(reader).size < wanted && !reader->at_end)
+        TRY(read_more(reader));
+    *text = unread(reader);
+    return PARE_OK;
+}
+
+void lines_use(struct line_reader *reader, size_t size) {
+    for (size_t end = reader->start + size; reader->start < end; reader->start++)
+        reader->number += reader->window.text[reader->start] == '\n';
+}
+
 struct span text_skip_blanks(struct span text) {
     size_t start = 0;
     while (start < text.size && text.text[start] && strchr(" \t\r\n\f\v", text.text[start]))
         start++;
     return span_slice(text, start, text.size);
+}
+
+struct span text_trim(struct span text) {
+    while (text.size && text_is_blank(span_slice(text, text.size - 1, text.size)))
+        text.size--;
+    return text_skip_blanks(text);
 }
 
 bool text_is_blank(struct span text) {

@@ -4,6 +4,8 @@
 
 #include "text/buffer.h"
 
+#define LONGEST_LINE (256 * MIB)
+
 struct line_reader {
     const char *path;
     int fd;
@@ -30,9 +32,17 @@ pare_status lines_next(struct line_reader *reader, struct line *line);
 /* Before the first line is taken: the first line that is not blank, unchecked and not used up. */
 pare_status lines_peek(struct line_reader *reader, struct span *content);
 
+/* For a format that has no lines: at least `wanted` unchecked bytes, unless the file ends first.
+ * They last until the next call, and lines_use counts the line ends of those that it uses up. */
+pare_status lines_unread(struct line_reader *reader, size_t wanted, struct span *text);
+void lines_use(struct line_reader *reader, size_t size);
+
 bool text_is_blank(struct span text);
 
 /* `text` without the blanks and line ends at its start. */
 struct span text_skip_blanks(struct span text);
+
+/* And without those at its end. */
+struct span text_trim(struct span text);
 
 #endif

@@ -39,10 +39,9 @@ static pare_status read_paragraph(struct dataset *dataset) {
     return PARE_OK;
 }
 
-static pare_status next_record(struct dataset *dataset, bool *found) {
-    TRY(dataset->split == SPLIT_NOWHERE ? read_whole_file(dataset) : read_paragraph(dataset));
-    *found = dataset->record.size > 0;
-    return PARE_OK;
+static pare_status next_record(struct dataset *dataset) {
+    dataset->line = dataset->lines.number + 1;
+    return dataset->split == SPLIT_NOWHERE ? read_whole_file(dataset) : read_paragraph(dataset);
 }
 
 const struct data_format plain_text_format = {.next = next_record};

@@ -1,0 +1,21 @@
+/* The shapes in which data files hold chats, brought into the one that templates expect. */
+#ifndef PARE_TEXT_CHAT_SHAPES_H
+#define PARE_TEXT_CHAT_SHAPES_H
+
+#include "base/json.h"
+
+/* Zeroed, it may be freed. An answer with a "weight" of 0 is context, and not to be learned. */
+struct chat_row {
+    json_t *messages;
+    json_t *tools, *variables; /* may be NULL */
+    bool is_text_pair;         /* two strings, which a model without a template can just join */
+};
+
+/* Goes by the keys alone. Accepts any value, and NULL. */
+bool row_is_chat(const json_t *fields);
+
+/* `fields` is a chat. `row` is to be freed on failure too. */
+pare_status chat_row_read(struct chat_row *row, const json_t *fields);
+void chat_row_free(struct chat_row *row);
+
+#endif

@@ -1,0 +1,110 @@
+#include "text/dataset/json_row.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "text/chat/shapes.h"
+
+static json_t *parse_strictly(struct span text, json_error_t *error) {
+    return json_loadb(text.text, text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
+}
+
+/* The string, the run of a number's or a word's characters, or else the one that opens `text`. */
+static struct span first_token(struct span text) {
+    size_t end = 0;
+    if (text.text[0] == '"') {
+        for (end = 1; end < text.size && text.text[end] != '"';)
+            end += text.text[end] == '\\' ? 2 : 1;
+        return span_slice(text, 0, size_min(end + 1, text.size));
+    }
+    while (end < text.size && (isalnum((uint8_t)text.text[end]) || text.text[end] == '.' ||
+                               text.text[end] == '-' || text.text[end] == '+'))
+        end++;
+    return span_slice(text, 0, size_max(end, 1));
+}
+
+static bool overflows(struct span token) {
+    if (token.size < sizeof "9223372036854775807" - 1 || token.text[0] == '"')
+        return false;
+    json_error_t error;
+    json_t *value = parse_strictly(token, &error);
+    json_decref(value);
+    return !value && json_error_code(&error) == json_error_numeric_overflow;
+}
+
+/* Python writes NaN and Infinity, which JSON lacks, and pandas means null by them. It also writes
+ * integers beyond Jansson's 64 bits, such as hashes, which become reals. */
+static pare_status append_as_strict_json(struct buffer *copy, struct span text) {
+    while (text.size) {
+        struct span token = first_token(text);
+        bool finite = !span_equals(token, SPAN("NaN")) && !span_equals(token, SPAN("Infinity")) &&
+                      !span_equals(token, SPAN("-Infinity"));
+        TRY(buffer_append(copy, finite ? token : SPAN("null")));
+        if (overflows(token))
+            TRY(buffer_append(copy, SPAN(".0")));
+        text = span_slice(text, token.size, text.size);
+    }
+    return PARE_OK;
+}
+
+json_t *json_row_parse(struct span text, json_error_t *error) {
+    json_t *value = parse_strictly(text, error);
+    struct buffer copy = {0};
+    if (!value && append_as_strict_json(&copy, text) == PARE_OK)
+        value = parse_strictly(buffer_span(&copy), error);
+    buffer_free(&copy);
+    return value;
+}
+
+bool json_row_is_record(struct span text) {
+    json_t *value = json_row_parse(text, NULL);
+    bool is_record = json_object_get(value, "text") || row_is_chat(value);
+    json_decref(value);
+    return is_record;
+}
+
+static pare_status fail_to_parse(struct span text, const json_error_t *error) {
+    if (json_error_code(error) == json_error_out_of_memory)
+        return fail(PARE_NO_MEMORY, "out of memory while reading JSON");
+    struct span content = text_skip_blanks(text);
+    if (span_starts_with(content, SPAN("{")) && text_is_blank(span_slice(content, 1, content.size)))
+        return fail(PARE_BAD_INPUT,
+                    "an object spans several lines; write one a line, as with jq -c");
+    return fail(PARE_BAD_INPUT, "not valid JSON at column %d: %s", error->column, error->text);
+}
+
+static pare_status fail_without_text(json_t *object) {
+    char keys[200] = "none";
+    size_t used = 0;
+    for (void *at = json_object_iter(object); at && used < sizeof keys;
+         at = json_object_iter_next(object, at))
+        used += (size_t)snprintf(keys + used, sizeof keys - used, "%s%.60s%s", used ? ", " : "",
+                                 json_object_iter_key(at),
+                                 json_is_null(json_object_iter_value(at)) ? " (null)" : "");
+    return fail(PARE_BAD_INPUT,
+                "no \"text\" field (found: %s); put the text in one, or give a chat as a list of "
+                "\"messages\", as \"instruction\" and \"output\", or as \"prompt\" and "
+                "\"completion\"",
+                keys);
+}
+
+static pare_status check_fields(json_t *fields) {
+    if (!json_is_object(fields))
+        return fail(PARE_BAD_INPUT, "expected an object such as {\"text\": \"...\"}");
+    const json_t *text = json_object_get(fields, "text");
+    if (json_is_string(text) || row_is_chat(fields))
+        return PARE_OK;
+    if (!text)
+        return fail_without_text(fields);
+    return fail(PARE_BAD_INPUT, "\"text\" must be a string%s",
+                json_is_null(text) ? ", not null" : "");
+}
+
+pare_status json_row_take(struct dataset *dataset, struct span text) {
+    json_error_t error;
+    dataset->fields = json_row_parse(text, &error);
+    if (dataset->fields)
+        return dataset_locate(dataset, check_fields(dataset->fields));
+    dataset->line += error.line > 1 ? (size_t)error.line - 1 : 0;
+    return dataset_locate(dataset, fail_to_parse(text, &error));
+}
