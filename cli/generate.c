@@ -9,6 +9,9 @@ static pare_generate_options settings;
 static const struct option options[] = {
     {"prompt", "TEXT", FIELD(prompts), OPTION_LIST, true,
      .help = "the text to continue; repeat it for a batch"},
+    {"chat", NULL, FIELD(chat), OPTION_FLAG,
+     .help = "answer each prompt as a user's turn, in the model's chat template"},
+    {"system", "TEXT", FIELD(system), OPTION_TEXT, .help = "the system turn of each chat"},
     {"max-tokens", "N", FIELD(max_tokens), OPTION_COUNT, .help = "for each prompt (default 128)"},
     {"temperature", "T", FIELD(temperature), OPTION_NUMBER,
      .help = "0, the default, takes the likeliest token"},
@@ -32,10 +35,16 @@ static json_t *describe(const pare_generation *generation) {
                      (double)generation->tokens / generation->seconds);
 }
 
+/* An answer stands alone; a continuation follows its prompt. */
+static void print_lead(size_t prompt) {
+    if (!settings.chat)
+        fputs(settings.prompts.items[prompt], stdout);
+}
+
 static void print_piece(void *user, size_t prompt, const char *text, size_t size) {
     bool *started = user;
     if (!*started)
-        fputs(settings.prompts.items[prompt], stdout);
+        print_lead(prompt);
     *started = true;
     fwrite(text, 1, size, stdout);
     fflush(stdout);
@@ -45,7 +54,7 @@ static void print_completions(const pare_generation *generation) {
     for (size_t i = 0; i < generation->count; i++) {
         if (generation->count > 1)
             printf("%s--- %zu ---\n", i ? "\n" : "", i + 1);
-        fputs(settings.prompts.items[i], stdout);
+        print_lead(i);
         fwrite(generation->completions[i].text, 1, generation->completions[i].text_size, stdout);
         putchar('\n');
     }
@@ -75,7 +84,7 @@ static enum exit_status run(struct invocation *call) {
 
 const struct command generate_command = {
     "generate",
-    "Continue one or more prompts",
+    "Continue or answer one or more prompts",
     "pare generate out --prompt \"The three primary colors are\" --max-tokens 32",
     options,
     &settings,

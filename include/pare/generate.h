@@ -18,6 +18,8 @@ typedef struct pare_generate_options {
     /* May be NULL. Gets the text of each prompt's completion piece by piece, as it is written. */
     void (*stream)(void *user, size_t prompt, const char *text, size_t size);
     void *user;
+    bool chat;          /* each prompt is a user's turn, laid out by the model's chat template */
+    const char *system; /* the turn before it; NULL for none */
 } pare_generate_options;
 
 typedef struct pare_completion {

@@ -20,6 +20,8 @@ static pare_status parse_file(struct template_program *program, const char *path
     pare_status status;
     if (!file.size)
         status = fail(PARE_BAD_INPUT, "%s is empty; download or copy it again", path);
+    else if (memchr(file.data, '\0', file.size))
+        status = fail(PARE_BAD_INPUT, "%s is binary or UTF-16; it must be text in UTF-8", path);
     else if (mapping_is_lfs_pointer(&file))
         status =
             fail(PARE_BAD_INPUT, "%s is a Git LFS pointer, not the file; run git lfs pull", path);

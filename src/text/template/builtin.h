@@ -17,12 +17,12 @@ struct call {
     int variant;
 };
 
-typedef pare_status builtin_function_type(struct call *call, struct value *out);
+typedef pare_status builtin_routine(struct call *call, struct value *out);
 
 /* A table ends in a zeroed row. */
 struct builtin {
     const char *name;
-    builtin_function_type *run;
+    builtin_routine *run;
     const char *parameters[MOST_PARAMETERS]; /* "" for one that Python takes only by position */
     int required;                            /* how many of them, or ANY_ARGUMENTS */
     int variant;                             /* tells apart rows that share a function */
@@ -52,8 +52,8 @@ enum {
     AT_START = 1,
     AT_END = 2,
 };
-builtin_function_type string_strip, string_replace, string_in_case;
+builtin_routine string_strip, string_replace, string_in_case;
 
-builtin_function_type filter_tojson;
+builtin_routine filter_tojson;
 
 #endif

@@ -43,7 +43,7 @@ pare_status string_interpolate(struct machine *machine, struct value *out, struc
             TRY(write_conversion(machine, rest.text[1], items[used - 1]));
     }
     if (used != count)
-        return fail(PARE_BAD_INPUT, "a format has %zu places for %zu values", used, count);
+        return unsupported("a format with %zu places for %zu values", used, count);
     return machine_take(machine, out, start);
 }
 
