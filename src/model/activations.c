@@ -13,7 +13,8 @@ static pare_status create_spill(int *file, size_t bytes) {
     TRY(file_create_nameless(file, SPILL_FILE));
     /* A full disk then shows before the work. Not every file system can reserve. */
     if (fallocate(*file, 0, 0, (off_t)bytes) != 0 && errno != EOPNOTSUPP)
-        return fail_errno("cannot reserve %zu MB for " SPILL_FILE " (TMPDIR moves it)", bytes / 1000000);
+        return fail_errno("cannot reserve %zu MB for " SPILL_FILE " (TMPDIR moves it)",
+                          bytes / 1000000);
     return PARE_OK;
 }
 

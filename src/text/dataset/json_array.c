@@ -76,7 +76,7 @@ static pare_status next_record(struct dataset *dataset) {
     if (next != '{')
         return refuse(dataset, "expected an object such as {\"text\": \"...\"}");
 
-    struct span object;
+    struct span object = {0};
     TRY(find_object(dataset, &object));
     size_t valid = utf8_valid_prefix(object.text, object.size);
     if (valid < object.size) {
