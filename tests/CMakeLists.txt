@@ -22,4 +22,8 @@ foreach(source ${probe_sources})
   target_link_libraries(${name} PRIVATE pare_internals)
 endforeach()
 
+# The command, with a device that shows the Python tests what training computes.
+add_executable(pare_recorded train/recorder.c)
+target_link_libraries(pare_recorded PRIVATE command pare_internals)
+
 add_subdirectory(backend)

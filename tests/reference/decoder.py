@@ -70,8 +70,8 @@ def dense_tensors(tensors):
     return kept | {f"{module}.weight": weight(tensors, module) for module in modules}
 
 
-def load(folder):
-    """A transformers model that computes what the files say."""
+def load_weights(folder):
+    """A transformers model with the decoded weights, which leaves its inputs unrounded."""
     tensors = checkpoint.read_tensors(folder)
     config = checkpoint.read_json(folder / "config.json")
     del config["quantization_config"]
@@ -80,8 +80,14 @@ def load(folder):
     if network.config.tie_word_embeddings:
         state["lm_head.weight"] = state["model.embed_tokens.weight"]
     network.load_state_dict(state)
+    return network.eval().requires_grad_(False)
+
+
+def load(folder):
+    """A transformers model that computes what the files say."""
+    network, tensors = load_weights(folder), checkpoint.read_tensors(folder)
     for module in checkpoint.quantized_modules(tensors):
         network.get_submodule(module).register_forward_pre_hook(
             lambda _, inputs, module=module: rounded_inputs(tensors, module, inputs[0])
         )
-    return network.eval().requires_grad_(False)
+    return network

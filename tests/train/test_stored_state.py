@@ -1,0 +1,45 @@
+"""Progress that a release saved goes on in every later one. The fixture never changes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from reference import checkpoint
+
+VERSION_1 = Path(__file__).parent / "fixtures/training-state-v1"
+MODEL = Path(__file__).parent.parent / "checkpoint/fixtures/manifest-v1"
+JOB = {
+    "data": VERSION_1 / "text.jsonl",
+    "seq_length": 12,
+    "no_eval": False,
+    "eval_data": VERSION_1 / "held_out.jsonl",
+    "no_shuffle": False,
+    "steps": 12,
+    "batch_size": 1,
+    "eval_every": 3,
+    "lr": 0.01,
+    "frozen": "model.embed_tokens.weight",
+    "learn_scales": True,
+}
+
+
+@pytest.fixture
+def progress(tmp_path):
+    """Of JOB, stopped after four steps."""
+    return shutil.copytree(VERSION_1 / "out.partial", tmp_path / "out.partial")
+
+
+def test_version_1_resumes(progress, train):
+    resumed = train.run(MODEL, progress.with_suffix(""), json=True, **JOB).json
+    unbroken = train(MODEL, **JOB)
+    assert resumed["resumed_from"] == 4
+    assert resumed["losses"] == pytest.approx(unbroken.losses, rel=1e-4)
+    assert resumed["kept_step"] == unbroken.reply["kept_step"]
+
+
+def test_a_newer_state_is_refused_and_kept(progress, train):
+    with checkpoint.editing_json(progress / "state-4/state.json") as state:
+        state["version"] = 2
+    train.run(MODEL, progress.with_suffix(""), **JOB).failed("state-4", "version")
+    assert (progress / "state-4/state.json").exists()
