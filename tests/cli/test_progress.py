@@ -8,6 +8,9 @@ import subprocess
 import tty
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from reference import checkpoint, corpus
 
 
 @pytest.fixture
@@ -54,18 +57,35 @@ def test_quiet_leaves_the_result_and_warnings(quantize, tiny, tmp_path):
     assert quantize(tiny, tmp_path / "short", quiet=True, calib_size=5000).warnings
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_streamed_text_is_the_whole_text(seed, pare, tiny):
-    """A random model often splits a character between tokens."""
-    options = {"prompt": "Once", "max_tokens": 200, "temperature": 2, "seed": seed}
+def check_streaming(pare, model, **options):
+    options |= {"prompt": "Once", "max_tokens": 200, "temperature": 2}
     ours, theirs = pty.openpty()
     tty.setraw(theirs)
-    with subprocess.Popen(pare.words("generate", tiny, **options), stdout=theirs):
+    with subprocess.Popen(pare.words("generate", model, **options), stdout=theirs):
         os.close(theirs)
         shown = b""
         with contextlib.suppress(OSError):  # how a terminal tells that its writer has gone
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
-    text = pare.json("generate", tiny, **options)["completions"][0]["text"]
+    text = pare.json("generate", model, **options)["completions"][0]["text"]
     assert shown.decode() == f"Once{text}\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_streamed_text_is_the_whole_text(seed, pare, tiny):
+    """A random model often splits a character between tokens."""
+    check_streaming(pare, tiny, seed=seed)
+
+
+def test_streaming_keeps_the_spaces_that_a_decoder_drops_at_the_start(pare, tiny, tmp_path):
+    """Also after special tokens, which leave no text."""
+    words = [*"▁Once", *(f"▁w{i}" for i in range(corpus.VOCABULARY - 5))]
+    tokenizer = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    spaces = decoders.Replace("▁", " ")
+    tokenizer.decoder = decoders.Sequence([spaces, decoders.Fuse(), decoders.Strip(" ", 1)])
+    tokenizer.add_special_tokens(words[5::3])
+    folder = checkpoint.copy(tiny, tmp_path)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    check_streaming(pare, folder, ignore_eos=True)

@@ -87,7 +87,7 @@ WEATHER = {
 }
 CLOCK = {"name": "clock", "description": "Time", "parameters": {"type": "object", "properties": {}}}
 TOOLS = [{"type": "function", "function": function} for function in (WEATHER, CLOCK)]
-ARGUMENTS = {"city": "Zürich's \"old\" town\n", "days": [1, 2], "margin": 0.5, "near": {"x": None}}
+ARGUMENTS = {"city": 'Zürich\'s "old" town\n', "days": [1, 2], "margin": 0.5, "near": {"x": None}}
 
 SYSTEM = turn("system", " Be brief.\n")
 USER = turn("user", "\u00a0Wie spät ist es in 東京? 🙂 {{ x }} <b>\n")

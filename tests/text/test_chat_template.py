@@ -4,11 +4,11 @@ import json
 import time
 
 import pytest
-from text import templates
 from text.templates import ANSWER, NOW, TOOLS, USER
 from transformers import PreTrainedTokenizerFast
 
 from reference import corpus
+from text import templates
 
 SHOW = "{{ messages }} {{ tools }} {{ documents }} {{ add_generation_prompt }}"
 TOOL_USE = "additional_chat_templates/tool_use.jinja"
@@ -96,7 +96,15 @@ def test_which_template_counts(files, inline, texts, build, write):
 
 @pytest.mark.parametrize("numbered", [False, True])
 def test_special_tokens(numbered, build, write):
-    names = "bos_token eos_token pad_token unk_token image_token boi add_bos_token".split()
+    names = [
+        "bos_token",
+        "eos_token",
+        "pad_token",
+        "unk_token",
+        "image_token",
+        "boi",
+        "add_bos_token",
+    ]
     folder = write(
         {"special_tokens_map.json": json.dumps({"eos_token": {"content": "<end>"}})},
         chat_template="|".join("{{ " + name + " }}" for name in names),
@@ -157,7 +165,11 @@ def test_the_date(build):
         ({"chat_template.jinja": "{{ x }}".encode("utf-16-le")}, None, "UTF-16"),
         ({"chat_template.jinja": ""}, None, "is empty"),
         ({"chat_template.jinja": "version https://git-lfs.github.com/spec/v1\n"}, None, "LFS"),
-        ({}, "\n\n{{ raise_exception('no ' ~ 1) }}", "line 3: the template refuses this chat: no 1"),
+        (
+            {},
+            "\n\n{{ raise_exception('no ' ~ 1) }}",
+            "line 3: the template refuses this chat: no 1",
+        ),
         ({}, "{% if %}", "tokenizer_config.json: chat_template, line 1"),
         ({}, 7, "must be a string"),
         ({}, None, "has no chat template"),

@@ -8,6 +8,7 @@ import sys
 import unicodedata
 
 import pytest
+
 from text import templates
 
 VARIABLES = {
@@ -18,9 +19,11 @@ VARIABLES = {
     "d": {"b": 1, "items": [1.5, None], "A": {"x": "\0\"'\\\x7f\u200b"}, "pop": 2, "_p": 3},
     "ms": [{"role": "user", "f": {"k": 2}}, {"role": "tool", "f": {"k": 1}, "extra": True}],
 }
-OPERANDS = """missing n true false 0 1 -7 3 2.5 -0.0 '' 'a' ',' ' 12 ' '1e3' '%s!' s xs words ms d []
-{} (1,'a') range(3) d.values() (xs|select) ('<&'|safe)""".replace("' 12 '", "'\\x2012\\n'").split()
-OPERATORS = "+|-|*|/|//|%|~|==|!=|<|<=|>|>=|in|not in|and|or".split("|")
+OPERANDS = r"""
+missing ¦ n ¦ true ¦ false ¦ 0 ¦ 1 ¦ -7 ¦ 3 ¦ 2.5 ¦ -0.0 ¦ '' ¦ 'a' ¦ ',' ¦ ' 12\n' ¦ '1e3' ¦ '%s!'
+s ¦ xs ¦ words ¦ ms ¦ d ¦ [] ¦ {} ¦ (1, 'a') ¦ range(3) ¦ d.values() ¦ xs|select ¦ '<&'|safe
+"""
+OPERATORS = "+ ¦ - ¦ * ¦ / ¦ // ¦ % ¦ ~ ¦ == ¦ != ¦ < ¦ <= ¦ > ¦ >= ¦ in ¦ not in ¦ and ¦ or"
 
 # Each follows an operand.
 SUFFIXES = r"""
@@ -63,9 +66,11 @@ EXPRESSIONS = r"""
 range(2, 9, 3)|list ¦ range(5, 0, -2)|list ¦ range(1, 1, 0) ¦ range(100001)|length ¦ range('1')
 range(4)[1:] == range(1, 4) ¦ namespace(d, c=1).c ¦ namespace(a=1)['a'] ¦ namespace(_a=1)._a
 '<' + s|safe + '>' ¦ (s|safe|trim|upper)[1:] + '&' ¦ s|safe ~ '&' + '<' ¦ s|e|e ¦ ('a'|safe) * 2 + s
-'ΟΔΟΣ Σ ΑΣ.Α aΣ\u0301 İ'|lower ¦ 'ß ǆ ﬁ'.title() ¦ "they're (a-b) c_d"|title ¦ 9007199254740993 > 2.0
+'ΟΔΟΣ Σ ΔΣ.Δ aΣ\u0301 İ'|lower ¦ 'ß ǆ ﬁ'.title() ¦ "they're (a-b) c_d"|title
+9007199254740993 > 2.0
 9007199254740993 == 9007199254740992.0 ¦ '-0'|float ¦ '1.9'|int ¦ '1e'|int ¦ '0x1'|int ¦ '.5'|float
-strftime_now('%d %b %Y, %B %-d %A %H:%M:%S %p%z%Z 100%% é') ¦ lipsum is defined ¦ ms|sort(attribute='z')
+strftime_now('%d %b %Y, %B %-d %A %H:%M:%S %p%z%Z 100%% é') ¦ lipsum is defined
+ms|sort(attribute='z')
 (xs|select) is sequence ¦ 1 if []|select else 2 ¦ (d|items).type ¦ s|trim(chars=1) ¦ s|replace('a')
 f(a=1, 2) ¦ 1 + ¦ (1 ¦ 1) ¦ [1 2] ¦ 'a ¦ a b ¦ s| ¦ s is ¦ s[1:2:3:4] ¦ ? ¦ 1 not 2
 """
@@ -76,7 +81,8 @@ STATEMENTS = r"""
 {% for x in xs if x > 1 %}{{ [loop.first, loop.last, loop.length, loop['index']] }}{% endfor %}
 {% for x in xs if x > 1 %}{{ [loop.previtem, loop.nextitem] }}{% endfor %}
 {% for k, (a, b) in [[1, 'xy']] %}{{ k, a, b }}{% endfor %} ¦ {% for a, b in [[1]] %}{% endfor %}
-{% for a, b in [[1, 2], [3, 4]] if a %}{{ loop.nextitem }}{% endfor %} ¦ {% for x in n %}{% endfor %}
+{% for a, b in [[1, 2], [3, 4]] if a %}{{ loop.nextitem }}{% endfor %}
+{% for x in n %}{% endfor %}
 {% for x in 1, 2 %}{% for y in s[:loop.index] %}{{ loop.index }}{% endfor %}{% endfor %}
 {% for x in xs %}{% for y in xs if loop.first %}{{ y }}{% endfor %}{% endfor %}
 {% for x in missing %}a{% else %}b{% endfor %} ¦ {% for x in xs %}{% break %}{% else %}b{% endfor %}
@@ -88,9 +94,10 @@ STATEMENTS = r"""
 {% macro m(a) %}{{ a is defined }}{% endmacro %}{{ m() }} ¦ {{ m() }}{% macro m() %}{% endmacro %}
 {% macro m(a) %}{% endmacro %}{{ m(1, 2) }} ¦ {% macro m(a) %}{% endmacro %}{{ m(1, a=2) }}
 {% macro m(k) %}{% if k %}{{ m(k - 1) }}{{ k }}{% endif %}{% endmacro %}{{ m(100) }}
-{% macro m(kwargs) %}{% macro i() %}{{ s }}{% endmacro %}{{ i() }}{{ kwargs }}{% endmacro %}{{ m(1) }}
+{% macro m(kwargs) %}{% macro i() %}{{ kwargs }}{% endmacro %}{{ i() }}{% endmacro %}{{ m(1) }}
 {% if n %}{{ s|no_such_filter }}{% endif %} ¦ {% raw %}{{ a }}{% if %}{% endraw %} ¦ {# {{ #}a{ b}}
-{% break %} ¦ {% endif %} ¦ {% if s %} ¦ {% if s %}{% endfor %} ¦ {% set 1 = 2 %} ¦ {# a ¦ {% raw %}a
+{% break %} ¦ {% endif %} ¦ {% if s %} ¦ {% if s %}{% endfor %} ¦ {% set 1 = 2 %} ¦ {# a
+{% raw %}a
 {% for x in xs %}{% macro m() %}{% break %}{% endmacro %}{% endfor %} ¦ {{ }} ¦ {% %} ¦ {{ 1 %}
 """
 
@@ -137,19 +144,21 @@ def test_statements(build):
 
 def with_operands(expression, *operands):
     """Through variables, as jinja2 would fold constants by slightly different rules."""
-    settings = [f"{{% set {name} = {value} %}}" for name, value in zip("ab", operands, strict=False)]
+    settings = [
+        f"{{% set {name} = {value} %}}" for name, value in zip("ab", operands, strict=False)
+    ]
     return "".join(settings + shown([expression]))
 
 
 @SOME_OR_ALL
 def test_each_operator_on_each_pair(count, build):
-    cases = sample(itertools.product(OPERANDS, OPERATORS, OPERANDS), count)
+    cases = sample(itertools.product(*map(entries, (OPERANDS, OPERATORS, OPERANDS))), count)
     compare(build, [with_operands(f"a {sign} b", a, b) for a, sign, b in cases], may_refuse=0.05)
 
 
 @SOME_OR_ALL
 def test_each_builtin_on_each_value(count, build):
-    cases = sample(itertools.product(OPERANDS, entries(SUFFIXES)), count)
+    cases = sample(itertools.product(entries(OPERANDS), entries(SUFFIXES)), count)
     cases += itertools.product(["s"], entries(SUFFIXES))
     compare(build, [with_operands(f"a {suffix}", a) for a, suffix in cases], may_refuse=0.03)
 
@@ -177,7 +186,8 @@ def test_every_character(build):
     characters = [c for c in characters if category(c) not in ("Lo", "Co")] + list("東🙂\ue000")
     source = (
         "{% for c in characters %}{{ [c], c|upper, c|lower, c|trim, (c ~ 'a').splitlines() }}"
-        "{{ c|tojson, c|tojson(true) }}\n{% endfor %}"
+        "{{ c|tojson, c|tojson(true), ('a' ~ c ~ 'a').title()[-1], ('aΣ' ~ c ~ 'a')|lower }}"
+        "{{ (c ~ 'Σ')|title }}\n{% endfor %}"
     )
     compare(build, [source], {"characters": characters})
 
@@ -245,6 +255,11 @@ def test_scopes(count, build):
         ("{% for x in xs %}{{ loop.cycle(1, 2) }}{% endfor %}", "loop.cycle"),
         ("{% macro m() %}{{ varargs }}{% endmacro %}", '"varargs"'),
         ("{% set g = xs|select %}{{ g|first, g|list }}", "second pass"),
+        (
+            "{% set ns = namespace() %}{% for x in xs %}{% macro m() %}{{ x }}{% endmacro %}"
+            "{% set ns.m = m %}{% endfor %}{{ ns.m() }}",
+            "after the block",
+        ),
         ("{{ s|wordcount }}", 'filter "wordcount"'),
         ("{{ s is lower }}", 'test "lower"'),
         ("{{ s.zfill(3) }}", 'method "zfill"'),
@@ -282,8 +297,8 @@ LIMITS = {
     "sum": ("{{ 1" + " + 1" * 9999 + " }}", "nest more than 500"),
     "not": ("{{ " + "not " * 9999 + "1 }}", "nest more than 500"),
     "tags": ("{% if 1 %}" * 9999, "nest more than 500"),
-    "names": ("".join(f"{{{{ a{i} }}}}" for i in range(1001)), "more than 1000 variables"),
-    "source": ("a" * (4 * 2**20 + 1), "the limit for a template"),
+    "names": ("".join(f"{{{{ a{i} }}}}" for i in range(4001)), "more than 4000 variables"),
+    "source": ("a" * (2**20 + 1), "the limit for a template"),
     "macro": ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "nest more than 2000"),
     "repr": (repeated("[]", "[ns.a]", 9999) + "{{ ns.a }}", "nest more than 2000"),
     "json": (repeated("[]", "[ns.a]", 9999) + "{{ ns.a|tojson }}", "nest more than 2000"),

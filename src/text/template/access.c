@@ -64,6 +64,7 @@ static bool has_unknown_attribute(struct value object, struct span name) {
 static pare_status python_attribute(struct machine *machine, struct value *out, struct value object,
                                     struct span name) {
     *out = (struct value){0};
+    TRY(machine_spend(machine, name.size / BYTES_PER_STEP));
     if (object.kind == VALUE_LOOP)
         return loop_attribute(machine, out, object.loop, name);
     if (has_unknown_attribute(object, name))

@@ -65,10 +65,20 @@ struct span take_line(struct span *text) {
 }
 
 static bool is_cased(int32_t point) {
+    /* Unicode's Other_Lowercase and Other_Uppercase, where they have no counterpart. */
+    static const int32_t others[][2] = {
+        {0xAA, 0xAA},       {0xBA, 0xBA},       {0x2B0, 0x2B8},     {0x2C0, 0x2C1},
+        {0x2E0, 0x2E4},     {0x37A, 0x37A},     {0x1D2C, 0x1DBF},   {0x2071, 0x2071},
+        {0x207F, 0x207F},   {0x2090, 0x209C},   {0x2C7C, 0x2C7D},   {0xA69C, 0xA69D},
+        {0xA770, 0xA770},   {0xA7F8, 0xA7F9},   {0xAB5C, 0xAB5F},   {0x10780, 0x10780},
+        {0x10783, 0x107BA}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189},
+    };
+    for (size_t i = 0; i < COUNT_OF(others) && point >= others[i][0]; i++)
+        if (point <= others[i][1])
+            return true;
     utf8proc_category_t category = utf8proc_category(point);
     return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
-           category == UTF8PROC_CATEGORY_LT || utf8proc_tolower(point) != utf8proc_toupper(point) ||
-           point == 0xAA || point == 0xBA; /* the ordinal indicators */
+           category == UTF8PROC_CATEGORY_LT || utf8proc_tolower(point) != utf8proc_toupper(point);
 }
 
 static bool is_case_ignorable(const char *character) {
@@ -124,15 +134,16 @@ static bool starts_word(struct span text, size_t at, enum letter_case style) {
 
 pare_status write_in_case(struct machine *machine, struct span text, enum letter_case style) {
     TRY(machine_spend(machine, text.size));
-    for (size_t at = 0; at < text.size;) {
-        size_t size = character_size(text.text[at]);
-        bool capital = style == CASE_UPPER || (style != CASE_LOWER && starts_word(text, at, style));
-        if (capital)
-            TRY(write_upper(machine, character_at(text.text + at),
-                            style == CASE_CAPITALIZE || style == CASE_TITLE));
-        else
-            TRY(write_lower(machine, text, at));
-        at += size;
+    size_t seen_from = 0; /* Jinja lowers the rest of a word apart from its first letter */
+    for (size_t at = 0; at < text.size; at += character_size(text.text[at])) {
+        if (style == CASE_LOWER || (style != CASE_UPPER && !starts_word(text, at, style))) {
+            TRY(write_lower(machine, span_slice(text, seen_from, text.size), at - seen_from));
+            continue;
+        }
+        TRY(write_upper(machine, character_at(text.text + at),
+                        style == CASE_CAPITALIZE || style == CASE_TITLE));
+        if (style == CASE_JINJA_TITLE)
+            seen_from = at + character_size(text.text[at]);
     }
     return PARE_OK;
 }

@@ -72,6 +72,9 @@ static pare_status call_macro(struct call *call, struct value *out, const struct
     struct machine *machine = call->machine;
     const struct node *scope = macro->node->first;
     struct frame *caller = machine->frame, *frame;
+    for (const struct frame *around = macro->outer; around; around = around->outer)
+        if (around->has_ended)
+            return unsupported("%s", "calling a macro after the block that defined it");
     TRY(frame_make(machine, &frame, scope, macro->outer));
     TRY(frame_enter(machine, frame, scope));
     TRY(set_parameters(call, macro->node));
@@ -195,7 +198,7 @@ static pare_status evaluate_node(struct machine *machine, struct value *out,
     case NODE_SCOPE:
         TRY(scope_enter(machine, node));
         TRY(evaluate(machine, out, node->first));
-        machine->frame = machine->frame->outer;
+        frame_leave(machine, machine->frame);
         return PARE_OK;
     default:
         TRY(evaluate(machine, out, node->first));

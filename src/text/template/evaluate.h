@@ -8,6 +8,7 @@
 /* The variables of a scope while it runs. */
 struct frame {
     struct frame *outer;
+    bool has_ended;
     struct value slots[];
 };
 
@@ -39,6 +40,11 @@ pare_status frame_enter(struct machine *machine, struct frame *frame, const stru
 
 /* Both in one, with a frame inside the current one. */
 pare_status scope_enter(struct machine *machine, const struct node *scope);
+
+static inline void frame_leave(struct machine *machine, struct frame *frame) {
+    frame->has_ended = true;
+    machine->frame = frame->outer;
+}
 
 pare_status evaluate(struct machine *machine, struct value *out, const struct node *node);
 pare_status execute(struct machine *machine, const struct node *node);

@@ -7,6 +7,7 @@ pare_status frame_make(struct machine *machine, struct frame **frame, const stru
     if (!*frame)
         return PARE_NO_MEMORY;
     (*frame)->outer = outer;
+    (*frame)->has_ended = false;
     return PARE_OK;
 }
 
@@ -106,7 +107,7 @@ static pare_status execute_node(struct machine *machine, const struct node *node
     case NODE_SCOPE:
         TRY(scope_enter(machine, node));
         TRY(execute(machine, node->first));
-        machine->frame = machine->frame->outer;
+        frame_leave(machine, machine->frame);
         return PARE_OK;
     case NODE_PRINT:
         TRY(evaluate(machine, &value, node->first));

@@ -92,6 +92,6 @@ pare_status execute_loop(struct machine *machine, const struct node *node) {
         machine->jump = JUMP_NONE;
         finished_once |= jump == JUMP_NONE;
     }
-    machine->frame = frame->outer;
+    frame_leave(machine, frame);
     return finished_once ? PARE_OK : execute(machine, otherwise);
 }

@@ -3,11 +3,11 @@
 #include "text/template/syntax.h"
 
 enum {
-    MOST_NAMES = 1000 /* in a scope, and among the globals; they are searched one by one */
+    MOST_NAMES = 4000 /* they are searched one by one */
 };
 
 struct scope {
-    struct node *node;
+    struct node *node; /* NULL outside the template */
     const struct scope *outer;
     bool in_macro;
     struct template_program *program;
@@ -15,7 +15,7 @@ struct scope {
 };
 
 static struct binding *find(const struct scope *scope, struct span name, struct place *place) {
-    for (*place = (struct place){0}; scope; scope = scope->outer, place->hops++) {
+    for (*place = (struct place){0}; scope->node; scope = scope->outer, place->hops++) {
         place->slot = 0;
         for (struct binding *at = scope->node->bindings; at; at = at->next, place->slot++)
             if (span_equals(at->name, name))
@@ -36,13 +36,14 @@ static pare_status number_global(struct template_program *program, struct bindin
 }
 
 static pare_status add_binding(const struct scope *scope, struct binding binding) {
-    if (scope->node->binding_count++ == MOST_NAMES || scope->program->global_count == MOST_NAMES)
+    if (scope->program->variable_count++ == MOST_NAMES)
         return fail(PARE_BAD_INPUT, "there are more than %d variables", MOST_NAMES);
     struct binding **end = &scope->node->bindings;
     while (*end)
         end = &(*end)->next;
     TRY(ARENA_ALLOC(&scope->program->arena, *end, 1));
     **end = binding;
+    scope->node->binding_count++;
     return binding.start == STARTS_AS_GLOBAL ? number_global(scope->program, *end) : PARE_OK;
 }
 
@@ -88,12 +89,12 @@ static pare_status resolve(const struct scope *around, struct node *node) {
     scope.in_macro |= node->kind == NODE_MACRO || node->kind == NODE_GENERATION;
     if (node->kind == NODE_SCOPE) {
         scope.node = node;
-        scope.outer = around->node ? around : NULL;
+        scope.outer = around;
         TRY(declare_children(&scope, node, false));
     } else if (is_variable(node)) {
         const struct binding *binding = find(&scope, node->name, &node->place);
         *scope.line = node->line;
-        if (is_reserved(&scope, node->name) && binding->start != STARTS_AS_PARAMETER)
+        if (is_reserved(&scope, node->name) && !(binding && binding->start == STARTS_AS_PARAMETER))
             return unsupported("the variable \"%.*s\"", SPAN_QUOTED(node->name));
     }
     for (struct node *child = node->first; child; child = child->next)

@@ -4,7 +4,7 @@
 #include "text/template/evaluate.h"
 #include "text/template/parser.h"
 
-#define LARGEST_SOURCE (4 * MIB)
+#define LARGEST_SOURCE MIB
 
 pare_status template_parse(struct template_program *program, struct span source, const char *name) {
     TRY(ARENA_PRINTF(&program->arena, program->name, "%s", name));

@@ -14,6 +14,7 @@ struct template_program {
     struct node *root;
     struct span *globals; /* the names that it looks for among the caller's variables */
     size_t global_count, global_capacity;
+    size_t variable_count; /* of all scopes */
 };
 
 /* Fills a zeroed program, which must be freed even after a failure. */
