@@ -94,7 +94,8 @@ STATEMENTS = r"""
 {% macro m(a) %}{{ a is defined }}{% endmacro %}{{ m() }} ¦ {{ m() }}{% macro m() %}{% endmacro %}
 {% macro m(a) %}{% endmacro %}{{ m(1, 2) }} ¦ {% macro m(a) %}{% endmacro %}{{ m(1, a=2) }}
 {% macro m(k) %}{% if k %}{{ m(k - 1) }}{{ k }}{% endif %}{% endmacro %}{{ m(100) }}
-{% macro m(kwargs) %}{% macro i() %}{{ kwargs }}{% endmacro %}{{ i() }}{% endmacro %}{{ m(1) }}
+{% macro m(a) %}{% macro i() %}{{ a }}{% endmacro %}{{ i() }}{% endmacro %}{{ m(1) }}
+{% macro m(kwargs) %}{% for x in xs %}{{ kwargs }}{% endfor %}{% endmacro %}{{ m(1) }}
 {% if n %}{{ s|no_such_filter }}{% endif %} ¦ {% raw %}{{ a }}{% if %}{% endraw %} ¦ {# {{ #}a{ b}}
 {% break %} ¦ {% endif %} ¦ {% if s %} ¦ {% if s %}{% endfor %} ¦ {% set 1 = 2 %} ¦ {# a
 {% raw %}a
@@ -254,6 +255,7 @@ def test_scopes(count, build):
         ("{% for x in xs recursive %}{% endfor %}", "recursive"),
         ("{% for x in xs %}{{ loop.cycle(1, 2) }}{% endfor %}", "loop.cycle"),
         ("{% macro m() %}{{ varargs }}{% endmacro %}", '"varargs"'),
+        ("{% macro m(kwargs) %}{% macro i() %}{{ kwargs }}{% endmacro %}{% endmacro %}", "kwargs"),
         ("{% set g = xs|select %}{{ g|first, g|list }}", "second pass"),
         (
             "{% set ns = namespace() %}{% for x in xs %}{% macro m() %}{{ x }}{% endmacro %}"

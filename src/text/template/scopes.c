@@ -10,6 +10,7 @@ struct scope {
     struct node *node; /* NULL outside the template */
     const struct scope *outer;
     bool in_macro;
+    size_t depth; /* in scopes, within the innermost macro */
     struct template_program *program;
     int *line;
 };
@@ -86,15 +87,20 @@ static bool is_reserved(const struct scope *scope, struct span name) {
 
 static pare_status resolve(const struct scope *around, struct node *node) {
     struct scope scope = *around;
-    scope.in_macro |= node->kind == NODE_MACRO || node->kind == NODE_GENERATION;
-    if (node->kind == NODE_SCOPE) {
+    if (node->kind == NODE_MACRO || node->kind == NODE_GENERATION) {
+        scope.in_macro = true;
+        scope.depth = 0;
+    } else if (node->kind == NODE_SCOPE) {
+        scope.depth++;
         scope.node = node;
         scope.outer = around;
         TRY(declare_children(&scope, node, false));
     } else if (is_variable(node)) {
         const struct binding *binding = find(&scope, node->name, &node->place);
         *scope.line = node->line;
-        if (is_reserved(&scope, node->name) && !(binding && binding->start == STARTS_AS_PARAMETER))
+        bool is_parameter =
+            binding && binding->start == STARTS_AS_PARAMETER && node->place.hops < scope.depth;
+        if (is_reserved(&scope, node->name) && !is_parameter)
             return unsupported("the variable \"%.*s\"", SPAN_QUOTED(node->name));
     }
     for (struct node *child = node->first; child; child = child->next)
