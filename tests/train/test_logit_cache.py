@@ -235,6 +235,36 @@ def test_a_sequence_is_found_by_its_ids_in_any_order_with_any_fewer_targets(read
     assert reader.look_up(cache, sequences + others)[0] == 2
 
 
+def test_only_a_chats_targets_are_stored(dump, reader, tiny, tmp_path):
+    teacher = shutil.copytree(tiny, tmp_path / "teacher")
+    template = "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
+    prompt = "{% if add_generation_prompt %}<s>assistant:{% endif %}"
+    (teacher / "chat_template.jinja").write_text(template + prompt)
+    texts = iter(corpus.texts(48))
+    chats = [
+        [{"role": role, "content": next(texts)} for role in ("user", "assistant") * 2]
+        for _ in range(12)
+    ]
+    data = tmp_path / "chats.jsonl"
+    data.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    result = dump(tmp_path / "cache", teacher, data=data, seq_length=1024).json
+    assert 0.3 < result["positions"] / result["tokens"] < 0.7
+    parts, distributions = reader.rows(tmp_path / "cache")
+    sequences = sequences_of(parts)
+    assert_likeliest(distributions, log_probabilities(teacher, sequences))
+    with_prompts = [[ids, [1] * len(ids)] for ids, _ in sequences]
+    assert reader.look_up(tmp_path / "cache", with_prompts)[0] == len(sequences)
+
+
+def test_without_data_the_teacher_writes_the_rows(dump, reader, tiny, tmp_path):
+    options = {"data": None, "samples": None, "teacher_tokens": 256}
+    assert dump(tmp_path / "cache", **options).json["tokens"] >= 256
+    parts, distributions = reader.rows(tmp_path / "cache")
+    assert_likeliest(distributions, log_probabilities(tiny, sequences_of(parts)))
+    assert "nothing to do" in dump(tmp_path / "cache", **options).succeeded().stderr
+    dump(tmp_path / "cache", seed=1, **options).failed("seed was 0, and is now 1")
+
+
 @pytest.mark.heavy
 def test_a_huge_vocabulary_of_noise_takes_at_most_64_bytes_a_token(dump, reader, tmp_path):
     teacher = models.write(tmp_path / "teacher", vocab_size=2**18, hidden_size=16, head_dim=16)
