@@ -155,6 +155,13 @@ INLINE void mix_values(float *output, const float *values, size_t stride, const 
     }
 }
 
+/* A head's rows lie too far apart for the processor to see them coming. */
+INLINE void fetch_rows(const float *rows, size_t first, size_t end, size_t stride, size_t size) {
+    for (size_t row = first; row < end; row++)
+        for (size_t i = 0; i < size; i += LINE / sizeof *rows)
+            __builtin_prefetch(rows + row * stride + i, 0, 2);
+}
+
 static void attend_one(const struct head_task *task, size_t query, float *weights) {
     const struct attention *a = task->attention;
     size_t size = a->head_size, stride = a->kv_heads * size;
@@ -165,7 +172,12 @@ static void attend_one(const struct head_task *task, size_t query, float *weight
     const float *values = a->values + key_offset(task, kv_head, begin);
 
     vfloat tops = splat(-FLT_MAX), total = splat(0);
+    bool cold = task->head % (a->heads / a->kv_heads) == 0;
     for (size_t key = 0; key < count; key += LANES) {
+        if (cold) {
+            fetch_rows(keys, key + PANEL, size_min(key + PANEL + LANES, count), stride, size);
+            fetch_rows(values, key, size_min(key + LANES, count), stride, size);
+        }
         vfloat scores = score_keys(a->queries + query_offset(task, query), keys + key * stride,
                                    count - key, stride, size);
         store(weights + key, scores);

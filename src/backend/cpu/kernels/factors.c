@@ -1,6 +1,9 @@
 /* Packs the two sides of a contraction for the float tiles. */
 #include "backend/cpu/kernels/panel.h"
 
+/* How far ahead of their use a matrix's blocks are asked for. */
+#define FETCHED_BLOCKS 3
+
 /* LANES vectors along the rows of `values`, zero beyond its edges. */
 INLINE void load_square(vfloat square[LANES], const float *values, size_t stride, size_t first_row,
                         size_t rows, size_t column, size_t columns) {
@@ -40,6 +43,16 @@ INLINE void put_inputs(const struct stretch *stretch, size_t row, size_t k, vflo
     store(stretch->left + 4 * index, stretch->narrow ? round_to_bf16(inputs) : inputs);
 }
 
+/* Asks for the square that lies `rows` down and `columns` across, if the tensor has it. */
+INLINE void fetch_square(const float *values, size_t row, size_t rows, size_t column,
+                         size_t columns) {
+    if (row + LANES > rows || column >= columns)
+        return;
+    UNROLL for (size_t i = 0; i < LANES; i++) {
+        __builtin_prefetch(values + (row + i) * columns + column, 0, 2);
+    }
+}
+
 static void pack_left(const struct stretch *given, size_t first, size_t count) {
     const struct stretch stretch = *given;
     const struct contraction job = *stretch.job;
@@ -48,9 +61,13 @@ static void pack_left(const struct stretch *given, size_t first, size_t count) {
         /* In the order of memory. */
         size_t row = LANES * (job.left.transposed ? i % squares : i / (depth / LANES));
         size_t k = LANES * (job.left.transposed ? i / squares : i % (depth / LANES));
+        size_t at_row = stretch.first_row + first + row, at_k = stretch.first_depth + k;
+        if (job.left.transposed)
+            fetch_square(job.left.values, at_k + 2 * LANES, job.depth, at_row, job.rows);
+        else
+            fetch_square(job.left.values, at_row, job.rows, at_k + 4 * LANES, job.depth);
         vfloat square[LANES];
-        load_factor(square, job.left, stretch.first_row + first + row, job.rows,
-                    stretch.first_depth + k, job.depth);
+        load_factor(square, job.left, at_row, job.rows, at_k, job.depth);
         UNROLL for (size_t j = 0; j < LANES; j++) {
             if (row + j < count)
                 put_inputs(&stretch, first + row + j, k, square[j]);
@@ -95,6 +112,10 @@ static void pack_matrix(const struct stretch *given, size_t first,
     for (size_t column = 0; column < round_up(columns, PANEL); column += BLOCK) {
         vfloat unpacked[BLOCK][2];
         const uint8_t *block = (const uint8_t *)unpacked;
+        size_t ahead = column / BLOCK + FETCHED_BLOCKS;
+        for (size_t i = 0; panel->blocks && ahead * BLOCK < columns && i < panel->block_bytes;
+             i += LINE)
+            __builtin_prefetch(panel->blocks + ahead * panel->block_bytes + i, 0, 2);
         if (!panel->blocks || column >= columns)
             memset(unpacked, 0, sizeof unpacked);
         else if (panel->kernels->unpack)
