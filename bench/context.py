@@ -55,14 +55,14 @@ class Context:
 
     @property
     def wikitext(self) -> Path:
-        return _corpus("wikitext-2-raw/wiki.test.raw")
+        return corpus("wikitext-2-raw/wiki.test.raw")
 
     @property
     def c4(self) -> Path:
-        return _corpus("c4/c4_sample.jsonl")
+        return corpus("c4/c4_sample.jsonl")
 
 
-def _corpus(name: str) -> Path:
+def corpus(name: str) -> Path:
     folder = os.environ.get("PARE_TEST_DATA", "")
     require(bool(folder), f"PARE_TEST_DATA is not set; set it to the folder that holds {name}")
     path = Path(folder, name)

@@ -12,7 +12,7 @@ static const struct option options[] = {
     {"effort", "LEVEL", FIELD(effort), OPTION_TEXT,
      .help = "fast, default or best; picks the algorithm, at present always max"},
     {"calib-data", "FILE", FIELD(calibration.data), OPTION_INPUT,
-     .help = "text, or JSONL with a text field (default: the model writes its own)"},
+     .help = "text, or JSONL of texts or chats (default: the model writes its own)"},
     {"calib-size", "N", FIELD(calibration.size), OPTION_COUNT,
      .help = "rows to calibrate on (default 64)"},
     {"seq-length", "T", FIELD(calibration.seq_length), OPTION_COUNT,

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import pare, process
-from bench.context import Context, _corpus
+from bench.context import Context, corpus
 from bench.errors import require
 from bench.peers import hf_transformers, lm_harness
 from bench.race import Sample, race, shortlist
@@ -23,7 +23,7 @@ LARGEST_GAP = {"float32": 0.001, "bfloat16": 0.2}
 
 
 def measure(context: Context) -> Iterator[Row]:
-    data = _corpus(f"mmlu/test/{SUBJECT}_test.csv")
+    data = corpus(f"mmlu/test/{SUBJECT}_test.csv")
     peer = partial(lm_harness.mmlu, context.model, data, SHOTS)
     # A run of the peer takes a minute, so only the winner of the heats goes on.
     settings = shortlist(partial(peer, HEAT_QUESTIONS), hf_transformers.settings(context.dtypes))

@@ -30,9 +30,4 @@ size_t scoring_bytes(const struct model *model);
 #define MOST_LOGIT_ROWS ((size_t)512)
 size_t logit_rows(size_t vocabulary);
 
-static inline pare_status fail_not_finite(const struct model *model, const struct block *block) {
-    return fail(PARE_NOT_FINITE, "%s: the output of %s is NaN or infinite; check its weights",
-                model->checkpoint.name, block->name);
-}
-
 #endif

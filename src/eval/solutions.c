@@ -21,7 +21,7 @@ static pare_status decode(struct solver *solver, size_t prompt, bool skip_specia
                          tokens->count, skip_special));
     *end = solver->size;
     for (size_t i = 0; i < COUNT_OF(stops); i++)
-        *end = first_place((struct span){solver->text, *end}, span_of(stops[i]));
+        *end = span_find((struct span){solver->text, *end}, span_of(stops[i]));
     return PARE_OK;
 }
 

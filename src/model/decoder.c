@@ -56,9 +56,7 @@ void decoder_close(struct decoder *decoder) {
     if (!decoder)
         return;
     struct model *model = decoder->model;
-    for (size_t i = 0; i < model->block_count; i++)
-        block_unload(model->blocks[i], model->backend);
-    block_unload(model->head, model->backend);
+    model_unload(model);
     RUN(model->backend, release, decoder->cache);
     RUN(model->backend, release, decoder->residual);
     RUN(model->backend, release, decoder->scratch);

@@ -111,10 +111,7 @@ static size_t most_lanes(const struct model *model, size_t length) {
 }
 
 size_t generation_bytes(const struct model *model, size_t length) {
-    size_t bytes = most_lanes(model, length) * decoder_lane_bytes(model, length);
-    for (size_t i = 0; i < model->block_count; i++)
-        bytes += block_bytes(model->blocks[i]);
-    return bytes + block_bytes(model->head);
+    return most_lanes(model, length) * decoder_lane_bytes(model, length) + model_bytes(model);
 }
 
 pare_status generate(const struct generation *generation, struct completion *completions,

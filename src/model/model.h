@@ -67,6 +67,11 @@ size_t model_scratch_floats(const struct model *model, size_t tokens);
 /* Warns if `length` is more than the model was made for. */
 void model_check_context(const struct model *model, size_t length, const pare_reporter *reporter);
 
+static inline pare_status fail_not_finite(const struct model *model, const struct block *block) {
+    return fail(PARE_NOT_FINITE, "%s: the output of %s is NaN or infinite; check its weights",
+                model->checkpoint.name, block->name);
+}
+
 /* `ids` are in host memory. */
 pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
                         size_t count);

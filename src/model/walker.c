@@ -88,9 +88,7 @@ static pare_status run_block(const struct walker *walker, struct block *block) {
         TRY(block->kind->forward(block, &pass));
         TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
         if (!isfinite(amax))
-            return fail(PARE_NOT_FINITE,
-                        "%s: the output of %s is NaN or infinite; check its weights",
-                        walk->model->checkpoint.name, block->name);
+            return fail_not_finite(walk->model, block);
         TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
         if (walk->meter)
             TRY(meter_advance(walk->meter, batch.tokens * block_weight_count(block)));

@@ -8,6 +8,8 @@
 #include "text/corpus.h"
 #include "text/tokenizer.h"
 
+#define DEFAULT_WRITTEN_ROWS ((size_t)200)
+
 struct data_request {
     pare_data_options options; /* with its seq_length filled in */
     const struct model *model; /* whose special tokens and chat template apply */

@@ -8,7 +8,6 @@
 
 #define DEFAULT_BATCH_TOKENS ((size_t)1024)
 #define MICRO_BATCH_TOKENS ((size_t)512)
-#define DEFAULT_WRITTEN_ROWS ((size_t)200)
 #define DEFAULT_EVALUATIONS ((size_t)4)
 
 static bool trains_adapters(const struct job *job) {

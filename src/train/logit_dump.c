@@ -5,17 +5,12 @@
 #include "base/report.h"
 #include "checkpoint/manifest.h"
 #include "store/destination.h"
-#include "store/fingerprint.h"
 #include "store/folder.h"
 #include "store/output.h"
 #include "store/workplace.h"
 #include "train/data.h"
+#include "train/data_identity.h"
 #include "train/logit_dump_shards.h"
-
-#define DEFAULT_WRITTEN_ROWS 200
-
-/* Stands for the hash of a pipe, which can be read only once. */
-#define STREAM "stream"
 
 struct dump {
     const struct dump_request *request;
@@ -26,41 +21,23 @@ struct dump {
     struct output *output;
 };
 
-static json_t *count_or_null(size_t count) {
-    return count ? json_integer((json_int_t)count) : json_null();
-}
-
-static pare_status put_file(json_t *job, const char *key, const char *path) {
-    if (!path || !path_is_file(path))
-        return json_put(job, key, path ? json_string(STREAM) : json_null());
-    uint64_t hash;
-    TRY(fingerprint_file(&hash, path));
-    return json_put(job, key, json_hash(hash));
-}
-
 /* Keys are named as flags are, since a refusal shows them. */
 static pare_status describe_job(json_t **job, const struct dump_request *request) {
     const struct model *teacher = request->teacher;
     const pare_logits_options *options = &request->options;
     const pare_data_options *data = &options->data;
     bool random = options->draws || data->teacher_tokens || !data->data;
-    uint64_t weights, settings;
+    uint64_t weights;
     TRY(model_hash(teacher, &weights));
-    TRY(fingerprint_settings(&settings, teacher->checkpoint.location.folder));
-    *job = json_pack(
-        "{so so so ss sf so so so so so so so so sb so sb}", "teacher", json_hash(weights),
-        "tokenizer", json_hash(tokenizer_vocabulary_hash(request->tokenizer)), "teacher-settings",
-        json_hash(settings), "precision", precision_name(teacher->backend->precision),
-        "temperature", options->temperature.value, "draws", count_or_null(options->draws), "top-k",
-        count_or_null(options->top_k), "top-p",
-        options->top_p.given ? json_real(options->top_p.value) : json_null(), "min-k",
-        count_or_null(options->min_k), "seed",
-        random ? json_integer((json_int_t)options->seed) : json_null(), "seq-length",
-        count_or_null(data->seq_length), "samples", count_or_null(data->samples), "teacher-tokens",
-        count_or_null(data->teacher_tokens), "train-on-prompts", data->train_on_prompts,
-        "eval-samples", count_or_null(data->eval_samples), "no-eval", data->no_eval);
-    TRY(put_file(*job, "data", data->data));
-    return put_file(*job, "eval-data", data->eval_data);
+    *job = json_pack("{so so ss sf so so so so so}", "teacher", json_hash(weights), "tokenizer",
+                     json_hash(tokenizer_vocabulary_hash(request->tokenizer)), "precision",
+                     precision_name(teacher->backend->precision), "temperature",
+                     options->temperature.value, "draws", json_count(options->draws), "top-k",
+                     json_count(options->top_k), "top-p",
+                     options->top_p.given ? json_real(options->top_p.value) : json_null(), "min-k",
+                     json_count(options->min_k), "seed",
+                     random ? json_integer((json_int_t)options->seed) : json_null());
+    return data_identity(*job, data, teacher);
 }
 
 bool dump_may_be_finished(const char *output) {
@@ -83,8 +60,7 @@ static pare_status check_finished(struct logit_manifest *found, const char *outp
     TRY(logit_manifest_read(found, output));
     if (identities_differ(&first, found->job, job))
         return fail(PARE_BAD_INPUT, "it was made by another job: %s", first.text);
-    if (json_is_text(json_field(job, "data"), STREAM) ||
-        json_is_text(json_field(job, "eval-data"), STREAM))
+    if (!data_identity_is_complete(job))
         return fail(PARE_BAD_INPUT, "it was made from a pipe, which may now hold other data");
     return verify_cache(output);
 }

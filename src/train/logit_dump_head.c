@@ -72,9 +72,7 @@ static pare_status flush(struct dump_head *head, struct logit_block *block) {
                                (float)options->temperature.value}));
     for (size_t row = 0; row < rows; row++) {
         if (!head->sparse.counts[row])
-            return fail(PARE_NOT_FINITE,
-                        "%s: the output of %s is NaN or infinite; check its weights",
-                        model->checkpoint.name, model->head->name);
+            return fail_not_finite(model, model->head);
         if (options->top_p.given)
             cut_to_top_p(&head->sparse, row, options->top_p.value, options->min_k);
     }

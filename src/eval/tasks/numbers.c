@@ -15,7 +15,7 @@ static struct span leading_number(struct span text, const char *allowed, size_t 
 
 /* Moves *text past its first mark, if it has one. */
 static bool pass_mark(struct span *text) {
-    size_t at = first_place(*text, MARK);
+    size_t at = span_find(*text, MARK);
     if (at == text->size)
         return false;
     *text = span_slice(*text, at + MARK.size, text->size);

@@ -4,11 +4,6 @@
 
 #include "text/tokenizer/unicode.h"
 
-size_t first_place(struct span text, struct span part) {
-    const char *found = memmem(text.text, text.size, part.text, part.size);
-    return found ? (size_t)(found - text.text) : text.size;
-}
-
 static bool is_space(int32_t point) {
     const utf8proc_property_t *property = utf8proc_get_property(point);
     return property->category == UTF8PROC_CATEGORY_ZS ||

@@ -8,9 +8,6 @@ static inline struct span span_of(const char *text) {
     return (struct span){text, strlen(text)};
 }
 
-/* Where `part` first occurs in `text`, or text.size. */
-size_t first_place(struct span text, struct span part);
-
 struct span stripped(struct span text);       /* str.strip */
 struct span stripped_right(struct span text); /* str.rstrip */
 size_t character_count(struct span text);     /* len */
