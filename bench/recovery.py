@@ -44,6 +44,8 @@ class Recovery:
             target = None if method == "QAT" else kl_left
             yield Row(name, "KL", after["kl"], before["kl"], against, at_most=target, details=reply)
 
+        if "offline QAD" not in kl:
+            return
         offline, online = kl["offline QAD"], kl["online QAD"]
         name = f"{self.name}, offline QAD"
         yield Row(name, "KL", offline, online, "online QAD", at_most=OFFLINE_MARGIN)

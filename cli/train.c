@@ -22,7 +22,7 @@ static const struct option options[] = {
     {"steps", "N", FIELD(steps), OPTION_GIVEN_AMOUNT, .help = "default: enough for the epochs"},
     {"epochs", "N", FIELD(epochs), OPTION_COUNT, .help = "passes over the data (default 1)"},
     {"batch-size", "B", FIELD(batch_size), OPTION_COUNT,
-     .help = "rows in a step (default: 1,024 tokens' worth)"},
+     .help = "rows in a step (default: 512 tokens' worth, and more in a long run)"},
     {"micro-batch-size", "b", FIELD(micro_batch_size), OPTION_COUNT,
      .help = "rows that run together; changes only speed and memory"},
     {"no-shuffle", NULL, FIELD(no_shuffle), OPTION_FLAG, .help = "take the rows in order"},

@@ -11,6 +11,7 @@ from bench.report import Row
 from bench.steps import BATCH, LR, Steps, check_agreement, tokens_per_second
 
 STEPS = 2
+EVERYTHING = ("--trainable", "*")  # as the peer does; by default QAD spares the embedding
 CALIBRATION_ROWS = 8  # the scales do not bear on the speed
 SETTINGS = grid(attention=["sdpa"], micro_batch=[1, BATCH])
 # The two sides flip different roundings of the inputs, and the loss measures nothing else.
@@ -26,8 +27,8 @@ def measure(context: Context) -> Iterator[Row]:
     peer = simulated_qad.Trainer(context.model, student, steps.rows, BATCH, LR, context.has_bf16)
     peer.step(**SETTINGS[0])  # makes the optimizer's state, and compiles the rounding
     ours = {
-        "online": partial(steps.run, student, "--teacher", context.model),
-        "offline": partial(steps.run, student, "--logits", cache),
+        "online": partial(steps.run, student, *EVERYTHING, "--teacher", context.model),
+        "offline": partial(steps.run, student, *EVERYTHING, "--logits", cache),
     }
     outcome = race(ours, peer.step, SETTINGS, context.repeats)
     online, offline = outcome.ours["online"], outcome.ours["offline"]

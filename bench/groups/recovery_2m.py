@@ -16,4 +16,4 @@ def measure(context: Context) -> Iterator[Row]:
     documents = hf_tokenizers.load(context.model).encode_batch_fast(texts, add_special_tokens=False)
     in_file = sum(len(document) + 1 for document in documents)  # each ends with EOS
     recovery = Recovery(context, "recovery-2m", ["--teacher-tokens", TOKENS - in_file])
-    yield from recovery.rows(["offline QAD", "online QAD"], kl_left=0.5)
+    yield from recovery.rows(["online QAD"], kl_left=0.5)

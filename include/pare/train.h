@@ -50,9 +50,11 @@ typedef struct pare_train_options {
     bool recompute; /* keep only each block's input for the backward pass */
     pare_optimizer_options optimizer;
 
-    pare_names trainable, frozen; /* globs over the names of tensors; all are trained by default */
-    bool learn_scales;            /* also train the block scales of quantized weights */
-    pare_number scale_lr;         /* for their base-2 logarithms */
+    /* Globs over the names of tensors. All are trained by default, but for the embedding and the
+     * head in QAD. */
+    pare_names trainable, frozen;
+    bool learn_scales;    /* also train the block scales of quantized weights */
+    pare_number scale_lr; /* for their base-2 logarithms */
     pare_lora_options lora;
 
     size_t eval_every, save_every; /* in steps */

@@ -11,10 +11,10 @@
 #define TRAINING_STREAM 0x77726974U
 #define HELD_OUT_STREAM 0x68656C64U
 
-/* Chapters double in size, so that little is written in vain for a few rows. The largest keeps the
- * decoder's lanes busy, and is still no great loss to a run that is killed. */
+/* Every other chapter doubles in size, so that little is written in vain for a few rows. The
+ * largest keeps the decoder's lanes busy, and is still no great loss to a run that is killed. */
 #define TEXTS_IN_FIRST_CHAPTER ((size_t)16)
-#define DOUBLINGS ((size_t)2)
+#define DOUBLINGS ((size_t)4)
 
 struct book {
     const struct written_request *request;
@@ -58,7 +58,7 @@ static pare_status get_chapter(struct book *book, size_t number) {
     const struct written_request *request = book->request;
     uint64_t seed =
         random_bits(request->seed, request->held_out ? HELD_OUT_STREAM : TRAINING_STREAM, number);
-    size_t count = TEXTS_IN_FIRST_CHAPTER << size_min(number, DOUBLINGS);
+    size_t count = TEXTS_IN_FIRST_CHAPTER << size_min(number / 2, DOUBLINGS);
     if (!request->folder)
         return author_write(book->author, &book->chapter, seed, count);
     char path[PATH_MAX];

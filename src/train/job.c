@@ -6,7 +6,8 @@
 #include "base/report.h"
 #include "train/data.h"
 
-#define DEFAULT_BATCH_TOKENS ((size_t)1024)
+#define LEAST_BATCH_TOKENS ((size_t)512)
+#define SHORT_RUN_TOKENS 1e5
 #define MICRO_BATCH_TOKENS ((size_t)512)
 #define DEFAULT_EVALUATIONS ((size_t)4)
 
@@ -15,7 +16,7 @@ static bool trains_adapters(const struct job *job) {
 }
 
 const char *job_method(const struct job *job) {
-    bool distills = job->teacher || job->cache;
+    bool distills = job_distills(job);
     if (model_is_quantized(job->model))
         return trains_adapters(job) ? "qlora" : distills ? "qad" : "qat";
     return trains_adapters(job) ? "lora" : distills ? "kd" : "sft";
@@ -121,7 +122,7 @@ static double two_digits(double value) {
 static pare_status default_rate(double *rate, const struct job *job) {
     double size;
     TRY(typical_weight(&size, job->model));
-    double share = trains_adapters(job) ? 5e-3 : model_is_quantized(job->model) ? 1e-3 : 5e-4;
+    double share = trains_adapters(job) ? 5e-3 : model_is_quantized(job->model) ? 8e-4 : 2e-4;
     *rate = two_digits(share * fmax(size, 1e-6));
     return PARE_OK;
 }
@@ -163,7 +164,7 @@ void job_shape(struct course *course, const struct job *job) {
     size_t micro = options->micro_batch_size ? options->micro_batch_size
                                              : size_max(MICRO_BATCH_TOKENS / length, 1);
     course->batch_rows =
-        options->batch_size ? options->batch_size : divide_up(DEFAULT_BATCH_TOKENS, length);
+        options->batch_size ? options->batch_size : divide_up(LEAST_BATCH_TOKENS, length);
     course->micro_batch_rows = size_min(micro, course->batch_rows);
     course->optimizer = (struct optimizer_settings){.narrow = job->narrow_moments,
                                                     .offload = options->optimizer.offload};
@@ -176,10 +177,19 @@ void job_shape(struct course *course, const struct job *job) {
     };
 }
 
+/* A short run needs all the steps that it can get. A long one gains more from less noise, and at a
+ * fixed rate the best batch grows as the root of its length. */
+static size_t default_batch_rows(const struct course *course, const pare_train_options *options) {
+    double tokens = (double)course->rows * (double)size_max(options->epochs, 1) *
+                    (double)options->data.seq_length;
+    size_t growth = options->steps.given ? 1 : (size_t)fmax(sqrt(tokens / SHORT_RUN_TOKENS), 1);
+    return size_min(growth * course->batch_rows, course->rows);
+}
+
 pare_status job_course(struct course *course, const struct job *job) {
     const pare_train_options *options = &job->options;
     if (!options->batch_size)
-        course->batch_rows = size_min(course->batch_rows, course->rows);
+        course->batch_rows = default_batch_rows(course, options);
     size_t steps = options->steps.given
                        ? options->steps.value
                        : divide_up(course->rows * size_max(options->epochs, 1), course->batch_rows);

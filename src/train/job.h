@@ -29,6 +29,10 @@ struct course {
     struct learner_plan learner;
 };
 
+static inline bool job_distills(const struct job *job) {
+    return job->teacher || job->cache;
+}
+
 const char *job_method(const struct job *job);
 
 /* Enough of `course` to tell the memory need by, before there are rows. */

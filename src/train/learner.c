@@ -42,6 +42,9 @@ pare_status learner_open(struct learner *learner, const struct learner_plan *pla
     TRY(DEVICE_ALLOC(backend, learner->scratch, sizes.scratch));
     TRY(DEVICE_ALLOC(backend, learner->gradient, sizes.gradient));
     TRY(DEVICE_ALLOC(backend, learner->teacher_stream, sizes.teacher_stream));
+    /* Linux only promises memory. Taken now, any lack of it shows before the work begins. */
+    if (sizes.kept)
+        TRY(RUN(backend, clear, learner->kept, sizes.kept * sizeof(float)));
     return head_loss_open(&learner->head, plan->model, &plan->objective, plan->most_tokens);
 }
 

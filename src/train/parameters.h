@@ -43,6 +43,8 @@ struct parameters {
 struct selection {
     pare_names trainable, frozen;
     bool learn_scales;
+    bool spares_vocabulary; /* the embedding and the head are trained only if `trainable` names them
+                             */
     struct lora_shape lora; /* of new adapters; a rank of 0 for none */
     pare_names lora_targets;
 };

@@ -134,8 +134,11 @@ static bool is_trained(const struct parameters *parameters, const struct selecti
         return false;
     if (parameter->kind == PARAMETER_FACTOR || parameter->kind == PARAMETER_LOG_SCALES)
         return true;
-    return selection->trainable.count ? is_named(selection->trainable, parameter)
-                                      : !parameters->lora.rank;
+    if (selection->trainable.count)
+        return is_named(selection->trainable, parameter);
+    bool per_token = parameter->kind == PARAMETER_EMBEDDING ||
+                     parameter->linear == parameters->model->head->linears;
+    return !parameters->lora.rank && !(selection->spares_vocabulary && per_token);
 }
 
 /* A frozen factor stays listed, since a new one has its values nowhere else. */

@@ -75,6 +75,8 @@ static pare_status select_parameters(struct trainer *trainer) {
             options->trainable,
             options->frozen,
             options->learn_scales,
+            /* Rounding left them as they were, and AdamW shakes the rows of rare tokens. */
+            model_is_quantized(trainer->job->model) && job_distills(trainer->job),
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
             lora->targets}));
     bool trains_codes = false;
