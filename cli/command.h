@@ -86,7 +86,10 @@ __attribute__((format(printf, 2, 3))) void print_field(const char *label, const 
 
 /* The options of every command that writes a model, for a struct with these fields. */
 #define OUTPUT_OPTION(type)                                                                        \
-    { "output", "OUT", offsetof(type, output), OPTION_OUTPUT, true, 'o', "the folder to write" }
+    {                                                                                              \
+        "output", "OUT", offsetof(type, output), OPTION_OUTPUT, true, 'o',                         \
+            .help = "the folder to write"                                                          \
+    }
 #define SHARD_OPTION(type)                                                                         \
     {                                                                                              \
         "max-shard-size", "SIZE", offsetof(type, max_shard_bytes), OPTION_BYTES,                   \

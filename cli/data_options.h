@@ -6,7 +6,10 @@
 #include "pare/data.h"
 
 #define DATA_OPTION(base, name, value, member, kind, text)                                         \
-    { name, value, (base) + offsetof(pare_data_options, member), kind, .help = (text) }
+    {                                                                                              \
+        name, value, (base) + offsetof(pare_data_options, member), kind,                           \
+            .help = (text), .is_single = (kind) == OPTION_INPUT                                    \
+    }
 
 #define DATA_OPTIONS_AT(base)                                                                      \
     DATA_OPTION(base, "data", "FILE", data, OPTION_INPUT,                                          \

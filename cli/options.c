@@ -9,6 +9,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "equivalents.h"
+
 __attribute__((format(printf, 2, 3))) static bool refuse(struct parser *parser, const char *format,
                                                          ...) {
     va_list arguments;
@@ -134,10 +136,16 @@ static bool parse_option(struct parser *parser, const char *const **cursor) {
             if (!value && option->kind != OPTION_FLAG && !(value = next_value(option, cursor)))
                 return refuse(parser, "--%s needs a value: --%s %s", option->name, option->name,
                               option->value);
+            if (option->is_single && *(const char **)field_of(set, option))
+                return refuse(parser, "--%s was given twice; join the files into one",
+                              option->name);
             const char *wanted = store(field_of(set, option), option->kind, value);
             return !wanted ||
                    refuse(parser, "--%s takes %s, not '%s'", option->name, wanted, value);
         }
+    const char *equivalent = peer_equivalent(parser->command, guess.word, guess.length);
+    if (equivalent)
+        return refuse(parser, "there is no option %.*s; %s", (int)length, word, equivalent);
     if (guess.name)
         return refuse(parser, "there is no option %.*s; did you mean --%s?", (int)length, word,
                       guess.name);
@@ -222,7 +230,7 @@ bool asks_for_help(char **arguments) {
     for (const char *before = ""; *arguments && strcmp(*arguments, "--") != 0;
          before = *arguments++)
         if ((strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) &&
-            strcmp(before, "--prompt") != 0)
+            strcmp(before, "--prompt") != 0 && strcmp(before, "--system") != 0)
             return true;
     return false;
 }

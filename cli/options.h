@@ -29,6 +29,7 @@ struct option {
     bool required;
     char letter;
     const char *help;
+    bool is_single; /* a file: a second one is refused, where otherwise it replaces the first */
 };
 
 /* A table, and the struct that it fills. */

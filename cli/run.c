@@ -8,7 +8,7 @@ static pare_run_options settings;
 
 static const struct option options[] = {
     {"output", "FOLDER", FIELD(folder), OPTION_OUTPUT, false, 'o',
-     "for outputs, manifests and logs (default: runs/JOB_NAME)"},
+     .help = "for outputs, manifests and logs (default: runs/JOB_NAME)"},
     {"dry-run", NULL, FIELD(dry_run), OPTION_FLAG,
      .help = "check the recipe, and show what would run and why"},
     {0},
@@ -36,8 +36,9 @@ static enum exit_status conclude(const pare_run_result *result, bool json) {
     for (size_t i = 0; i < result->stage_count; i++) {
         const pare_stage *stage = &result->stages[i];
         if (stage->state == PARE_STAGE_FAILED && !stage->allowed_to_fail)
-            print_error("%s failed: %s%s%s", stage->name, stage->reason,
-                        stage->log ? "; its log is " : "", stage->log ? stage->log : "");
+            print_error("%s failed: %s%s%s%s", stage->name, stage->reason,
+                        stage->log ? " (its log is " : "", stage->log ? stage->log : "",
+                        stage->log ? ")" : "");
     }
     if (result->interrupted)
         print_error("the run was stopped; the same command goes on from here");
@@ -48,8 +49,8 @@ static enum exit_status run_recipe(struct invocation *call) {
     pare_run_result *result;
     settings.recipe = call->model_name;
     settings.overwrite = call->overwrite;
-    settings.interruption = interrupting_signal;
-    catch_interrupts();
+    settings.interruption = signal_for_children;
+    catch_interrupts_for_children();
     CHECK(pare_run(call->context, &settings, &result));
     enum exit_status status = conclude(result, call->json);
     pare_run_result_free(result);

@@ -15,7 +15,7 @@
 #define LINE_SECONDS 10.0
 #define BAR_WIDTH 24
 
-static volatile sig_atomic_t caught_signal;
+static volatile sig_atomic_t caught_signal, was_repeated;
 
 static struct {
     bool quiet, draws_bars, passes_on;
@@ -168,23 +168,42 @@ pare_reporter terminal_reporter(bool quiet) {
 }
 
 static void note_signal(int number) {
+    was_repeated = caught_signal != 0;
     caught_signal = number;
 }
 
-void catch_interrupts(void) {
+static void do_nothing(int number) {
+    (void)number;
+}
+
+static void catch_signals(int flags) {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
         struct sigaction action;
         /* Under nohup, an ignored signal stays ignored. */
         if (sigaction(signals[i], NULL, &action) != 0 || action.sa_handler == SIG_IGN)
             continue;
-        /* Under `pare run` one signal comes twice: from the terminal, and passed on. */
-        action = (struct sigaction){.sa_handler = note_signal,
-                                    .sa_flags = SA_RESTART | (is_supervised() ? 0 : SA_RESETHAND)};
+        action = (struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART | flags};
         sigaction(signals[i], &action, NULL);
     }
     /* Past a file size limit, a write then fails like any other. */
     signal(SIGXFSZ, SIG_IGN);
+    /* Ctrl-C also ends a `| tee`, and the work is yet to be saved. Children would inherit SIG_IGN.
+     */
+    signal(SIGPIPE, do_nothing);
+}
+
+void catch_interrupts(void) {
+    /* Under `pare run` one signal comes twice: from the terminal, and passed on. */
+    catch_signals(is_supervised() ? 0 : SA_RESETHAND);
+}
+
+void catch_interrupts_for_children(void) {
+    catch_signals(0);
+}
+
+int signal_for_children(void) {
+    return was_repeated && !is_supervised() ? SIGKILL : caught_signal;
 }
 
 int interrupting_signal(void) {

@@ -19,6 +19,10 @@ void terminal_finish(void);
 /* After this, a first SIGINT, SIGTERM or SIGHUP lets the work clean up, and a second one kills. */
 void catch_interrupts(void);
 
+/* The same, but a second one is left to the caller, as SIGKILL from signal_for_children. */
+void catch_interrupts_for_children(void);
+int signal_for_children(void);
+
 /* The signal that came, or 0. */
 int interrupting_signal(void);
 

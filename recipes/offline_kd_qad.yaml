@@ -12,7 +12,7 @@ pipeline:
     samples:      # rows to train on
     seq_length:   # tokens in a row
     calib_size:   # rows to calibrate on
-    eval_data: <<recipe_dir>>/unseen.txt   # scored at the end, and used for nothing else
+    eval_data: <<recipe_dir>>/unseen.txt   # scored, and used for nothing else
     eval_samples: # score only so many windows of it
 
   quantize:
@@ -41,6 +41,16 @@ pipeline:
     model: <<train.output>>
     to: modelopt
 
+  # The same score before training, to compare with.
+  baseline:
+    command: eval
+    model: <<quantize.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>
+
   evaluate:
     command: eval
     model: <<export.output>>
@@ -53,5 +63,6 @@ pipeline:
   # MMLU in TensorRT-LLM or vLLM. Where neither is installed, it says so and is skipped.
   engine:
     script: mmlu_in_engine.sh
+    allow_to_fail: true   # an engine may be installed where it has no GPU
     args:
       - <<export.output>>

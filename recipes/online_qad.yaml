@@ -11,7 +11,7 @@ pipeline:
     samples:      # rows to train on
     seq_length:   # tokens in a row
     calib_size:   # rows to calibrate on
-    eval_data: <<recipe_dir>>/unseen.txt   # scored at the end, and used for nothing else
+    eval_data: <<recipe_dir>>/unseen.txt   # scored, and used for nothing else
     eval_samples: # score only so many windows of it
 
   quantize:
@@ -34,6 +34,16 @@ pipeline:
     command: export
     model: <<train.output>>
     to: modelopt
+
+  # The same score before training, to compare with.
+  baseline:
+    command: eval
+    model: <<quantize.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>
 
   evaluate:
     command: eval

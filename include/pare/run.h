@@ -51,10 +51,11 @@ typedef struct pare_run_options {
     pare_names overrides; /* each KEY=VALUE */
     const char *folder;   /* by default the recipe's job_dir/job_name */
     bool dry_run;         /* check, and tell what would run */
-    bool overwrite;       /* replace outputs that no run in this folder wrote */
+    bool overwrite;       /* replace outputs and progress that are not this run's */
     pare_recipe_program program;
     /* May be NULL. Asked ten times a second; a signal's number stops the run, and is passed on to
-     * the task at work. A reporter that asks to stop counts as SIGTERM. */
+     * the task at work, as is any other that follows. A reporter that asks to stop counts as
+     * SIGTERM. */
     int (*interruption)(void);
 } pare_run_options;
 

@@ -14,6 +14,6 @@ pare_status check_data_options(const pare_data_options *options) {
         return fail(PARE_BAD_OPTION, "no-eval holds nothing out, so it cannot go with %s",
                     options->eval_data ? "eval-data" : "eval-samples");
     if (options->data)
-        TRY(check_data_path(options->data));
-    return options->eval_data ? check_data_path(options->eval_data) : PARE_OK;
+        TRY(check_data_file(options->data));
+    return options->eval_data ? check_data_file(options->eval_data) : PARE_OK;
 }

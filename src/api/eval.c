@@ -66,7 +66,7 @@ pare_status pare_perplexity_check(const pare_perplexity_options *options) {
         return fail(PARE_BAD_OPTION, "no data file was named");
     TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
     TRY(check_range("samples", options->samples, 1, UINT32_MAX));
-    return check_data_path(options->data);
+    return check_data_file(options->data);
 }
 
 pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,

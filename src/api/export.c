@@ -101,8 +101,8 @@ pare_status pare_export(pare_model *model, const pare_export_options *options,
             source->checkpoint.name);
     if (!dense && model_has_adapter(source))
         return fail(PARE_BAD_OPTION,
-                    "%s is an adapter; to merge it into its base's format, train it for 0 steps "
-                    "with merge, which measures what that loses",
+                    "%s is an adapter; for a whole model in its base's format, train with --merge, "
+                    "if need be for --steps 0",
                     source->peft.folder);
     struct rewrite rewrite = {0};
     pare_status status = rewrite_open(&rewrite, &(struct rewrite_request){

@@ -3,6 +3,7 @@
 #include "api/handles.h"
 #include "base/names.h"
 #include "eval/grading.h"
+#include "eval/tasks/files.h"
 #include "model/walker.h"
 
 #define PERPLEXITY "ppl"
@@ -15,7 +16,7 @@ struct owned_result {
 
 static pare_status fail_unknown_task(const char *name) {
     struct name_list known = {PERPLEXITY};
-    for (const struct task *task = tasks; task->name; task++)
+    for (const struct benchmark *task = tasks; task->name; task++)
         name_list_add(&known, task->name);
     return fail(PARE_BAD_OPTION, "there is no task '%s'; use one of %s", name, known.text);
 }
@@ -25,7 +26,7 @@ static bool is_either(const char *word, const char *first, const char *second) {
 }
 
 pare_status pare_task_check_option(const char *task_name, const char *option) {
-    const struct task *task = task_find(task_name);
+    const struct benchmark *task = task_find(task_name);
     if (!task && strcmp(task_name, PERPLEXITY) != 0)
         return fail_unknown_task(task_name);
     bool applies = task != NULL;
@@ -40,14 +41,27 @@ pare_status pare_task_check_option(const char *task_name, const char *option) {
                           task_name);
 }
 
-static size_t count_shots(const pare_task_options *options, const struct task *task) {
+static size_t count_shots(const pare_task_options *options, const struct benchmark *task) {
     return options->shots.given ? options->shots.value : task->default_shots;
+}
+
+static pare_status check_files(const pare_task_options *options, const struct benchmark *task) {
+    TRY(check_data_path(options->data));
+    if (options->shot_data)
+        TRY(check_data_path(options->shot_data));
+    struct file_list questions = {0}, shots = {0};
+    pare_status status = find_question_files(&questions, task, options->data);
+    if (status == PARE_OK && count_shots(options, task))
+        status = find_shot_files(&shots, task, options->shot_data, &questions);
+    file_list_free(&questions);
+    file_list_free(&shots);
+    return status;
 }
 
 pare_status pare_task_check(const pare_task_options *options) {
     if (!options->task || strcmp(options->task, PERPLEXITY) == 0)
         return fail(PARE_BAD_OPTION, "name a task of questions; perplexity has a call of its own");
-    const struct task *task = task_find(options->task);
+    const struct benchmark *task = task_find(options->task);
     if (!task)
         return fail_unknown_task(options->task);
     if (!options->data)
@@ -65,13 +79,12 @@ pare_status pare_task_check(const pare_task_options *options) {
     if (options->shot_data && !shots && !options->shots.given)
         return fail(PARE_BAD_OPTION, "--shot-data needs --shots, since %s has none by default",
                     task->name);
-    TRY(check_data_path(options->data));
-    return options->shot_data ? check_data_path(options->shot_data) : PARE_OK;
+    return check_files(options, task);
 }
 
 static pare_status run(struct owned_result *owned, pare_model *model,
                        const pare_task_options *options) {
-    const struct task *task = task_find(options->task);
+    const struct benchmark *task = task_find(options->task);
     TRY(need_tokenizer(model));
     const struct exam_request request = {
         .task = task,

@@ -2,6 +2,8 @@
 
 #include "api/data.h"
 #include "api/handles.h"
+#include "base/report.h"
+#include "store/fingerprint.h"
 #include "train/trainer.h"
 
 #define MAX_BATCH_ROWS ((size_t)1 << 20)
@@ -53,7 +55,8 @@ static pare_status check_combinations(const pare_train_options *options, bool wi
     bool distills = with_teacher || options->logits;
     TRY(refuse_if(with_teacher && options->logits,
                   "cached logits stand in for the teacher, so give only one of the two"));
-    TRY(refuse_if(!distills && !data->data,
+    bool only_merges = lora->merge && options->steps.given && !options->steps.value;
+    TRY(refuse_if(!distills && !data->data && (!only_merges || data->eval_data),
                   "there is nothing to learn from; give data, a teacher or logits"));
     TRY(refuse_if(!distills && (options->temperature.given || options->ce_weight != 0),
                   "temperature and ce-weight need a teacher or logits"));
@@ -115,7 +118,43 @@ static pare_status take_teacher(struct job *job, pare_model *model, pare_model *
     return PARE_OK;
 }
 
+static bool is_file_of(const char *path, uint64_t hash) {
+    uint64_t found;
+    return path_is_file(path) && fingerprint_file(&found, path) == PARE_OK && found == hash;
+}
+
+/* Whether the options only say again what the cache was made from. */
+static bool names_rows_of(const pare_data_options *data, const struct logit_cache_info *info) {
+    return data->seq_length == info->data.seq_length && is_file_of(data->data, info->data_hash) &&
+           (!data->eval_data || is_file_of(data->eval_data, info->eval_data_hash)) &&
+           data->train_on_prompts <= info->data.train_on_prompts;
+}
+
 /* The options that the cache was made with become the defaults. */
+static void inherit_data_options(struct job *job, const struct logit_cache_info *info) {
+    pare_data_options *data = &job->options.data;
+    if (names_rows_of(data, info)) {
+        data->data = data->eval_data = NULL;
+        data->samples = data->samples == info->data.samples ? 0 : data->samples;
+        return;
+    }
+    if (info->data.teacher_tokens)
+        report(
+            job->reporter, PARE_WARNING,
+            "%s was made from other data than %s, so the text that its teacher wrote goes unused",
+            job->options.logits, data->data);
+    if (info->data.eval_data && !data->eval_data && !data->no_eval)
+        report(job->reporter, PARE_WARNING,
+               "nothing is held out, so the last step is kept; give --eval-data %s",
+               info->data.eval_data);
+    data->samples = data->samples ? data->samples : info->data.samples;
+    data->train_on_prompts |= info->data.train_on_prompts;
+    /* Setting other records aside would cut the rest into other sequences. */
+    data->no_eval |= !data->eval_data && (info->data.no_eval || info->data.eval_data);
+    data->eval_samples =
+        data->eval_samples || data->no_eval ? data->eval_samples : info->data.eval_samples;
+}
+
 static pare_status take_cache(struct job *job) {
     pare_train_options *options = &job->options;
     pare_data_options *data = &options->data;
@@ -126,22 +165,21 @@ static pare_status take_cache(struct job *job) {
                     "%s holds the logits of %s, whose tokenizer gives other ids than that of %s",
                     options->logits, info->teacher, job->model->checkpoint.name);
     if (options->temperature.given && options->temperature.value != info->temperature)
-        return fail(PARE_BAD_INPUT, "%s was made at a temperature of %g, and cannot serve %g",
-                    options->logits, info->temperature, options->temperature.value);
+        return fail(
+            PARE_BAD_INPUT,
+            "%s was made at a temperature of %g, and cannot serve %g; give that to pare logits",
+            options->logits, info->temperature, options->temperature.value);
     if (!data->data && data->seq_length && data->seq_length != info->data.seq_length)
         return fail(PARE_BAD_INPUT,
                     "%s holds rows of %zu tokens, and cannot serve a seq-length of %zu",
                     options->logits, info->data.seq_length, data->seq_length);
     options->temperature = given(info->temperature);
     data->seq_length = data->seq_length ? data->seq_length : info->data.seq_length;
-    if (!data->data)
-        return PARE_OK;
-    data->samples = data->samples ? data->samples : info->data.samples;
-    data->train_on_prompts |= info->data.train_on_prompts;
-    /* Setting other records aside would cut the rest into other sequences. */
-    data->no_eval |= !data->eval_data && (info->data.no_eval || info->data.eval_data);
-    data->eval_samples =
-        data->eval_samples || data->no_eval ? data->eval_samples : info->data.eval_samples;
+    report(job->reporter, PARE_NOTE, "%s holds logits of %s on %s, up to %zu for a token",
+           options->logits, info->teacher, info->data.data ? info->data.data : "its own text",
+           info->most_entries);
+    if (data->data)
+        inherit_data_options(job, info);
     return PARE_OK;
 }
 

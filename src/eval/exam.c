@@ -37,11 +37,17 @@ static int compare_questions(const void *left, const void *right) {
     return order ? order : (a->line > b->line) - (a->line < b->line);
 }
 
-static pare_status read_files(struct questions *questions, const struct task *task,
+static pare_status read_files(struct questions *questions, const struct benchmark *task,
                               const struct file_list *files) {
     for (size_t i = 0; i < files->count; i++)
         TRY(questions_read(questions, task, files->paths[i]));
     qsort(questions->items, questions->count, sizeof *questions->items, compare_questions);
+    for (size_t i = 1; i < questions->count; i++) {
+        const struct question *a = &questions->items[i - 1], *b = a + 1;
+        if (strcmp(a->subject, b->subject) == 0 && strcmp(a->path, b->path) != 0)
+            return fail(PARE_BAD_INPUT, "%s and %s both hold questions about %s; keep one there",
+                        a->path, b->path, a->subject);
+    }
     return PARE_OK;
 }
 

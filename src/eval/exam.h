@@ -11,7 +11,7 @@
 #define SOLUTION_TOKENS ((size_t)256)
 
 struct exam_request {
-    const struct task *task;
+    const struct benchmark *task;
     const char *data;
     const char *shot_data; /* NULL to look beside `data` */
     /* The first so many of each subject are taken; 0 for no limit. */
@@ -25,7 +25,7 @@ struct exam_request {
 };
 
 struct exam {
-    const struct task *task;
+    const struct benchmark *task;
     struct tokenizer *tokenizer;
     struct questions questions;         /* by subject, then in their files' order */
     struct rows prompts;                /* one for each question */

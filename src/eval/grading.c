@@ -109,7 +109,7 @@ static pare_status tally_subjects(struct grades *grades, const struct questions 
 
 pare_status grade_exam(struct grades *grades, const struct exam *exam, struct model *model,
                        const pare_reporter *reporter) {
-    const struct task *task = exam->task;
+    const struct benchmark *task = exam->task;
     size_t count = exam->questions.count;
     *grades = (struct grades){0};
     TRY(ARENA_ALLOC(&grades->arena, grades->answers, count));

@@ -60,7 +60,7 @@ static pare_status build_wave(struct measurer *measurer, size_t *next) {
     return prefix_tree_build(&measurer->tree, leaves, count);
 }
 
-static pare_status pick_from_node(struct measurer *measurer, const struct node *node,
+static pare_status pick_from_node(struct measurer *measurer, const struct tree_node *node,
                                   size_t first_token) {
     for (size_t i = 0; i < node->leaf_count; i++) {
         const struct continuation *continuation = node->leaves[i].continuation;
@@ -86,7 +86,7 @@ static pare_status list_picks(struct measurer *measurer) {
     const struct prefix_tree *tree = &measurer->tree;
     measurer->pick_count = 0;
     for (size_t i = 0, token = 0; i + 1 < tree->node_count; i++) {
-        const struct node *node = &tree->nodes[tree->steps[i]];
+        const struct tree_node *node = &tree->nodes[tree->steps[i]];
         TRY(pick_from_node(measurer, node, token));
         token += node->end - node->start;
     }

@@ -29,7 +29,7 @@ void leaves_sort(struct leaf *leaves, const struct continuation *continuations, 
         leaves[i].shared = shared_tokens(leaves[i - 1].continuation, leaves[i].continuation);
 }
 
-static pare_status add_node(struct prefix_tree *tree, struct node node) {
+static pare_status add_node(struct prefix_tree *tree, struct tree_node node) {
     TRY(RESERVE(tree->nodes, tree->node_capacity, tree->node_count + 1));
     tree->nodes[tree->node_count++] = node;
     tree->tokens += node.end - node.start;
@@ -45,7 +45,8 @@ static pare_status add_children(struct prefix_tree *tree, size_t parent) {
     while (leaf < last && input_length(leaf->continuation) == start)
         leaf++;
     while (leaf < last) {
-        struct node child = {leaf, 1, start, input_length(leaf->continuation), .parent = parent};
+        struct tree_node child = {leaf, 1, start, input_length(leaf->continuation),
+                                  .parent = parent};
         while (++leaf < last &&
                leaf->shared >= size_min(start + LEAST_SHARED, input_length(leaf->continuation))) {
             child.leaf_count++;
@@ -59,7 +60,7 @@ static pare_status add_children(struct prefix_tree *tree, size_t parent) {
 }
 
 pare_status prefix_tree_build(struct prefix_tree *tree, const struct leaf *leaves, size_t count) {
-    TRY(add_node(tree, (struct node){.leaves = leaves, .leaf_count = count}));
+    TRY(add_node(tree, (struct tree_node){.leaves = leaves, .leaf_count = count}));
     for (size_t i = 0; i < tree->node_count; i++)
         TRY(add_children(tree, i));
     return PARE_OK;
@@ -72,7 +73,7 @@ struct planner {
     size_t *free_lanes, free_count;
 };
 
-static void release_children(struct planner *planner, struct node *node) {
+static void release_children(struct planner *planner, struct tree_node *node) {
     node->waiting = node->child_count;
     for (size_t i = node->child_count; i-- > 0;)
         planner->ready[planner->ready_count++] = node->first_child + i;
@@ -89,7 +90,7 @@ static void plan_pass(struct prefix_tree *tree, struct planner *planner, struct 
                       size_t most_nodes) {
     size_t *steps = tree->steps + pass->first_step;
     while (planner->ready_count && pass->steps < most_nodes) {
-        struct node *node = &tree->nodes[planner->ready[planner->ready_count - 1]];
+        struct tree_node *node = &tree->nodes[planner->ready[planner->ready_count - 1]];
         if (pass->steps && pass->tokens + node->end - node->start > PASS_TOKENS)
             break;
         node->lane = choose_lane(tree, planner, node->parent);
@@ -97,7 +98,7 @@ static void plan_pass(struct prefix_tree *tree, struct planner *planner, struct 
         steps[pass->steps++] = planner->ready[--planner->ready_count];
     }
     for (size_t i = pass->steps; i-- > 0;) {
-        struct node *node = &tree->nodes[steps[i]];
+        struct tree_node *node = &tree->nodes[steps[i]];
         release_children(planner, node);
         if (!node->child_count)
             planner->free_lanes[planner->free_count++] = node->lane;

@@ -22,7 +22,7 @@ struct leaf {
 /* Fills in a leaf for each continuation, in the order of their inputs. */
 void leaves_sort(struct leaf *leaves, const struct continuation *continuations, size_t count);
 
-struct node {
+struct tree_node {
     const struct leaf *leaves; /* those whose inputs pass through it */
     size_t leaf_count;
     size_t start, end; /* the positions of its tokens */
@@ -39,7 +39,7 @@ struct tree_pass {
 
 /* Zeroed, it is ready to be built or freed. Node 0 is the root, which has no tokens. */
 struct prefix_tree {
-    struct node *nodes;
+    struct tree_node *nodes;
     size_t node_count, node_capacity;
     size_t tokens, depth;
     /* The plan. Tokens are numbered in the order of its steps. */

@@ -20,8 +20,8 @@ struct tree_walker {
     struct segment segments[MOST_NODES];
 };
 
-static const struct node *step_node(const struct prefix_tree *tree, const struct tree_pass *pass,
-                                    size_t step) {
+static const struct tree_node *step_node(const struct prefix_tree *tree,
+                                         const struct tree_pass *pass, size_t step) {
     return &tree->nodes[tree->steps[pass->first_step + step]];
 }
 
@@ -47,7 +47,7 @@ static pare_status prepare(struct tree_walker *walker, struct prefix_tree *tree)
 
 static pare_status embed(const struct tree_walker *walker, const struct tree_pass *plan) {
     for (size_t i = 0, token = 0; i < plan->steps; i++) {
-        const struct node *node = step_node(walker->tree, plan, i);
+        const struct tree_node *node = step_node(walker->tree, plan, i);
         for (size_t position = node->start; position < node->end; position++)
             walker->ids[token++] = token_at(node->leaves->continuation, position);
     }
@@ -59,7 +59,7 @@ static pare_status embed(const struct tree_walker *walker, const struct tree_pas
 static struct pass make_pass(struct tree_walker *walker, const struct tree_pass *plan) {
     const struct prefix_tree *tree = walker->tree;
     for (size_t i = 0, token = 0; i < plan->steps; i++) {
-        const struct node *node = step_node(tree, plan, i);
+        const struct tree_node *node = step_node(tree, plan, i);
         size_t first_slot = node->lane * tree->depth;
         walker->segments[i] =
             (struct segment){token, node->end - node->start, first_slot, node->end};
@@ -87,7 +87,8 @@ static pare_status run_pass(struct tree_walker *walker, const struct block *bloc
     const struct prefix_tree *tree = walker->tree;
     struct pass pass = make_pass(walker, plan);
     for (size_t i = 0; block->kind->fork && i < plan->steps; i++) {
-        const struct node *node = step_node(tree, plan, i), *parent = &tree->nodes[node->parent];
+        const struct tree_node *node = step_node(tree, plan, i),
+                               *parent = &tree->nodes[node->parent];
         if (node->start && node->lane != parent->lane)
             TRY(block->kind->fork(block, &pass, node->lane * tree->depth,
                                   parent->lane * tree->depth, node->start));

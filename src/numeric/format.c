@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "numeric/codecs.h"
+#include "numeric/minifloat.h"
 
 static const struct format_traits formats[FORMAT_COUNT] = {
     [FORMAT_F32] = {"f32", DTYPE_F32, 0, 32, 0, 0x7F800000, f32_encode_row, f32_decode_row},
@@ -62,6 +63,23 @@ size_t weights_bytes(const struct weights *weights) {
     size_t count = weights->rows * weights->columns;
     return format_code_bytes(weights->rounding.format, count) +
            format_scale_bytes(weights->rounding.format, count);
+}
+
+float weights_dither(const struct weights *weights, size_t index, float value, float draw) {
+    const struct format_traits *format = &formats[weights->rounding.format];
+    struct minifloat type = format->code_bits == 4 ? E2M1 : E4M3;
+    float step = weights->rounding.scale;
+    if (format->block)
+        step *= minifloat_decode(E4M3, weights->block_scales[index / format->block]);
+    float steps = fabsf(value / step);
+    if (!(steps < type.largest))
+        return value;
+    uint32_t code = minifloat_encode(type, steps);
+    float near = minifloat_decode(type, code);
+    float far = minifloat_decode(type, steps < near ? code - 1 : code + 1);
+    /* A value on the grid is off by its last bit at most, and must stay. */
+    return (steps - near) / (far - near) > fmaxf(draw, 0x1p-10F) ? copysignf(far * step, value)
+                                                                 : value;
 }
 
 /* Whether no code of `bits` bits has all of the bits of `mask`, which ends below the sign. Adding

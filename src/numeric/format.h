@@ -70,6 +70,10 @@ struct weights weights_slice(const struct weights *weights, size_t first, size_t
 void weights_decode(float *values, const struct weights *weights);
 size_t weights_bytes(const struct weights *weights);
 
+/* For rounding at random under the scales of element `index`: either `value` itself, or the point
+ * of the grid on its far side, so that over `draw` in [0, 1) its rounding is `value` on average. */
+float weights_dither(const struct weights *weights, size_t index, float value, float draw);
+
 /* Whether the codes, or the block scales, hold no NaN and no infinity. */
 bool codes_are_finite(const struct weights *weights);
 bool block_scales_are_finite(const struct weights *weights);

@@ -5,6 +5,7 @@
 #include "pipeline/call.h"
 #include "pipeline/fingerprint.h"
 #include "pipeline/graph.h"
+#include "pipeline/identity.h"
 #include "pipeline/record.h"
 #include "store/destination.h"
 
@@ -86,9 +87,11 @@ static pare_status check_input(const struct plan *plan, const struct task *task,
 }
 
 /* A script looks after its own. */
-static pare_status check_output(const struct plan *plan, const struct task *task,
+static pare_status check_output(struct plan *plan, const struct task *task,
                                 const struct entry *output) {
-    bool occupied, overwrite = plan->options->overwrite || task_owns_output(plan, task, output);
+    bool altered, occupied;
+    bool overwrite = plan->options->overwrite || task_owns_output(plan, task, output);
+    TRY(output_was_altered(&altered, plan, task, output));
     return error_within(destination_check(&occupied, output->value->text, overwrite), "%s",
                         output->value->place);
 }
@@ -122,6 +125,7 @@ static pare_status check_hub_models(struct plan *plan, const struct task *task) 
 
 pare_status plan_check(struct plan *plan) {
     bool asks_for_slurm = node_field(plan->recipe.pipeline, "slurm_config");
+    TRY(record_check_folder(plan));
     for (size_t i = 0; i < plan->task_count; i++) {
         struct task *task = plan->order[i];
         asks_for_slurm |= node_field(task->node, "slurm_config") != NULL;

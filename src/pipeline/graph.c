@@ -60,6 +60,14 @@ pare_status graph_register_outputs(struct plan *plan) {
     return PARE_OK;
 }
 
+/* The run's folder is no part of a folder that it lies in. Nor is a command's output part of a
+ * model that it was put into; only scripts change models in place. */
+static bool is_part_of(const struct plan *plan, const struct input *folder, const char *path,
+                       const struct task *producer) {
+    return path_is_within(path, folder->path) && !(folder->is_model && producer->command) &&
+           (!path_is_within(path, plan->folder) || path_is_within(folder->path, plan->folder));
+}
+
 /* A folder that others write into is read only after them. Their outputs become inputs of their
  * own, since the hash of a folder leaves them out. */
 static pare_status add_outputs_inside(struct plan *plan, struct task *task, size_t index) {
@@ -67,7 +75,8 @@ static pare_status add_outputs_inside(struct plan *plan, struct task *task, size
     const char *path;
     json_t *number;
     json_object_foreach(plan->producers, path, number) {
-        if (&plan->tasks[json_integer_value(number)] == task || !path_is_within(path, folder.path))
+        const struct task *producer = &plan->tasks[json_integer_value(number)];
+        if (producer == task || !is_part_of(plan, &folder, path, producer))
             continue;
         const char *label;
         task->call.inputs[index].holds_outputs = true;
@@ -88,8 +97,7 @@ pare_status graph_link_inputs(struct plan *plan, struct task *task) {
                           input->written);
         if (producer)
             TRY(task_add_edge(plan, task, (struct edge){producer, true}));
-        else if (!input->is_model && !path_is_file(input->path) &&
-                 !path_is_within(plan->folder, input->path))
+        else if (!path_is_file(input->path))
             TRY(add_outputs_inside(plan, task, i));
     }
     return PARE_OK;

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "checkpoint/peft.h"
+#include "eval/tasks/reader.h"
 #include "pipeline/fingerprint.h"
 #include "pipeline/record.h"
 #include "store/workplace.h"
@@ -43,15 +45,38 @@ static pare_status add_input(json_t *identity, struct plan *plan, const struct i
     return put(identity, input->label, json_exact(text));
 }
 
-/* Nothing says what a script takes from a task that it merely follows, so any new run counts. */
-static pare_status add_predecessors(json_t *identity, const struct task *task) {
+/* What a command reads on the strength of an input: an adapter's base, or the labels of questions.
+ * It is for the command to refuse an adapter that cannot be read. */
+static pare_status add_companion(json_t *identity, struct plan *plan, const struct input *input) {
+    char label[PATH_MAX], path[PATH_MAX];
+    struct peft peft = {0};
+    bool found = input->is_model
+                     ? peft_is_folder(input->path) && peft_open(&peft, input->path) == PARE_OK
+                     : labels_path(path, input->written) == PARE_OK && path_is_file(path);
+    if (input->is_model)
+        memcpy(path, peft.base, sizeof path);
+    peft_close(&peft);
+    if (!found)
+        return PARE_OK;
+    TRY(path_format(label, "%s.%s", input->label, input->is_model ? "base" : "labels"));
+    return add_input(identity, plan,
+                     &(struct input){label, path, path, .is_model = input->is_model});
+}
+
+/* Nothing says what a script takes from a task that it merely follows, so any new run counts. A
+ * task that did not finish stands for those before it. */
+static pare_status add_predecessors(json_t *identity, struct plan *plan, const struct task *task,
+                                    bool all) {
     for (const struct edge *edge = task->edges; edge && edge->task; edge++) {
-        char label[PATH_MAX];
-        TRY(path_format(label, "needs.%s", edge->task->name));
-        json_t *started = json_field(edge->task->manifest, "started");
-        if (!edge->takes_data && started &&
-            stage_manifest_has_state(edge->task->manifest, PARE_STAGE_DONE))
-            TRY(json_put(identity, label, json_incref(started)));
+        const char *label;
+        TRY(ARENA_PRINTF(&plan->arena, label, "needs.%s", edge->task->name));
+        if ((edge->takes_data && !all) || json_object_get(identity, label))
+            continue;
+        bool done = stage_manifest_has_state(edge->task->manifest, PARE_STAGE_DONE);
+        json_t *started = done ? json_field(edge->task->manifest, "started") : NULL;
+        TRY(json_put(identity, label, started ? json_incref(started) : json_null()));
+        if (!done)
+            TRY(add_predecessors(identity, plan, edge->task, true));
     }
     return PARE_OK;
 }
@@ -72,9 +97,14 @@ pare_status identity_fill(json_t *identity, struct plan *plan, const struct task
         TRY(path_format(label, "environment.%.*s", (int)strcspn(entry, "="), entry));
         TRY(put(identity, label, json_string(hash_of_text(entry).text))); /* it may be a secret */
     }
-    for (size_t i = 0; i < call->input_count; i++)
-        TRY(add_input(identity, plan, &call->inputs[i]));
-    return task->command ? PARE_OK : add_predecessors(identity, task);
+    for (size_t i = 0; i < call->input_count; i++) {
+        /* Of the run's own folder, only the outputs count, and they are listed too. */
+        if (strcmp(call->inputs[i].path, plan->folder) != 0)
+            TRY(add_input(identity, plan, &call->inputs[i]));
+        if (task->command)
+            TRY(add_companion(identity, plan, &call->inputs[i]));
+    }
+    return task->command ? PARE_OK : add_predecessors(identity, plan, task, false);
 }
 
 pare_status outputs_describe(json_t *outputs, struct plan *plan, const struct task *task,
@@ -94,8 +124,8 @@ pare_status outputs_describe(json_t *outputs, struct plan *plan, const struct ta
     return PARE_OK;
 }
 
-pare_status output_differs(bool *differs, struct plan *plan, const struct task *task,
-                           const struct entry *output) {
+static pare_status output_differs(bool *differs, struct plan *plan, const struct task *task,
+                                  const struct entry *output) {
     const json_t *recorded = json_field(json_field(task->manifest, "outputs"), output->key);
     struct hash hash;
     *differs = true;
@@ -104,6 +134,22 @@ pare_status output_differs(bool *differs, struct plan *plan, const struct task *
     TRY(hash_of_path(&hash, plan, output->value->text));
     *differs = !json_is_text(json_field(recorded, "hash"), hash.text);
     return PARE_OK;
+}
+
+pare_status output_was_altered(bool *altered, struct plan *plan, const struct task *task,
+                               const struct entry *output) {
+    const char *path = output->value->text;
+    *altered = false;
+    if (!task_owns_output(plan, task, output) || access(path, F_OK) != 0 ||
+        !stage_manifest_has_state(task->manifest, PARE_STAGE_DONE))
+        return PARE_OK;
+    TRY(output_differs(altered, plan, task, output));
+    if (!*altered || plan->options->overwrite)
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT,
+                "%s was altered since %s wrote it; keep it with %s.skip=true, or pass --overwrite "
+                "to make it again",
+                path, task->name, task->name);
 }
 
 /* Hashes mean nothing to a reader, but the values of options do. */

@@ -13,9 +13,10 @@ pare_status identity_fill(json_t *identity, struct plan *plan, const struct task
 pare_status outputs_describe(json_t *outputs, struct plan *plan, const struct task *task,
                              bool hashed);
 
-/* Whether an output is no longer what the task's manifest says. */
-pare_status output_differs(bool *differs, struct plan *plan, const struct task *task,
-                           const struct entry *output);
+/* Whether a command's output is there, but no longer what the command wrote. That may be the user's
+ * work, so it is an error unless the run may overwrite. */
+pare_status output_was_altered(bool *altered, struct plan *plan, const struct task *task,
+                               const struct entry *output);
 
 /* Why the task must run; NULL if what its manifest tells of still holds. */
 pare_status reason_to_run(const char **reason, struct plan *plan, const struct task *task,

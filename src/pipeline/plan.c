@@ -58,11 +58,8 @@ static pare_status find_folders(struct plan *plan) {
     const struct node *node = node_field(root, "job_dir");
     TRY(expand_text(&job_dir, &(struct scope){.plan = plan}, node));
     TRY(path_join(path, job_dir && *job_dir ? job_dir : DEFAULT_JOB_DIR, plan->job_name));
-    TRY(plan_resolve(&plan->folder, plan, node ? node : root,
-                     plan->options->folder ? plan->options->folder : path));
-    TRY(path_join(path, plan->folder, RUN_FILE));
-    plan->folder_is_ours = path_is_file(path);
-    return PARE_OK;
+    return plan_resolve(&plan->folder, plan, node ? node : root,
+                        plan->options->folder ? plan->options->folder : path);
 }
 
 static pare_status find_command(struct plan *plan, struct task *task, const struct node *node) {

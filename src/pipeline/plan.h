@@ -59,6 +59,7 @@ struct task {
 
     pare_stage stage;
     json_t *manifest; /* the latest, or NULL */
+    bool has_begun;   /* in this folder, also if the manifest is damaged */
 };
 
 struct plan {
@@ -67,7 +68,6 @@ struct plan {
     const pare_reporter *reporter;
     struct recipe recipe;
     const char *job_name, *folder, *recipe_folder;
-    bool folder_is_ours; /* an earlier run made it */
     struct task *tasks;  /* as in recipe.tasks */
     struct task **order; /* each after those that it waits for */
     size_t task_count;

@@ -24,7 +24,7 @@ struct process {
     struct words environment;
     int input, pipes[PIPE_COUNT][2];
     pid_t id;
-    bool was_signalled;
+    int signal;         /* the latest that was passed on */
     pare_status status; /* the first failure of on_line */
     struct {
         char text[MAX_LINE_BYTES];
@@ -124,17 +124,31 @@ static bool read_streams(struct process *process, int milliseconds) {
     return true;
 }
 
-static pare_status watch(int *wait_status, struct process *process) {
+static void tick(struct process *process) {
     const struct process_request *request = process->request;
+    int signal = request->interruption(request->user);
+    signal = signal || process->status == PARE_OK ? signal : SIGTERM;
+    if (signal && signal != process->signal) {
+        kill(request->leads_group ? -process->id : process->id, signal);
+        process->signal = signal;
+    }
+    read_streams(process, TICK_MILLISECONDS);
+}
+
+/* A shell dies of a signal at once, while what it started may still be saving. */
+static bool group_is_stopping(const struct process *process) {
+    return process->request->leads_group && process->signal && process->signal != SIGKILL &&
+           (process->pipes[STREAM_OUT][0] >= 0 || process->pipes[STREAM_ERROR][0] >= 0);
+}
+
+static pare_status watch(int *wait_status, struct process *process) {
     for (pid_t ended; (ended = waitpid(process->id, wait_status, WNOHANG)) != process->id;) {
         if (ended < 0)
-            return fail_errno("cannot wait for %s", request->arguments->items[0]);
-        int signal = process->status == PARE_OK ? request->interruption(request->user) : SIGTERM;
-        if (signal && !process->was_signalled)
-            process->was_signalled =
-                kill(request->leads_group ? -process->id : process->id, signal) == 0;
-        read_streams(process, TICK_MILLISECONDS);
+            return fail_errno("cannot wait for %s", process->request->arguments->items[0]);
+        tick(process);
     }
+    while (group_is_stopping(process))
+        tick(process);
     /* Not to the end of the pipes: something that the child left running may hold them open. */
     for (size_t i = 0; i < MAX_LAST_READS && read_streams(process, 0); i++)
         continue;

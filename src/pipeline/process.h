@@ -16,7 +16,7 @@ struct process_request {
     bool leads_group;                /* so that a signal reaches its own children too */
     /* A line comes with its end, which is \n or \r; a very long one comes in pieces. */
     pare_status (*on_line)(void *user, enum stream stream, struct span line);
-    /* Asked ten times a second. The first signal that it names is passed on. */
+    /* Asked ten times a second. Each new signal that it names is passed on. */
     int (*interruption)(void *user);
     void *user;
 };

@@ -44,6 +44,20 @@ static pare_status publish(const char *path, const json_t *contents) {
     return folder_sync(fresh);
 }
 
+pare_status record_check_folder(const struct plan *plan) {
+    char path[PATH_MAX];
+    json_t *run = NULL;
+    TRY(path_join(path, plan->folder, RUN_FILE));
+    bool is_ours =
+        access(path, F_OK) != 0 || (json_read_object(&run, path, MAX_MANIFEST_BYTES) == PARE_OK &&
+                                    json_field(run, "pare") && json_field(run, "stages"));
+    json_decref(run);
+    if (is_ours)
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT, "%s is not the record of a run; move it, or choose another folder",
+                path);
+}
+
 static pare_status manifest_path(char path[static PATH_MAX], const struct plan *plan,
                                  const struct task *task) {
     return path_format(path, "%s/" STAGE_FOLDER "/%s.json", plan->folder, task->name);
@@ -54,7 +68,7 @@ pare_status stage_manifest_load(const struct plan *plan, struct task *task, bool
     json_decref(task->manifest);
     task->manifest = NULL;
     TRY(manifest_path(path, plan, task));
-    if (!path_is_file(path))
+    if (!(task->has_begun = path_is_file(path)))
         return PARE_OK;
     pare_status status = json_read_object(&task->manifest, path, MAX_MANIFEST_BYTES);
     if (status == PARE_BAD_INPUT && warns)
@@ -73,7 +87,8 @@ bool stage_manifest_has_state(const json_t *manifest, pare_stage_state state) {
 bool task_owns_output(const struct plan *plan, const struct task *task,
                       const struct entry *output) {
     const char *path = output->value->text, *inside = path + strlen(plan->folder);
-    if (plan->folder_is_ours && path_is_within(path, plan->folder) &&
+    /* The folder may have moved since. */
+    if (task->has_begun && path_is_within(path, plan->folder) &&
         strcmp(inside + 1, task->name) == 0)
         return true;
     json_t *now = json_exact(path);

@@ -18,6 +18,9 @@
 /* Whether an output at `path` would hold those files, or lie among them. */
 bool record_paths_collide(const struct plan *plan, const char *path);
 
+/* Fails if the folder has a run.json that pare did not write. */
+pare_status record_check_folder(const struct plan *plan);
+
 /* Sets task->manifest. One that cannot be read counts as none, with a warning if `warns`. */
 pare_status stage_manifest_load(const struct plan *plan, struct task *task, bool warns);
 

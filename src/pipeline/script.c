@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "pipeline/call.h"
+#include "pipeline/shell_scanner.h"
 
 #define INLINE_GROWTH 16 /* more than the longest variable over the shortest reference */
 
@@ -120,7 +121,7 @@ static pare_status add_arguments(struct scope *scope, const struct node *list) {
 /* The shell never parses a value: it gets a variable in its place. ${X+"$X"} is one word both
  * inside double quotes and outside them. */
 static pare_status add_shell_variable(char **line, struct scope *scope, const struct node *node,
-                                      const char *reference, char quote) {
+                                      const char *reference, enum shell_place place) {
     struct arena *arena = &scope->plan->arena;
     struct words *environment = &scope->task->call.environment;
     const char *pattern, *value;
@@ -128,33 +129,37 @@ static pare_status add_shell_variable(char **line, struct scope *scope, const st
     TRY(expand_pattern(&value, scope, node, pattern));
     if (!value)
         return refuse(node, "%s is unset, and cannot be left out of a line for the shell", pattern);
-    const char *gap = quote == '\'' ? "'" : "";
-    *line += sprintf(*line, "%s${PARE_VALUE_%zu+\"$PARE_VALUE_%zu\"}%s", gap, environment->count,
-                     environment->count, gap);
-    return words_add(environment, arena,
-                     arena_printf(arena, "PARE_VALUE_%zu=%s", environment->count, value));
+    if (place == SHELL_LITERAL_DOCUMENT)
+        return refuse(node,
+                      "%s is in a quoted here-document, where the shell expands nothing; pass it "
+                      "in environment, or as an argument",
+                      pattern);
+    const char *gap = place == SHELL_SINGLE_QUOTES ? "'" : "";
+    size_t number = environment->count;
+    *line += place == SHELL_DOCUMENT ? sprintf(*line, "${PARE_VALUE_%zu}", number)
+                                     : sprintf(*line, "%s${PARE_VALUE_%zu+\"$PARE_VALUE_%zu\"}%s",
+                                               gap, number, number, gap);
+    return words_add(environment, arena, arena_printf(arena, "PARE_VALUE_%zu=%s", number, value));
 }
 
 static pare_status add_inline(struct scope *scope, const struct node *node) {
     if (node->kind != NODE_TEXT)
         return refuse(node, "inline must be text for the shell; put it in quotes");
-    char *line, quote = 0;
+    char *line;
     TRY(ARENA_ALLOC(&scope->plan->arena, line, INLINE_GROWTH * strlen(node->text) + 1));
     char *end = line;
-    bool in_comment = false;
+    struct shell_scanner scanner = {0};
     for (const char *at = node->text; *at;) {
         size_t length = reference_length(at);
-        if (length && *at == '\\') {
-            end = stpcpy(end, "<<");
+        if (length && *at != '\\') {
+            TRY(add_shell_variable(&end, scope, node, at, shell_scanner_place(&scanner)));
+            shell_scanner_step(&scanner, "x");
         } else if (length) {
-            TRY(add_shell_variable(&end, scope, node, at, quote));
+            length = size_max(shell_scanner_step(&scanner, ++at), 2);
+            end = mempcpy(end, at, length);
         } else {
             TRY(check_plain_text(node, at));
-            bool starts_word = at == node->text || isspace((unsigned char)at[-1]);
-            in_comment = *at != '\n' && (in_comment || (*at == '#' && starts_word && !quote));
-            length = *at == '\\' && at[1] && quote != '\'' && !in_comment ? 2 : 1;
-            if (!in_comment && (quote ? *at == quote : *at == '"' || *at == '\''))
-                quote = (char)(quote ? 0 : *at);
+            length = shell_scanner_step(&scanner, at);
             end = mempcpy(end, at, length);
         }
         at += length;

@@ -13,6 +13,7 @@
 #include "pipeline/transcript.h"
 #include "store/destination.h"
 #include "store/folder.h"
+#include "store/workplace.h"
 
 #define EXIT_SKIPPED 77 /* as in Automake and Meson */
 
@@ -39,11 +40,9 @@ static pare_status take_result(struct plan *plan, struct task *task) {
 static pare_status remove_if_altered(struct attempt *attempt, const struct entry *output) {
     const struct task *task = attempt->task;
     const char *path = output->value->text;
-    bool differs, occupied;
-    if (!stage_manifest_has_state(task->manifest, PARE_STAGE_DONE))
-        return PARE_OK;
-    TRY(output_differs(&differs, attempt->plan, task, output));
-    if (!differs)
+    bool altered, occupied;
+    TRY(output_was_altered(&altered, attempt->plan, task, output));
+    if (!altered)
         return PARE_OK;
     for (size_t i = 0; i < task->call.input_count; i++)
         TRY(destination_check_inputs(path, &task->call.inputs[i].written, 1));
@@ -51,11 +50,28 @@ static pare_status remove_if_altered(struct attempt *attempt, const struct entry
     return folder_remove(path);
 }
 
+/* The command is told to overwrite, and so would throw away the progress of another job. */
+static pare_status protect_progress(const struct attempt *attempt, const char *output) {
+    const struct task *task = attempt->task;
+    char folder[PATH_MAX];
+    struct difference difference;
+    TRY(workplace_name(folder, output));
+    if (attempt->plan->options->overwrite || !path_is_folder(folder) ||
+        !identities_differ(&difference, json_field(task->manifest, "identity"), attempt->identity))
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT,
+                "%s holds unfinished work, but %s; repeat the earlier command to finish it, or "
+                "pass --overwrite",
+                folder, task->stage.reason);
+}
+
 static pare_status prepare_outputs(struct attempt *attempt) {
     const struct plan *plan = attempt->plan;
     const struct task *task = attempt->task;
     for (const struct entry *output = task->outputs.entries; output && output->key; output++) {
         bool occupied;
+        if (task->command)
+            TRY(protect_progress(attempt, output->value->text));
         if (!task->command)
             TRY(folder_make_parents(output->value->text));
         else if (task_owns_output(plan, task, output))

@@ -108,14 +108,14 @@ static pare_status read_job(struct workplace *workplace) {
     return PARE_OK;
 }
 
-static pare_status name_folder(char folder[static PATH_MAX], const char *output) {
+pare_status workplace_name(char folder[static PATH_MAX], const char *output) {
     char path[PATH_MAX];
     TRY(destination_resolve(path, output));
     return path_format(folder, "%s.partial", path);
 }
 
 static pare_status open_workplace(struct workplace *workplace, const char *output) {
-    TRY(name_folder(workplace->folder, output));
+    TRY(workplace_name(workplace->folder, output));
     TRY(path_join(workplace->lock_path, workplace->folder, LOCK_NAME));
     TRY(path_join(workplace->job_path, workplace->folder, JOB_NAME));
     if (!(workplace->stored = json_object()) || !(workplace->bound = json_object()))
@@ -151,9 +151,10 @@ const char *workplace_folder(const struct workplace *workplace) {
     return workplace->folder;
 }
 
-pare_status workplace_check_inputs(const struct workplace *workplace, const char *const *inputs,
-                                   size_t count) {
-    return destination_check_inputs(workplace->folder, inputs, count);
+pare_status workplace_check_inputs(const char *output, const char *const *inputs, size_t count) {
+    char folder[PATH_MAX];
+    TRY(workplace_name(folder, output));
+    return destination_check_inputs(folder, inputs, count);
 }
 
 static bool values_differ(struct difference *first, const char *key, const json_t *before,
@@ -262,7 +263,7 @@ void workplace_close(struct workplace *workplace) {
 void workplace_sweep(const char *output, const char *part, const json_t *identity) {
     char folder[PATH_MAX];
     struct workplace *workplace;
-    if (name_folder(folder, output) != PARE_OK || !path_is_folder(folder) ||
+    if (workplace_name(folder, output) != PARE_OK || !path_is_folder(folder) ||
         workplace_open(&workplace, output, false, NULL) != PARE_OK)
         return;
     if (workplace_bind(workplace, part, identity) == PARE_OK) {

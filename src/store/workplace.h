@@ -14,11 +14,12 @@ struct workplace;
 pare_status workplace_open(struct workplace **opened, const char *output, bool restart,
                            const pare_reporter *reporter);
 
+pare_status workplace_name(char folder[static PATH_MAX], const char *output);
 const char *workplace_folder(const struct workplace *workplace);
 
-/* Fails if an input lies in the folder, which is going to be deleted. NULL entries are skipped. */
-pare_status workplace_check_inputs(const struct workplace *workplace, const char *const *inputs,
-                                   size_t count);
+/* Before opening: fails if an input lies in the folder, which is going to be deleted. NULL entries
+ * are skipped. */
+pare_status workplace_check_inputs(const char *output, const char *const *inputs, size_t count);
 
 /* Says what the job is, in one or more named parts: flat objects of its options, and of hashes of
  * its inputs. Fails, naming a key that differs, if the folder holds the progress of another job.

@@ -1,5 +1,6 @@
 #include "text/records.h"
 
+#include "text/chat/message.h"
 #include "text/tokenizer/fields.h"
 
 pare_status records_open(struct record_reader *reader, const char *path, enum text_split split) {
@@ -47,7 +48,7 @@ pare_status records_next(struct record_reader *reader, bool *found) {
     if ((record->text && reader->use == READ_TOKENS) || !row_is_chat(record->fields))
         return PARE_OK;
     TRY(seek_template(reader));
-    reader->is_chat = !record->text || reader->chat_template;
+    reader->is_chat = !record->text || (reader->chat_template && row_has_turns(record->fields));
     return reader->is_chat ? dataset_locate(reader->dataset, read_chat(reader)) : PARE_OK;
 }
 
@@ -71,6 +72,26 @@ static pare_status encode_spans(struct record_reader *reader, struct span text,
     return PARE_OK;
 }
 
+/* Many templates pass over a role that they do not know, and the answer is left with no question.
+ */
+static pare_status check_is_rendered(struct record_reader *reader, struct chat chat, size_t index) {
+    const json_t *role = json_field(json_array_get(chat.messages, index), "role");
+    json_t *others = json_copy((json_t *)chat.messages);
+    struct rendering without = {0};
+    chat.messages = others;
+    bool is_missed = json_array_remove(others, index) == 0 &&
+                     chat_template_render(reader->chat_template, &chat, &without) == PARE_OK &&
+                     without.size == reader->rendering.size;
+    rendering_free(&without);
+    json_decref(others);
+    if (!is_missed)
+        return PARE_OK;
+    return fail(PARE_BAD_INPUT,
+                "the chat template prints nothing for the role \"%.40s\"; use system, user, "
+                "assistant or tool",
+                json_string_value(role));
+}
+
 static pare_status encode_chat(struct record_reader *reader) {
     const struct chat_row *row = &reader->row;
     struct chat chat = {.messages = row->messages,
@@ -78,6 +99,11 @@ static pare_status encode_chat(struct record_reader *reader) {
                         .variables = row->variables,
                         .now = DATA_TIME};
     TRY(chat_template_render(reader->chat_template, &chat, &reader->rendering));
+    for (size_t i = 0; i < json_array_size(row->messages); i++)
+        if (!message_has_usual_role(json_array_get(row->messages, i))) {
+            TRY(check_is_rendered(reader, chat, i));
+            break; /* each costs a rendering, and a chat seldom has two such roles */
+        }
     if (reader->use == LEARN_ANSWERS)
         TRY(answers_find(&reader->answers, reader->chat_template, &chat, &reader->rendering));
     return encode_spans(reader, (struct span){reader->rendering.text, reader->rendering.size},

@@ -1,5 +1,7 @@
 #include "text/row_packer.h"
 
+#include <string.h>
+
 #include "base/size.h"
 
 static size_t room_in(const struct row_packer *packer, const struct sequences *row) {
@@ -20,6 +22,37 @@ size_t row_packer_stream_room(const struct row_packer *packer) {
     return room_in(packer, &packer->stream);
 }
 
+/* Rows leave in the order in which they were opened, so the first N hold the first records. */
+static pare_status close_oldest(struct row_packer *packer) {
+    TRY(emit(packer, packer->open));
+    struct sequences emptied = packer->open[0];
+    memmove(packer->open, packer->open + 1, --packer->open_count * sizeof emptied);
+    packer->open[packer->open_count] = emptied;
+    return PARE_OK;
+}
+
+static pare_status close_full_rows(struct row_packer *packer) {
+    while (packer->open_count && !room_in(packer, packer->open))
+        TRY(close_oldest(packer));
+    return PARE_OK;
+}
+
+static pare_status open_row(struct row_packer *packer) {
+    if (packer->open_count == OPEN_ROWS)
+        TRY(close_oldest(packer));
+    packer->open_count++;
+    return PARE_OK;
+}
+
+/* A full row of the stream takes its turn behind the open ones. */
+static pare_status queue_stream_row(struct row_packer *packer) {
+    TRY(open_row(packer));
+    struct sequences empty = packer->open[packer->open_count - 1];
+    packer->open[packer->open_count - 1] = packer->stream;
+    packer->stream = empty;
+    return close_full_rows(packer);
+}
+
 pare_status row_packer_stream(struct row_packer *packer, struct example example) {
     struct sequences *row = &packer->stream;
     for (size_t done = 0; done < example.count;) {
@@ -28,7 +61,7 @@ pare_status row_packer_stream(struct row_packer *packer, struct example example)
                              example.is_target ? example.is_target + done : NULL, piece));
         done += piece;
         if (!room_in(packer, row))
-            TRY(emit(packer, row));
+            TRY(queue_stream_row(packer));
     }
     return PARE_OK;
 }
@@ -46,23 +79,14 @@ static size_t best_fit(const struct row_packer *packer, size_t count) {
     return best;
 }
 
-static pare_status close_row(struct row_packer *packer, size_t index) {
-    TRY(emit(packer, &packer->open[index]));
-    struct sequences emptied = packer->open[index];
-    for (packer->open_count--; index < packer->open_count; index++)
-        packer->open[index] = packer->open[index + 1];
-    packer->open[index] = emptied;
-    return PARE_OK;
-}
-
 static pare_status add_chat(struct row_packer *packer, struct example chat) {
     size_t index = best_fit(packer, chat.count);
-    if (index == OPEN_ROWS) {
-        TRY(close_row(packer, best_fit(packer, 0)));
-        index--;
+    if (index == packer->open_count) {
+        TRY(open_row(packer));
+        index = packer->open_count - 1;
     }
-    packer->open_count += index == packer->open_count;
-    return sequences_append(&packer->open[index], chat.ids, chat.is_target, chat.count);
+    TRY(sequences_append(&packer->open[index], chat.ids, chat.is_target, chat.count));
+    return close_full_rows(packer);
 }
 
 pare_status row_packer_add(struct row_packer *packer, struct example example) {
@@ -78,7 +102,7 @@ bool row_packer_has_room(const struct row_packer *packer, struct example example
 
 pare_status row_packer_finish(struct row_packer *packer) {
     while (packer->open_count)
-        TRY(close_row(packer, 0));
+        TRY(close_oldest(packer));
     return emit(packer, &packer->stream);
 }
 

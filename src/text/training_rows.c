@@ -17,7 +17,7 @@
 
 /* What became of a file's records. */
 struct tally {
-    size_t read, held_out, cut, too_long, without_target, repeats;
+    size_t read, held_out, held_in_part, cut, too_long, without_target, repeats;
 };
 
 struct splitter {
@@ -47,14 +47,18 @@ static bool is_due(const struct splitter *splitter, struct example example, uint
            example.count <= splitter->tokens_since_held && !hash_set_has(&splitter->trained, hash);
 }
 
+static uint64_t hash_of(struct example example) {
+    return XXH3_64bits(example.ids, example.count * sizeof *example.ids);
+}
+
 /* Nothing here asks whether training has rows enough, so that changes no held-out row. */
-static pare_status deal(struct splitter *splitter, struct example example) {
-    uint64_t hash = XXH3_64bits(example.ids, example.count * sizeof *example.ids);
+static pare_status deal(struct splitter *splitter, struct example example, bool may_hold_out) {
+    uint64_t hash = hash_of(example);
     if (hash_set_has(&splitter->held, hash)) {
         splitter->tally.repeats++;
         return PARE_OK;
     }
-    if (splitter->holding_out &&
+    if (splitter->holding_out && may_hold_out &&
         (splitter->reads_held_out_file || is_due(splitter, example, hash))) {
         if (row_packer_has_room(&splitter->held_out, example))
             return hold_out(splitter, example, hash);
@@ -69,24 +73,45 @@ static pare_status deal(struct splitter *splitter, struct example example) {
     return row_packer_add(&splitter->training, example);
 }
 
+/* A copy would be cut at other places, so it is known by the hash of the whole. */
+static pare_status deal_in_parts(struct splitter *splitter, struct example whole) {
+    struct row_packer *packer =
+        splitter->reads_held_out_file ? &splitter->held_out : &splitter->training;
+    uint64_t hash = hash_of(whole);
+    size_t held_before = splitter->tally.held_out;
+    if (hash_set_has(&splitter->held, hash)) {
+        splitter->tally.repeats++;
+        return PARE_OK;
+    }
+    bool is_new = !hash_set_has(&splitter->trained, hash);
+    for (size_t done = 0, part; done < whole.count; done += part) {
+        /* Parts end where rows do, so they add no border. */
+        part = size_min(whole.count - done, row_packer_stream_room(packer));
+        TRY(deal(splitter, (struct example){whole.ids + done, NULL, part}, is_new));
+    }
+    if (splitter->tally.held_out == held_before)
+        return splitter->holding_out ? hash_set_add(&splitter->trained, hash) : PARE_OK;
+    splitter->tally.held_in_part++;
+    splitter->tally.held_out = held_before;
+    return hash_set_add(&splitter->held, hash);
+}
+
 static pare_status deal_document(struct splitter *splitter, struct tokens *tokens) {
     const struct training_plan *plan = splitter->plan;
     if (plan->eos != NO_TOKEN && (!tokens->count || tokens->ids[tokens->count - 1] != plan->eos))
         TRY(tokens_append(tokens, &plan->eos, 1));
-    if (tokens->count < 2) {
+    /* Text that was rendered beforehand brings its own BOS. */
+    bool has_two_openings = tokenizer_opening(plan->tokenizer)->count == 1 && tokens->count > 2 &&
+                            tokens->ids[0] == tokens->ids[1];
+    struct example document = {tokens->ids + has_two_openings, NULL,
+                               tokens->count - has_two_openings};
+    if (document.count < 2) {
         splitter->tally.without_target++;
         return PARE_OK;
     }
-    if (tokens->count <= LONGEST_WHOLE_DOCUMENT_ROWS * plan->length)
-        return deal(splitter, (struct example){tokens->ids, NULL, tokens->count});
-    for (size_t done = 0, part; done < tokens->count; done += part) {
-        /* Parts end where rows do, so they add no border. */
-        part = size_min(tokens->count - done, row_packer_stream_room(splitter->reads_held_out_file
-                                                                         ? &splitter->held_out
-                                                                         : &splitter->training));
-        TRY(deal(splitter, (struct example){tokens->ids + done, NULL, part}));
-    }
-    return PARE_OK;
+    return document.count <= LONGEST_WHOLE_DOCUMENT_ROWS * plan->length
+               ? deal(splitter, document, true)
+               : deal_in_parts(splitter, document);
 }
 
 static pare_status deal_chat(struct splitter *splitter, const struct tokens *tokens,
@@ -99,7 +124,7 @@ static pare_status deal_chat(struct splitter *splitter, const struct tokens *tok
         return PARE_OK;
     }
     splitter->tally.cut += count < tokens->count;
-    return deal(splitter, (struct example){tokens->ids, is_target, count});
+    return deal(splitter, (struct example){tokens->ids, is_target, count}, true);
 }
 
 static pare_status deal_record(struct splitter *splitter, struct record_reader *reader) {
@@ -156,6 +181,7 @@ static void report_tally(const struct splitter *splitter, const char *path) {
         const char *what;
     } fates[] = {
         {tally->held_out, "held out"},
+        {tally->held_in_part, "held out in part"},
         {tally->cut, "cut short"},
         {tally->too_long, "dropped as no answer begins within a row"},
         {tally->without_target, "dropped with nothing to learn"},

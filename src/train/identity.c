@@ -66,12 +66,22 @@ static json_t *describe_options(const pare_train_options *o) {
 pare_status job_identity(json_t **identity, const struct job *job) {
     if (!(*identity = describe_options(&job->options)))
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    TRY(json_put(*identity, "precision", json_string(precision_name(job->model->backend->precision))));
+    TRY(json_put(*identity, "precision",
+                 json_string(precision_name(job->model->backend->precision))));
     TRY(put_model(*identity, "model", job->model));
     TRY(put_model(*identity, "teacher", job->teacher));
     if (job->cache)
         TRY(json_put(*identity, "logits", json_hash(logit_cache_info(job->cache)->identity)));
     return data_identity(*identity, &job->options.data, job->model);
+}
+
+pare_status job_progress_identity(json_t **progress, json_t *identity) {
+    if (!(*progress = json_copy(identity)))
+        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    json_object_del(*progress, "merge");
+    json_object_del(*progress, "keep-latents");
+    json_object_del(*progress, "max-shard-size");
+    return PARE_OK;
 }
 
 json_t *course_identity(const struct course *course, const struct corpora *corpora) {

@@ -42,6 +42,10 @@ static pare_status read_rows(struct corpora *corpora, size_t batch_rows, const s
     const pare_train_options *options = &job->options;
     if (job->cache && !options->data.data)
         return logit_cache_corpora(job->cache, corpora);
+    if (!job->teacher && !options->data.data) { /* it only merges */
+        TRY(corpus_open(&corpora->training));
+        return corpus_open(&corpora->held_out);
+    }
     size_t steps = options->steps.given ? size_max(options->steps.value, 1) : 0;
     TRY(training_data(corpora,
                       &(struct data_request){
@@ -150,6 +154,9 @@ static pare_status plan_optimizer(struct optimizer_settings *settings, const str
         .narrow = job->narrow_moments,
         .offload = options->offload,
     };
+    if (steps && settings->warmup_steps > steps)
+        report(job->reporter, PARE_WARNING, "the run ends before its %zu steps of warm-up do",
+               settings->warmup_steps);
     if (!options->lr.given)
         TRY(default_rate(&settings->rate, job));
     if (settings->least_rate > settings->rate)
@@ -165,7 +172,8 @@ void job_shape(struct course *course, const struct job *job) {
                                              : size_max(MICRO_BATCH_TOKENS / length, 1);
     course->batch_rows =
         options->batch_size ? options->batch_size : divide_up(LEAST_BATCH_TOKENS, length);
-    course->micro_batch_rows = size_min(micro, course->batch_rows);
+    /* The default batch may yet grow. */
+    course->micro_batch_rows = options->batch_size ? size_min(micro, course->batch_rows) : micro;
     course->optimizer = (struct optimizer_settings){.narrow = job->narrow_moments,
                                                     .offload = options->optimizer.offload};
     course->learner = (struct learner_plan){
@@ -183,13 +191,14 @@ static size_t default_batch_rows(const struct course *course, const pare_train_o
     double tokens = (double)course->rows * (double)size_max(options->epochs, 1) *
                     (double)options->data.seq_length;
     size_t growth = options->steps.given ? 1 : (size_t)fmax(sqrt(tokens / SHORT_RUN_TOKENS), 1);
-    return size_min(growth * course->batch_rows, course->rows);
+    return size_min(growth * course->batch_rows, size_max(course->rows, 1));
 }
 
 pare_status job_course(struct course *course, const struct job *job) {
     const pare_train_options *options = &job->options;
     if (!options->batch_size)
         course->batch_rows = default_batch_rows(course, options);
+    course->micro_batch_rows = size_min(course->micro_batch_rows, course->batch_rows);
     size_t steps = options->steps.given
                        ? options->steps.value
                        : divide_up(course->rows * size_max(options->epochs, 1), course->batch_rows);

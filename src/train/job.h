@@ -52,4 +52,7 @@ pare_status job_course(struct course *course, const struct job *job);
 pare_status job_identity(json_t **identity, const struct job *job);
 json_t *course_identity(const struct course *course, const struct corpora *corpora);
 
+/* Without the options that only shape the output, so that they may change while a run lasts. */
+pare_status job_progress_identity(json_t **progress, json_t *identity);
+
 #endif

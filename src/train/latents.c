@@ -7,9 +7,6 @@
 #include "base/report.h"
 #include "checkpoint/modelopt.h"
 
-/* Manifests could lead in a circle. */
-#define MAX_ANCESTORS 8
-
 pare_status round_latents(struct backend *backend, const struct stored_linear *linear,
                           const struct rounder *rounder, struct weights *rounded) {
     *rounded = linear->weights;
@@ -42,30 +39,51 @@ static pare_status go_to_source(char folder[static PATH_MAX], const pare_reporte
     return path_format(folder, "%s", location.folder);
 }
 
-/* The nearest stored latents or dense ancestor. */
-static pare_status search(struct latents *latents) {
-    char *folder = latents->source, path[PATH_MAX];
-    TRY(path_format(folder, "%s", latents->model->checkpoint.location.folder));
-    for (size_t depth = 0; depth < MAX_ANCESTORS && *folder; depth++) {
-        TRY(path_join(path, folder, LATENTS_FOLDER));
-        if (path_is_folder(path)) {
-            TRY(path_format(folder, "%s", path));
-            return tensor_set_open(&latents->tensors, path);
-        }
-        TRY(path_join(path, folder, MODELOPT_FILE));
-        if (depth && !path_is_file(path))
-            return tensor_set_open(&latents->tensors, folder);
-        TRY(go_to_source(folder, latents->reporter));
-    }
+static pare_status add_source(struct latents *latents, const char *folder) {
+    TRY(path_format(latents->sources[latents->source_count].folder, "%s", folder));
+    TRY(tensor_set_open(&latents->sources[latents->source_count].tensors, folder));
+    latents->source_count++;
     return PARE_OK;
 }
 
-static bool find_candidate(const struct latents *latents, const struct stored_linear *linear,
+/* The next stored latents or dense ancestor. */
+static pare_status search(struct latents *latents) {
+    char *folder = latents->ancestor, path[PATH_MAX];
+    while (latents->depth < MAX_ANCESTORS) {
+        TRY(latents->depth++
+                ? go_to_source(folder, latents->reporter)
+                : path_format(folder, "%s", latents->model->checkpoint.location.folder));
+        if (!*folder)
+            break;
+        TRY(path_join(path, folder, LATENTS_FOLDER));
+        if (path_is_folder(path))
+            return add_source(latents, path);
+        TRY(path_join(path, folder, MODELOPT_FILE));
+        if (latents->depth > 1 && !path_is_file(path)) {
+            TRY(add_source(latents, folder));
+            break;
+        }
+    }
+    latents->depth = MAX_ANCESTORS;
+    return PARE_OK;
+}
+
+pare_status latents_search(struct latents *latents) {
+    pare_status status = search(latents);
+    if (status == PARE_OK || status == PARE_CANCELLED || status == PARE_NO_MEMORY)
+        return status;
+    latents->depth = MAX_ANCESTORS;
+    report(latents->reporter, PARE_WARNING, "the latent weights are out of reach: %s",
+           pare_error_message());
+    return PARE_OK;
+}
+
+static bool find_candidate(const struct tensor_set *tensors, const struct stored_linear *linear,
                            struct weights *candidate) {
     char name[PATH_MAX];
-    if (!latents->tensors || path_format(name, "%s.weight", linear->module) != PARE_OK)
+    if (path_format(name, "%s.weight", linear->module) != PARE_OK)
         return false;
-    const struct tensor *tensor = tensor_set_find(latents->tensors, name);
+    const struct tensor *tensor = tensor_set_find(tensors, name);
     if (!tensor || tensor->rank != 2)
         return false;
     *candidate = (struct weights){
@@ -91,9 +109,18 @@ static pare_status gives_codes(bool *same, struct backend *backend,
     return PARE_OK;
 }
 
-static pare_status upload_codes(struct backend *backend, const struct weights *weights,
-                                float *device) {
-    float *values;
+static pare_status upload_block_scales(struct backend *backend, const struct weights *weights,
+                                       const struct rounder *rounder) {
+    if (!rounder->block_scales)
+        return PARE_OK;
+    return RUN(backend, upload, rounder->block_scales, weights->block_scales,
+               format_scale_bytes(weights->rounding.format, weights->rows * weights->columns));
+}
+
+pare_status upload_codes(struct backend *backend, const struct weights *weights,
+                         const struct rounder *rounder) {
+    float *values, *device = rounder->values;
+    TRY(upload_block_scales(backend, weights, rounder));
     TRY(ALLOC(values, weights->columns));
     pare_status status = PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < weights->rows; i++) {
@@ -113,42 +140,40 @@ static pare_status upload_codes(struct backend *backend, const struct weights *w
 pare_status latents_upload(struct latents *latents, const struct stored_linear *linear,
                            const struct rounder *rounder) {
     struct backend *backend = latents->model->backend;
-    const struct weights *weights = &linear->weights;
-    pare_status status = latents->searched ? PARE_OK : search(latents);
-    latents->searched = true;
-    if (status == PARE_CANCELLED || status == PARE_NO_MEMORY)
-        return status;
-    if (status != PARE_OK)
-        report(latents->reporter, PARE_WARNING, "the latent weights are out of reach: %s",
-               pare_error_message());
-
     TRY(stored_linear_check(linear));
-    if (rounder->block_scales)
-        TRY(RUN(backend, upload, rounder->block_scales, weights->block_scales,
-                format_scale_bytes(weights->rounding.format, weights->rows * weights->columns)));
-    struct weights candidate;
-    bool fits = false;
-    if (find_candidate(latents, linear, &candidate)) {
+    TRY(upload_block_scales(backend, &linear->weights, rounder));
+    for (size_t i = 0;; i++) {
+        struct weights candidate;
+        bool fits;
+        if (i == latents->source_count)
+            TRY(latents_search(latents));
+        if (i == latents->source_count)
+            break;
+        if (!find_candidate(latents->sources[i].tensors, linear, &candidate))
+            continue;
         TRY(upload_decoded(backend, rounder->values, &candidate, linear->module, "weight"));
         TRY(gives_codes(&fits, backend, linear, rounder));
+        latents->sources[i].used += fits;
+        if (fits)
+            return PARE_OK;
     }
-    latents->asked++;
-    latents->found += fits;
-    return fits ? PARE_OK : upload_codes(backend, weights, rounder->values);
+    latents->missing++;
+    return upload_codes(backend, &linear->weights, rounder);
 }
 
 void latents_report(const struct latents *latents) {
-    if (latents->found)
-        report(latents->reporter, PARE_NOTE, "%zu layers start from the latent weights in %s",
-               latents->found, latents->source);
-    if (latents->found < latents->asked)
+    for (size_t i = 0; i < latents->source_count; i++)
+        if (latents->sources[i].used)
+            report(latents->reporter, PARE_NOTE, "%zu layers start from the latent weights in %s",
+                   latents->sources[i].used, latents->sources[i].folder);
+    if (latents->missing)
         report(latents->reporter, PARE_NOTE,
                "%zu layers have no latent weights and start from their codes, which move only "
-               "after many steps",
-               latents->asked - latents->found);
+               "after many steps; --keep-latents stores them for a later run",
+               latents->missing);
 }
 
 void latents_close(struct latents *latents) {
-    tensor_set_close(latents->tensors);
-    latents->tensors = NULL;
+    while (latents->source_count)
+        tensor_set_close(latents->sources[--latents->source_count].tensors);
 }

@@ -134,6 +134,9 @@ static pare_status index_block(struct logit_cache *cache, struct corpus *corpus)
                 hash_ids(sequence), (uint32_t)XXH3_64bits(sequence.is_target, sequence.length),
                 (uint32_t)cache->place_count};
         }
+        if (cache->row.rows.tokens.count > cache->manifest.info.data.seq_length)
+            return fail(PARE_BAD_INPUT, "%s holds a row that is longer than the cache's seq-length",
+                        cache->file.path);
         if (corpus)
             TRY(corpus_add(corpus, &cache->row));
     }

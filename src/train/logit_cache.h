@@ -16,6 +16,7 @@ struct logit_cache_info {
     size_t vocabulary;       /* the teacher's, with any padding */
     size_t most_entries;     /* of one position */
     double temperature;
+    uint64_t data_hash, eval_data_hash; /* fingerprint_file; 0 for no file */
     pare_data_options data; /* that it was made with; file names are for messages only */
 };
 

@@ -111,9 +111,9 @@ static pare_status open_workplace(struct dump *dump) {
     TRY(begin_output(dump));
     output_close(dump->output);
     dump->output = NULL;
+    TRY(workplace_check_inputs(options->output, dump->inputs, COUNT_OF(dump->inputs)));
     TRY(workplace_open(&dump->workplace, options->output, options->overwrite,
                        dump->request->reporter));
-    TRY(workplace_check_inputs(dump->workplace, dump->inputs, COUNT_OF(dump->inputs)));
     return workplace_bind(dump->workplace, "logits", dump->manifest.job);
 }
 

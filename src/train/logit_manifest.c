@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
+#include "model/walker.h"
 #include "store/destination.h"
 #include "store/fingerprint.h"
 
@@ -121,11 +122,15 @@ static bool read_job(struct logit_manifest *manifest) {
     data->eval_data = json_text(json_field(names, "eval-data"));
     data->train_on_prompts = json_is_true(json_field(job, "train-on-prompts"));
     data->no_eval = json_is_true(json_field(job, "no-eval"));
+    if (!read_hash(&info->data_hash, json_field(job, "data")))
+        info->data_hash = 0;
+    if (!read_hash(&info->eval_data_hash, json_field(job, "eval-data")))
+        info->eval_data_hash = 0;
     return info->teacher && info->temperature > 0 &&
            read_hash(&info->tokenizer_hash, json_field(job, "tokenizer")) &&
            read_size(&manifest->layout.draws, job, "draws") &&
            read_size(&data->seq_length, job, "seq-length") && data->seq_length >= 2 &&
-           read_size(&data->samples, job, "samples") &&
+           data->seq_length <= MAX_SEQUENCE_LENGTH && read_size(&data->samples, job, "samples") &&
            read_size(&data->teacher_tokens, job, "teacher-tokens") &&
            read_size(&data->eval_samples, job, "eval-samples");
 }

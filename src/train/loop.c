@@ -11,18 +11,22 @@
 #define LOSS_NOTES ((size_t)20)
 
 pare_status measure_held_out(struct loss_sums *sums, struct learner *learner,
-                             const struct course *course, const struct corpora *corpora) {
+                             const struct loop *loop) {
+    size_t count = loop->course->held_out_rows;
     struct sequences row = {0};
     pare_status status = PARE_OK;
     *sums = (struct loss_sums){0};
-    for (size_t i = 0; status == PARE_OK && i < course->held_out_rows; i++) {
+    for (size_t i = 0; status == PARE_OK && i < count; i++) {
         sequences_clear(&row);
-        status = corpus_read(corpora->held_out, i, &row);
+        status = report_progress(loop->job->reporter, "scoring", "rows", i, count);
+        if (status == PARE_OK)
+            status = corpus_read(loop->corpora->held_out, i, &row);
         if (status == PARE_OK)
             status = learner_measure(learner, &row, sums);
     }
     sequences_free(&row);
-    return status;
+    TRY(status);
+    return report_progress(loop->job->reporter, "scoring", "rows", count, count);
 }
 
 /* Takes over `entry`. */
@@ -49,16 +53,20 @@ static const json_t *find_scores(const struct loop *loop, size_t step) {
     return NULL;
 }
 
+static void spell_score(char text[static 64], const struct loop *loop, const json_t *scores,
+                        const char *key) {
+    snprintf(text, 64, loop->progress.step ? "%.4f (from %.4f)" : "%.4f",
+             json_number_value(json_field(scores, key)),
+             json_number_value(json_field(find_scores(loop, 0), key)));
+}
+
 static void report_scores(const struct loop *loop, const json_t *scores) {
-    const json_t *start = find_scores(loop, 0);
-    char kl[80] = "";
+    char loss[64], kl[64] = "";
+    spell_score(loss, loop, scores, "held_out_loss");
     if (json_field(scores, "held_out_kl"))
-        snprintf(kl, sizeof kl, ", KL %.4f (from %.4f)",
-                 json_number_value(json_field(scores, "held_out_kl")),
-                 json_number_value(json_field(start, "held_out_kl")));
-    report(loop->job->reporter, PARE_NOTE, "step %zu: held-out loss %.4f (from %.4f)%s",
-           loop->progress.step, json_number_value(json_field(scores, "held_out_loss")),
-           json_number_value(json_field(start, "held_out_loss")), kl);
+        spell_score(kl, loop, scores, "held_out_kl");
+    report(loop->job->reporter, PARE_NOTE, "step %zu: held-out loss %s%s%s", loop->progress.step,
+           loss, *kl ? ", KL " : "", kl);
 }
 
 /* Scores the model as its files would hold it. */
@@ -66,7 +74,7 @@ static pare_status evaluate(struct loop *loop) {
     struct progress *progress = &loop->progress;
     struct loss_sums sums;
     TRY(parameters_apply_as_stored(loop->parameters));
-    TRY(measure_held_out(&sums, &loop->learner, loop->course, loop->corpora));
+    TRY(measure_held_out(&sums, &loop->learner, loop));
     TRY(parameters_resume(loop->parameters));
     double targets = (double)sums.targets;
     bool distills = objective_distills(&loop->course->learner.objective);
@@ -162,15 +170,23 @@ static pare_status make_step(struct loop *loop) {
                                   "tokens", (json_int_t)tokens));
 }
 
-static pare_status advance(struct loop *loop) {
+/* Also true after a resume, if the run was stopped while it scored. */
+static bool lacks_scores(const struct loop *loop) {
     const struct course *course = loop->course;
-    TRY(make_step(loop));
-    size_t step = loop->progress.step, every = loop->job->options.save_every;
-    bool last = step == course->optimizer.steps;
-    if (course->held_out_rows && (last || step % course->eval_every == 0))
+    size_t step = loop->progress.step;
+    return course->held_out_rows &&
+           (step == course->optimizer.steps || step % course->eval_every == 0) &&
+           !find_scores(loop, step);
+}
+
+static pare_status advance(struct loop *loop) {
+    if (!lacks_scores(loop))
+        TRY(make_step(loop));
+    if (lacks_scores(loop))
         TRY(evaluate(loop));
+    size_t step = loop->progress.step, every = loop->job->options.save_every;
     bool due = every ? step % every == 0 : omp_get_wtime() - loop->saved_at >= SAVE_SECONDS;
-    return last || due ? save(loop) : PARE_OK;
+    return due || step == loop->course->optimizer.steps ? save(loop) : PARE_OK;
 }
 
 static pare_status begin(struct loop *loop) {
@@ -188,7 +204,10 @@ static pare_status begin(struct loop *loop) {
         return fail(PARE_NO_MEMORY, "out of memory for the metrics");
     TRY(metrics_open(&loop->metrics, loop->folder, progress->history));
     if (!progress->step)
-        return course->held_out_rows ? evaluate(loop) : PARE_OK;
+        return PARE_OK;
+    if (course->held_out_rows && !find_scores(loop, progress->best_step))
+        return fail(PARE_BAD_INPUT, "the state in %s lacks its best step; delete it to start again",
+                    loop->folder);
     report(loop->job->reporter, PARE_NOTE, "going on from step %zu of %zu", progress->step,
            course->optimizer.steps);
     loop->best_value = value_of(loop, find_scores(loop, progress->best_step));
@@ -197,10 +216,18 @@ static pare_status begin(struct loop *loop) {
 
 static pare_status run_steps(struct loop *loop) {
     size_t steps = loop->course->optimizer.steps;
-    while (loop->progress.step < steps) {
-        size_t step = loop->progress.step + 1;
+    while (loop->progress.step < steps || lacks_scores(loop)) {
+        size_t step = loop->progress.step + !lacks_scores(loop);
         pare_status status = advance(loop);
-        if (status == PARE_NOT_FINITE)
+        if (status == PARE_NOT_FINITE && loop->progress.best_step) {
+            report(loop->job->reporter, PARE_WARNING,
+                   "training broke down in step %zu (a lower lr may help), so the output is that "
+                   "of step %zu: %s",
+                   step, loop->progress.best_step, pare_error_message());
+            loop->broke_down = true;
+            return PARE_OK;
+        }
+        if (status == PARE_NOT_FINITE && step)
             return error_within(status, "training broke down in step %zu (a lower lr may help)",
                                 step);
         if (status == PARE_CANCELLED && loop->progress.step) {
@@ -218,7 +245,7 @@ static pare_status take_best(struct loop *loop) {
     struct progress *progress = &loop->progress;
     if (loop->job->keeps_last || !loop->course->held_out_rows)
         progress->best_step = progress->step;
-    if (progress->best_step == progress->step)
+    if (progress->best_step == progress->step && !loop->broke_down)
         return PARE_OK;
     if (progress->best_step)
         return best_restore(loop->folder, progress->best_step, loop->parameters);

@@ -24,6 +24,7 @@ struct loop {
     struct metrics *metrics;
     struct progress saved; /* without a history */
     double saved_at, best_value;
+    bool broke_down; /* and left the values in any state */
     uint32_t *order; /* of the rows in one epoch */
     size_t order_epoch;
     struct sequences batch;
@@ -35,6 +36,6 @@ pare_status loop_run(struct loop *loop);
 
 /* Over the held-out rows. */
 pare_status measure_held_out(struct loss_sums *sums, struct learner *learner,
-                             const struct course *course, const struct corpora *corpora);
+                             const struct loop *loop);
 
 #endif

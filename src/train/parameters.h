@@ -43,8 +43,7 @@ struct parameters {
 struct selection {
     pare_names trainable, frozen;
     bool learn_scales;
-    bool spares_vocabulary; /* the embedding and the head are trained only if `trainable` names them
-                             */
+    bool spares_vocabulary; /* no embedding and no head, unless `trainable` names them */
     struct lora_shape lora; /* of new adapters; a rank of 0 for none */
     pare_names lora_targets;
 };

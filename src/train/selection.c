@@ -73,9 +73,13 @@ static pare_status list_all(struct parameters *parameters, bool learn_scales) {
 }
 
 /* As in PEFT, the last part of a name stands for all that end in it. */
-static bool is_target(pare_names targets, const char *module) {
+static bool names_module(pare_names patterns, const char *module) {
     const char *dot = strrchr(module, '.');
-    return !targets.count || matches_any(targets, module) || (dot && matches_any(targets, dot + 1));
+    return matches_any(patterns, module) || (dot && matches_any(patterns, dot + 1));
+}
+
+static bool is_target(pare_names targets, const char *module) {
+    return !targets.count || names_module(targets, module);
 }
 
 static pare_status add_adapters(struct parameters *parameters, const struct selection *selection) {
@@ -87,10 +91,11 @@ static pare_status add_adapters(struct parameters *parameters, const struct sele
         while (i < candidates && !is_target(one, model->linears[i]->stored.module))
             i++;
         if (i == candidates)
-            return fail(
-                PARE_BAD_OPTION,
-                "the lora-targets pattern '%s' matches no layer; they have names such as %s",
-                *one.items, model->linears[0]->stored.module);
+            return fail(PARE_BAD_OPTION,
+                        "the lora-targets pattern '%s' matches no layer before the head; give the "
+                        "flag once "
+                        "for each, with names such as %s",
+                        *one.items, model->linears[0]->stored.module);
     }
     parameters->lora = selection->lora;
     parameters->made_adapters = true;
@@ -103,7 +108,7 @@ static pare_status add_adapters(struct parameters *parameters, const struct sele
 /* A pattern may name a tensor or its module. A tied embedding also goes by the head's name. */
 static bool is_named(pare_names patterns, const struct parameter *parameter) {
     char alias[PATH_MAX];
-    if (matches_any(patterns, parameter->name) || matches_any(patterns, parameter->module))
+    if (matches_any(patterns, parameter->name) || names_module(patterns, parameter->module))
         return true;
     if (parameter->kind != PARAMETER_EMBEDDING || !parameter->linear)
         return false;
@@ -132,10 +137,15 @@ static bool is_trained(const struct parameters *parameters, const struct selecti
                        const struct parameter *parameter) {
     if (is_named(selection->frozen, parameter))
         return false;
-    if (parameter->kind == PARAMETER_FACTOR || parameter->kind == PARAMETER_LOG_SCALES)
+    if (parameter->kind == PARAMETER_FACTOR)
         return true;
+    /* Scales come right after their weights, and go with them. */
+    bool is_scale = parameter->kind == PARAMETER_LOG_SCALES;
     if (selection->trainable.count)
-        return is_named(selection->trainable, parameter);
+        return is_named(selection->trainable, parameter) ||
+               (is_scale && is_named(selection->trainable, parameter - 1));
+    if (is_scale)
+        return true;
     bool per_token = parameter->kind == PARAMETER_EMBEDDING ||
                      parameter->linear == parameters->model->head->linears;
     return !parameters->lora.rank && !(selection->spares_vocabulary && per_token);

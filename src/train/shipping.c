@@ -6,6 +6,7 @@
 #include "checkpoint/companions.h"
 #include "checkpoint/tensor_writer.h"
 #include "store/folder.h"
+#include "train/merging.h"
 
 static bool ships_adapter(const struct shipment *shipment) {
     return shipment->parameters->lora.rank && !shipment->options->lora.merge;
@@ -126,40 +127,45 @@ struct packer {
     struct rewrite *rewrite;
     const struct parameters *parameters;
     const struct parameter **trained; /* for each linear; NULL for frozen ones */
-    struct latents latents;
+    uint64_t seed;
     struct rounder room;
 };
+
+static pare_status pack_dense(struct packer *packer, const struct linear *linear,
+                              const struct parameter *parameter) {
+    struct backend *backend = packer->parameters->model->backend;
+    const struct stored_linear *stored = &linear->stored;
+    bool merges = adapter_exists(&linear->adapter);
+    float *values = merges ? packer->room.values : parameter->values;
+    if (!parameter)
+        TRY(upload_decoded(backend, values, &stored->weights, stored->module, "weight"));
+    else if (merges)
+        TRY(RUN(backend, copy_rows,
+                &(struct row_copy){values, parameter->values, NULL, NULL, parameter->rows,
+                                   parameter->columns}));
+    if (merges)
+        TRY(adapter_merge(&linear->adapter, backend, values));
+    return rewrite_put_values(packer->rewrite, stored->module, "weight", values,
+                              linear_weight_count(linear));
+}
 
 static pare_status pack_linear(struct packer *packer, const struct linear *linear) {
     struct backend *backend = packer->parameters->model->backend;
     const struct stored_linear *stored = &linear->stored;
     const struct parameter *parameter = packer->trained[linear->index];
-    const struct weights *weights = &stored->weights;
-    struct rounder rounder = packer->room;
-    if (!parameter && !adapter_exists(&linear->adapter))
+    bool merges = adapter_exists(&linear->adapter);
+    if (!parameter && !merges)
         return stored->scheme ? rewrite_copy_codes(packer->rewrite, stored) : PARE_OK;
-    if (parameter) {
-        rounder = parameter_rounder(packer->parameters, parameter);
-    } else if (stored->scheme) {
-        /* Codes lie in the middle of their cells, where a small change would move none of them. */
-        rounder.block_scales = weights->block_scales ? rounder.block_scales : NULL;
-        TRY(latents_upload(&packer->latents, stored, &rounder));
-    } else {
-        TRY(upload_decoded(backend, rounder.values, weights, stored->module, "weight"));
-    }
-    if (adapter_exists(&linear->adapter)) {
-        if (parameter)
-            TRY(RUN(backend, copy_rows,
-                    &(struct row_copy){packer->room.values, parameter->values, NULL, NULL,
-                                       weights->rows, weights->columns}));
-        rounder.values = packer->room.values;
-        TRY(adapter_merge(&linear->adapter, backend, rounder.values));
-    }
     if (!stored->scheme)
-        return rewrite_put_values(packer->rewrite, stored->module, "weight", rounder.values,
-                                  linear_weight_count(linear));
+        return pack_dense(packer, linear, parameter);
+    struct rounder trained = {0}, merged = packer->room;
+    merged.block_scales = stored->weights.block_scales ? merged.block_scales : NULL;
+    if (parameter)
+        trained = parameter_rounder(packer->parameters, parameter);
+    if (merges)
+        TRY(merge_quantized(backend, linear, parameter ? &trained : NULL, &merged, packer->seed));
     struct weights rounded;
-    TRY(round_latents(backend, stored, &rounder, &rounded));
+    TRY(round_latents(backend, stored, merges ? &merged : &trained, &rounded));
     return rewrite_put_codes(packer->rewrite, stored, &rounded);
 }
 
@@ -216,9 +222,8 @@ pare_status shipment_write(struct shipment *shipment, const pare_reporter *repor
         return write_adapter(shipment->parameters, output_folder(shipment->rewrite.output));
     struct packer packer = {.rewrite = &shipment->rewrite,
                             .parameters = shipment->parameters,
-                            .latents = {.model = model, .reporter = reporter}};
+                            .seed = shipment->options->seed};
     pare_status status = pack_model(&packer, reporter);
-    latents_close(&packer.latents);
     RUN(model->backend, release, packer.room.values);
     RUN(model->backend, release, packer.room.codes);
     RUN(model->backend, release, packer.room.block_scales);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/report.h"
+#include "store/destination.h"
 #include "store/workplace.h"
 #include "train/data_identity.h"
 #include "train/loop.h"
@@ -13,14 +14,14 @@
 
 struct trainer {
     const struct job *job;
-    json_t *identity, *summary;
+    json_t *identity, *progress_identity, *summary;
     struct workplace *workplace;
     struct parameters parameters;
     struct shipment shipment;
     struct corpora corpora;
     struct course course;
     struct loop loop;
-    struct model *merged;
+    struct model *written;
     size_t memory_bytes;
 };
 
@@ -50,19 +51,28 @@ static pare_status recall(struct trainer *trainer, pare_training **result) {
     if (identities_differ(&difference, json_field(trainer->summary, "job"), trainer->identity))
         return fail(
             PARE_BAD_OPTION,
-            "%s holds the result of another job: %s; choose another output, or overwrite it",
+            "%s holds the result of another job: %s; choose another output, or pass --overwrite",
             output, difference.text);
     if (!data_identity_is_complete(trainer->identity))
         return fail(PARE_BAD_OPTION,
                     "%s was trained on a pipe, which may now hold other data; choose another "
-                    "output, or overwrite it",
+                    "output, or pass --overwrite",
                     output);
+    TRY(error_within(model_open(&trainer->written, output, trainer->job->model->backend, NULL),
+                     "the result of this job is damaged (--overwrite trains again)"));
     TRY(outcome_read_history(&trainer->loop.progress.history, output));
     TRY(outcome_make(result, trainer->summary, trainer->loop.progress.history));
     (*result)->resumed_from = (*result)->steps;
     report(trainer->job->reporter, PARE_NOTE, "%s holds the result of this job already", output);
-    workplace_sweep(output, "options", trainer->identity);
+    workplace_sweep(output, "options", trainer->progress_identity);
     return PARE_OK;
+}
+
+static bool trains_codes(const struct parameters *parameters) {
+    for (size_t i = 0; i < parameters->count; i++)
+        if (parameter_is_quantized(&parameters->items[i]))
+            return true;
+    return false;
 }
 
 static pare_status select_parameters(struct trainer *trainer) {
@@ -79,21 +89,32 @@ static pare_status select_parameters(struct trainer *trainer) {
             model_is_quantized(trainer->job->model) && job_distills(trainer->job),
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
             lora->targets}));
-    bool trains_codes = false;
-    for (size_t i = 0; i < parameters->count; i++)
-        trains_codes |= parameter_is_quantized(&parameters->items[i]);
     if (lora->merge && !parameters->lora.rank)
-        return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a lora-rank");
+        return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");
     if (parameters->lora.rank && !lora->merge &&
         (options->trainable.count || options->learn_scales))
         return fail(
             PARE_BAD_OPTION,
             "an adapter's files cannot hold other trained tensors; add merge, or leave out %s",
             options->learn_scales ? "learn-scales" : "trainable");
-    if (options->keep_latents && (!trains_codes || parameters->lora.rank))
+    if (options->keep_latents && (!trains_codes(parameters) || parameters->lora.rank))
         return fail(PARE_BAD_OPTION,
                     "keep-latents needs quantized weights that are trained, and no adapter");
     return PARE_OK;
+}
+
+/* An input that no option names. */
+static pare_status protect_latents(const struct job *job) {
+    struct latents latents = {.model = job->model};
+    char output[PATH_MAX];
+    TRY(destination_resolve(output, job->options.output));
+    if (!path_is_folder(output))
+        return PARE_OK;
+    pare_status status = latents_search(&latents);
+    if (status == PARE_OK && latents.source_count)
+        status = destination_check_inputs(output, &(const char *){latents.sources[0].folder}, 1);
+    latents_close(&latents);
+    return status;
 }
 
 static pare_status open_places(struct trainer *trainer) {
@@ -106,12 +127,14 @@ static pare_status open_places(struct trainer *trainer) {
                             job->options.logits,
                             job->options.data.data,
                             job->options.data.eval_data};
+    if (trains_codes(&trainer->parameters))
+        TRY(protect_latents(job));
+    TRY(workplace_check_inputs(job->options.output, inputs, COUNT_OF(inputs)));
     TRY(workplace_open(&trainer->workplace, job->options.output, job->options.overwrite,
                        job->reporter));
-    TRY(workplace_check_inputs(trainer->workplace, inputs, COUNT_OF(inputs)));
     TRY(shipment_open(&trainer->shipment, &trainer->parameters, &job->options, inputs,
                       COUNT_OF(inputs)));
-    return workplace_bind(trainer->workplace, "options", trainer->identity);
+    return workplace_bind(trainer->workplace, "options", trainer->progress_identity);
 }
 
 static pare_status check_room(struct trainer *trainer) {
@@ -122,6 +145,9 @@ static pare_status check_room(struct trainer *trainer) {
            moments = optimizer_bytes(parameters, &course->optimizer);
     size_t teacher = job->teacher ? model_bytes(job->teacher) : 0,
            activations = learner_bytes(&course->learner);
+    /* The merged model is measured when the moments are gone. */
+    if (job->options.lora.merge)
+        weights += size_max(model_bytes(job->model), moments) - moments;
     size_t need = trainer->memory_bytes = weights + moments + teacher + activations;
     size_t values = parameters->trained * sizeof(float),
            state = optimizer_state_bytes(parameters, &course->optimizer);
@@ -137,8 +163,8 @@ static pare_status check_room(struct trainer *trainer) {
     return fail(
         PARE_NO_MEMORY,
         "training needs about %zu MB of memory, and %zu MB are free; lower it with "
-        "offload-optimizer or the "
-        "optimizer adamw8bit, recompute, a shorter seq-length, cached logits or a lora-rank",
+        "--offload-optimizer, --optimizer adamw8bit, --recompute, --seq-length, --logits or "
+        "--lora-rank",
         MB(need), MB(mem_available()));
 }
 
@@ -158,12 +184,13 @@ static pare_status prepare(struct trainer *trainer) {
     if (!trainer->summary)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
     TRY(workplace_bind(trainer->workplace, "course", json_field(trainer->summary, "course")));
-    report(job->reporter, PARE_NOTE,
-           "%s of %zu parameters: %zu steps of %zu rows (%.2f epochs), at an lr of %g",
-           job_method(job), (size_t)trainer->parameters.trained, course->optimizer.steps,
-           course->batch_rows,
-           (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
-           course->optimizer.rate);
+    if (course->optimizer.steps)
+        report(job->reporter, PARE_NOTE,
+               "%s of %zu parameters: %zu steps of %zu rows (%.2f epochs), at an lr of %g",
+               job_method(job), (size_t)trainer->parameters.trained, course->optimizer.steps,
+               course->batch_rows,
+               (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
+               course->optimizer.rate);
     model_check_context(job->model, job->options.data.seq_length, job->reporter);
     if (job->teacher) {
         model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
@@ -176,10 +203,10 @@ static pare_status score_merged(struct trainer *trainer, struct loss_sums *sums,
                                 struct objective objective) {
     struct learner learner = {0};
     pare_status status = learner_open(
-        &learner, &(struct learner_plan){trainer->merged, objective,
+        &learner, &(struct learner_plan){trainer->written, objective,
                                          trainer->course.learner.most_tokens, MEASURE_ONLY, NULL});
     if (status == PARE_OK)
-        status = measure_held_out(sums, &learner, &trainer->course, &trainer->corpora);
+        status = measure_held_out(sums, &learner, &trainer->loop);
     learner_close(&learner);
     return status;
 }
@@ -190,12 +217,12 @@ static pare_status measure_merge(struct trainer *trainer) {
     struct objective objective = trainer->course.learner.objective;
     if (!trainer->course.held_out_rows) {
         report(job->reporter, PARE_WARNING,
-               "nothing is held out, so what the merge lost is not measured");
+               "no data is held out, so what the merge lost is not measured");
         return PARE_OK;
     }
-    TRY(model_open(&trainer->merged, output_folder(trainer->shipment.rewrite.output),
+    TRY(model_open(&trainer->written, output_folder(trainer->shipment.rewrite.output),
                    job->model->backend, NULL));
-    TRY(model_load(trainer->merged));
+    TRY(model_load(trainer->written));
     struct loss_sums own, drift;
     TRY(score_merged(trainer, &drift, (struct objective){.teacher = job->model, .temperature = 1}));
     own = drift;
@@ -214,6 +241,7 @@ static pare_status run(struct trainer *trainer, pare_training **result) {
     const struct job *job = trainer->job;
     struct loop *loop = &trainer->loop;
     TRY(job_identity(&trainer->identity, job));
+    TRY(job_progress_identity(&trainer->progress_identity, trainer->identity));
     if (!job->options.overwrite && (trainer->summary = read_summary(job->options.output)))
         return recall(trainer, result);
     TRY(prepare(trainer));
@@ -248,9 +276,9 @@ pare_status train(pare_training **result, const struct job *job) {
         mem_free(*result);
         *result = NULL;
     }
-    if (trainer.merged)
-        model_unload(trainer.merged);
-    model_close(trainer.merged);
+    if (trainer.written)
+        model_unload(trainer.written);
+    model_close(trainer.written);
     if (job->teacher)
         model_unload(job->teacher);
     shipment_close(&trainer.shipment);
@@ -260,5 +288,6 @@ pare_status train(pare_training **result, const struct job *job) {
     json_decref(trainer.loop.progress.history);
     json_decref(trainer.summary);
     json_decref(trainer.identity);
+    json_decref(trainer.progress_identity);
     return status;
 }

@@ -53,10 +53,17 @@ def test_hellaswag_as_lines(ask, tiny, questions, tmp_path):
     assert marks(ask(tiny, "hellaswag", tmp_path)) == marks(expected)
 
 
-def test_lambada_in_two_parts(ask, tiny, questions, tmp_path):
+def test_lambada_in_every_shape(ask, tiny, questions, tmp_path):
     whole = questions.write(tmp_path / "a.jsonl", [{"text": "kalo mi da"}])
     parts = questions.write(tmp_path / "b.jsonl", [{"context": "kalo mi", "continuation": "da"}])
-    assert marks(ask(tiny, "lambada", parts)) == marks(ask(tiny, "lambada", whole))
+    (tmp_path / "lambada_test_plain_text.txt").write_text("kalo mi da\n")
+    for data in parts, tmp_path:
+        assert marks(ask(tiny, "lambada", data)) == marks(ask(tiny, "lambada", whole))
+
+
+def test_a_subject_in_two_files(pare, tiny, questions, tmp_path):
+    files = [questions.write(tmp_path / f"{name}_test.jsonl", [MMLU]) for name in "ab"]
+    pare.run("eval", tiny, task="mmlu", data=tmp_path, shots=0).failed(*files)
 
 
 def test_mmlu_in_every_layout(ask, tiny, questions, tmp_path):

@@ -7,14 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/must.h"
 #include "model/model.h"
-
-static inline void must(pare_status status) {
-    if (status != PARE_OK) {
-        fprintf(stderr, "%s\n", pare_error_message());
-        _Exit(1);
-    }
-}
 
 static inline struct model *probe_open(char **arguments) {
     struct backend *backend;

@@ -40,7 +40,7 @@ def test_a_failure_stops_only_what_depends_on_it(shop):
     log = shop.folder / "logs/bad.log"
     assert outcome.status == 1
     assert outcome.stderr.splitlines()[-1] == (
-        f"pare: error: bad failed: it exited with status 3: no luck; its log is {log}"
+        f"pare: error: bad failed: it exited with status 3: no luck (its log is {log})"
     )
     assert {"out", "no luck"} <= set(log.read_text().splitlines())
     assert shop.states(status=1) == "failed blocked blocked cached"
@@ -128,6 +128,34 @@ def test_a_signal_reaches_the_task(number, shop, patient):
     assert not (shop.home / "next").exists()
     (shop.home / "go").touch()
     assert shop.stages()["wait"]["reason"] == "it was interrupted"
+
+
+def test_what_a_script_started_may_save_until_a_second_signal(shop):
+    shop.script(
+        "slow.sh",
+        """
+        trap 'sleep 0.3; echo saving >&2; touch saving' TERM
+        echo $$ > pid.new && mv pid.new pid
+        while true; do sleep 0.01 || true; done
+        """,
+    )
+    process = shop.write("t: {inline: ./slow.sh; echo}").start()
+    shop.wait_for("pid", process)
+    child = os.pidfd_open(int((shop.home / "pid").read_text()))
+    process.terminate()
+    shop.wait_for("saving", process)
+    assert process.poll() is None
+    process.terminate()
+    assert select.select([child], [], [], DEADLINE)[0]
+    os.close(child)
+    assert "[t] saving" in process.communicate()[1]
+
+
+def test_nobody_needs_to_listen(shop, patient):
+    patient.stderr.close()
+    (shop.home / "go").touch()
+    assert patient.wait() == 0
+    patient.stderr = None
 
 
 def test_the_task_dies_with_the_run(shop, patient):

@@ -146,3 +146,36 @@ def test_a_script_is_found_beside_its_recipe_and_needs_no_permission(shop):
     (shop.home / "sub/r.yaml").write_text("pipeline: {t: {script: echo.sh, args: [a]}}")
     shop.run(recipe="sub/r.yaml").succeeded()
     assert (shop.home / "words").read_text() == "a\0"
+
+
+def test_values_reach_every_place_in_a_line_for_the_shell(shop):
+    shop.write("""
+        global_vars: {v: }
+        t:
+          inline: |
+            cat > document <<-EOF # it's open
+            the model's name: <<global_vars.v>>
+            EOF
+            cat > literal <<'END'
+            it's $((1 << 2))
+            END
+            echo $((1 << 2)) "$(printf %s '<<global_vars.v>>')" '<<global_vars.v>>' > nested
+    """)
+    value = "a  'b'; $(c) \\"
+    shop.stages(f"v={value}")
+    assert (shop.home / "document").read_text() == f"the model's name: {value}\n"
+    assert (shop.home / "nested").read_text() == f"4 {value} {value}\n"
+    shop.write("""
+        t:
+          inline: |
+            cat <<'EOF'
+            <<job_name>>
+            EOF
+    """)
+    shop.run().refused("here-document", "environment")
+
+
+def test_the_shots_of_a_task_are_looked_for_before_anything_runs(shop, tiny):
+    (shop.home / "test.jsonl").touch()
+    shop.write(f"t: {{command: eval, model: {tiny}, task: arc, data: test.jsonl, shots: 5}}")
+    shop.run("--dry-run").refused("train.jsonl")

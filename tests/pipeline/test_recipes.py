@@ -58,7 +58,7 @@ def test_end_to_end(name, method, with_data, shop, small, path):
     assert stages["train"]["result"]["method"] == method
     assert stages["train"]["result"]["steps"] > 0
     assert stages["evaluate"]["result"]["tokens"] == 4 * 31
-    assert stages["evaluate"]["result"]["kl"] > 0
+    assert min(stages[name]["result"]["kl"] for name in ("baseline", "evaluate")) > 0
     table = shop.run(*words, **keywords).succeeded().stdout.splitlines()
     rows = {row.split()[0]: row for row in table if row}
     assert all(" cached " in rows[stage] for stage in stages if stage != "engine")
@@ -72,9 +72,9 @@ def test_without_a_teacher_data_is_asked_for_at_once(name, shop, small):
 
 
 def test_engines(shop, small, path):
-    def engine(status=0):
+    def engine():
         words = [*small, "job_dir=a b,c", "engine.cache=false"]
-        return shop.stages(*words, recipe=OFFLINE, environment=path, status=status)["engine"]
+        return shop.stages(*words, recipe=OFFLINE, environment=path)["engine"]
 
     assert engine()["state"] == "skipped"
     assert "neither TensorRT-LLM" in engine()["reason"]
@@ -85,7 +85,7 @@ def test_engines(shop, small, path):
     shop.script("bin/trtllm-eval", TRTLLM)
     assert engine()["result"] == {"engine": "TensorRT-LLM", "accuracy": 0.255}
     shop.script("bin/trtllm-eval", "echo no GPU; exit 4")
-    assert "status 4: no GPU" in engine(status=1)["reason"]
+    assert "status 4: no GPU" in engine()["reason"]
 
 
 def test_interrupted_training_goes_on(shop, small):
@@ -111,6 +111,11 @@ def test_interrupted_training_goes_on(shop, small):
     assert f"[train] going on from step {saved} " in stderr
     assert later[2]["seconds"] > stages[2]["seconds"]
 
+    forgetful = shop.stages(*small, recipe=OFFLINE, status=1)["train"]
+    assert "unfinished work" in forgetful["reason"]
+    assert metrics.exists()
+    assert shop.stages(*small, "--overwrite", recipe=OFFLINE)["train"]["state"] == "done"
+
 
 def test_altered_training_is_done_again(shop, small):
     words = [*small, "engine.skip=true"]
@@ -118,6 +123,7 @@ def test_altered_training_is_done_again(shop, small):
     weights = shop.home / "runs/offline_kd_qad/train/model.safetensors"
     original = weights.read_bytes()
     weights.write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
-    assert shop.states(*words, recipe=OFFLINE) == "cached cached done cached cached skipped"
+    states = shop.states(*words, "--overwrite", recipe=OFFLINE)
+    assert states == "cached cached done cached cached cached skipped"
     assert weights.read_bytes() == original
     assert shop.states(*words, "train.lr=1e-2", recipe=OFFLINE).startswith("cached cached done")

@@ -73,12 +73,67 @@ def test_a_damaged_output_is_made_again_and_nothing_after_it(chain):
     weights = chain.folder / "quantize/model.safetensors"
     original = weights.read_bytes()
     weights.write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
-    assert reasons(chain) == {"quantize": "its output was altered"}
+    chain.run().failed(weights.parent, "quantize.skip=true", "--overwrite")
+    assert weights.read_bytes() != original
+    assert reasons(chain, "--overwrite") == {"quantize": "its output was altered"}
     assert weights.read_bytes() == original
     shutil.rmtree(chain.folder / "dense")
     assert reasons(chain) == {"dense": "its output is gone"}
     (chain.folder / "stages/dense.json").write_text("{")
     assert list(reasons(chain)) == ["dense"]
+
+
+def test_only_what_a_run_wrote_is_replaced(chain, tiny):
+    chain.stages()
+    shutil.copytree(tiny, chain.folder / "best")
+    with (chain.home / "job.yaml").open("a") as recipe:
+        recipe.write("  best: {command: export, model: model, to: dense}\n")
+    chain.run().failed(chain.folder / "best")
+    (chain.folder / "run.json").write_text('{"theirs": 1}')
+    chain.run("--overwrite").failed("run.json")
+
+
+def test_an_adapter_counts_with_its_base(chain, pare, documents):
+    model, adapter = chain.home / "model", chain.home / "adapter"
+    options = {"data": documents, "seq_length": 32, "steps": 1, "lora_rank": 2}
+    pare.json("train", model, output=adapter, **options)
+    chain.write("t: {command: inspect, model: adapter}").stages()
+    (model / "LICENSE").write_text("free")
+    assert reasons(chain) == {"t": "model.base changed"}
+
+
+def test_questions_count_with_their_labels(shop, tiny):
+    (shop.home / "valid.jsonl").write_text('{"goal": "a", "sol1": "b", "sol2": "c"}\n')
+    shop.write(f"t: {{command: eval, model: {tiny}, task: piqa, data: valid.jsonl}}")
+    scores = set()
+    for label in "01":
+        (shop.home / "valid-labels.lst").write_text(label)
+        scores.add(shop.stages()["t"]["result"]["accuracy"])
+    assert scores == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("reader", "path"),
+    [
+        ("command: inspect, model: model", "model/NOTES"),
+        ("inline: 'true', inputs: [.]", "notes"),
+        ("inline: 'true', inputs: [<<run_dir>>]", "runs/job/notes"),
+    ],
+)
+def test_a_folder_is_read_after_those_who_write_into_it(reader, path, chain):
+    chain.write(f"""
+        read: {{{reader}}}
+        write: {{inline: echo $N > {path}, output: {path}, environment: {{N: 1}}}}
+    """)
+    assert list(chain.stages()) == ["write", "read"]
+    assert chain.states() == "cached cached"
+    assert chain.states("write.environment.N=2") == "done done"
+
+
+def test_a_chain_reaches_past_a_script_that_skips_itself(shop):
+    shop.write("tasks: [{inline: 'true'}, {inline: exit 77}, {inline: 'true'}]").stages()
+    assert shop.states() == "cached skipped cached"
+    assert shop.states("task_0.environment.N=1") == "done skipped done"
 
 
 def test_a_dry_run(chain):

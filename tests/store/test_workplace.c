@@ -119,8 +119,8 @@ static void one_run_holds_it_and_no_input_lies_in_it(void **state) {
     assert_ok(workplace_open(&workplace, "out", false, NULL));
     assert_fails(visit("options", "{}", true), PARE_IO_ERROR, "another run");
     const char *inputs[] = {NULL, ".", "out.partial/state-5"};
-    assert_ok(workplace_check_inputs(workplace, inputs, 2));
-    assert_fails(workplace_check_inputs(workplace, inputs, 3), PARE_BAD_INPUT, "holds the input");
+    assert_ok(workplace_check_inputs("out", inputs, 2));
+    assert_fails(workplace_check_inputs("out", inputs, 3), PARE_BAD_INPUT, "holds the input");
     workplace_close(workplace);
     assert_true(has_progress());
 }

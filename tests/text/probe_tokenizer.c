@@ -6,16 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../support/must.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "text/tokenizer.h"
-
-static void check(pare_status status) {
-    if (status == PARE_OK)
-        return;
-    fprintf(stderr, "%s\n", pare_error_message());
-    _Exit(1);
-}
 
 static void print(json_t *value) {
     json_dumpf(value, stdout, JSON_ENCODE_ANY);
@@ -25,8 +19,8 @@ static void print(json_t *value) {
 
 static void encode(struct tokenizer *tokenizer, const json_t *text, bool special) {
     struct tokens tokens = {0};
-    check(tokenizer_encode(tokenizer, &tokens, json_string_value(text), json_string_length(text),
-                           special));
+    must(tokenizer_encode(tokenizer, &tokens, json_string_value(text), json_string_length(text),
+                          special));
     putchar('[');
     for (size_t i = 0; i < tokens.count; i++)
         printf(i ? ",%d" : "%d", tokens.ids[i]);
@@ -38,11 +32,11 @@ static void decode(const struct tokenizer *tokenizer, const json_t *list, bool s
     struct tokens tokens = {0};
     for (size_t i = 0; i < json_array_size(list); i++) {
         int32_t id = (int32_t)json_integer_value(json_array_get(list, i));
-        check(tokens_append(&tokens, &id, 1));
+        must(tokens_append(&tokens, &id, 1));
     }
     char *text;
     size_t size;
-    check(tokenizer_decode(tokenizer, &text, &size, tokens.ids, tokens.count, !special));
+    must(tokenizer_decode(tokenizer, &text, &size, tokens.ids, tokens.count, !special));
     print(json_stringn(text, size));
     mem_free(text);
     tokens_free(&tokens);
@@ -52,7 +46,7 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return 2;
     struct tokenizer *tokenizer;
-    check(tokenizer_open(&tokenizer, argv[1], atoi(argv[2])));
+    must(tokenizer_open(&tokenizer, argv[1], atoi(argv[2])));
     for (json_t *request;
          (request = json_loadf(stdin, JSON_ALLOW_NUL | JSON_DISABLE_EOF_CHECK, NULL));
          json_decref(request)) {

@@ -36,6 +36,19 @@ SHAPES = [
         {"instruction": "Ask", "output": "Tell", "history": [["Before", "Then"]]},
         {"messages": [user("Before"), assistant("Then"), *PAIR]},
     ),
+    (
+        {"instruction": "Ask", "output": "Tell", "history": '[["Before", "Then"]]'},
+        {"messages": [user("Before"), assistant("Then"), *PAIR]},
+    ),
+    (
+        {"instruction": "Ask", "input": "", "context": "this", "output": "Tell"},
+        {"messages": [user("Ask\n\nthis"), assistant("Tell")]},
+    ),
+    (
+        {"prompt": "Ask", "input": "this", "output": "Tell"},
+        {"messages": [user("Ask\n\nthis"), assistant("Tell")]},
+    ),
+    ({"prompt": "Ask", "input": "Ask", "completion": "Tell"}, {"messages": PAIR}),
     ({"prompt": "Ask", "completion": "Tell"}, {"messages": PAIR}),
     ({"prompt": PAIR[:1], "completion": PAIR[1:]}, {"messages": PAIR}),
     ({"text": None, "messages": PAIR, "tools": None, "hash": 2**64 - 1}, {"messages": PAIR}),
@@ -124,6 +137,8 @@ def test_a_model_without_a_template(build, tiny, tmp_path):
         ({"messages": [user([{"type": "image_url"}])]}, '"image_url"'),
         ({"messages": [user("Ask"), call("{city")]}, 'message 2: "arguments" must be an object'),
         ({"messages": [assistant("", tool_calls=[{}])]}, 'needs a "function"'),
+        ({"messages": PAIR, "system": ["Be kind"]}, '"system" must be a string'),
+        ({"messages": json.dumps(PAIR)}, "must be a list"),
         ({"messages": PAIR, "tools": 7}, '"tools" must be a list'),
         ({"conversations": sharegpt(("narrator", "Once"))}, '"narrator"'),
         ({"instruction": "Ask", "output": 7}, "the answer must be a string"),
@@ -133,6 +148,20 @@ def test_a_model_without_a_template(build, tiny, tmp_path):
 def test_a_bad_chat_is_located(row, words, pare, model, tmp_path):
     data = write_rows(tmp_path / "data.jsonl", [{"messages": PAIR}, row])
     pare.run("eval", model, task="ppl", data=data, seq_length=4).failed(f"{data}:2", words)
+
+
+def test_a_role_that_the_template_passes_over(pare, tiny, tmp_path):
+    template = "{% for m in messages if m.role != 'customer' %}{{ m.content }}{% endfor %}"
+    model = chats.model_with(tmp_path / "model", tiny, template, markers=[])
+    rows = [{"messages": [{"role": role, "content": "Ask"}, *PAIR]} for role in ("x", "customer")]
+    data = write_rows(tmp_path / "data.jsonl", rows)
+    pare.run("eval", model, task="ppl", data=data, seq_length=4).failed(f"{data}:2", "customer")
+
+
+def test_a_document_with_a_list_that_is_no_chat(build, model, tmp_path):
+    rows = [{"text": "nusa", "messages": []}, {"text": "nusa", "conversation": ["a"]}]
+    (row,) = chats.probe(build, model, write_rows(tmp_path / "a.jsonl", rows), 64).json["training"]
+    assert [text["ids"] for text in row] == 2 * [[*corpus.encode("nusa", True), corpus.EOS]]
 
 
 def test_a_chat_needs_a_template(pare, tiny, tmp_path):

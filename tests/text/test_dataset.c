@@ -106,7 +106,8 @@ static void the_contents_tell_the_format_where_the_name_does_not(void **state) {
     check("a.txt", SPAN("{\"key\": 1}\n"), SPLIT_NOWHERE, SPAN("{\"key\": 1}\n|"));
     check("a.txt", SPAN("[{}]"), SPLIT_NOWHERE, SPAN("[{}]|"));
     check("notes", SPAN("[1] A note"), SPLIT_NOWHERE, SPAN("[1] A note|"));
-    check("a.txt", SPAN("{\"messages\": []}"), SPLIT_NOWHERE, SPAN("chat|"));
+    check("a.txt", SPAN("{\"messages\": []}"), SPLIT_NOWHERE, SPAN("{\"messages\": []}|"));
+    check("data", SPAN("{\"messages\": []}"), SPLIT_NOWHERE, SPAN("chat|"));
     check_refused("data", SPAN("{\"id\": 1, \"body\": []}"), PARE_BAD_INPUT,
                   "data:1: no \"text\" field (found: id, body)");
 }

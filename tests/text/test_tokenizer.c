@@ -1,5 +1,6 @@
 /* The contract of the calls. The Python tests compare the ids with those of `tokenizers`. */
 #include "base/memory.h"
+#include "pare/tokenize.h"
 #include "text/ascii_tokenizer.h"
 
 static void encoding_appends(void **state) {
@@ -57,12 +58,32 @@ static void a_role_needs_a_token_and_a_sound_file(void **state) {
     assert_null(tokenizer);
 }
 
+static void the_public_calls_undo_each_other(void **state) {
+    (void)state;
+    tokenizer_close(open_ascii_tokenizer());
+    write_text("config.json", "{}");
+    pare_context *context;
+    pare_tokenizer *tokenizer;
+    assert_ok(pare_context_open(&context, NULL));
+    assert_ok(pare_tokenizer_open(&tokenizer, context, "."));
+    pare_tokens tokens;
+    const char *text;
+    size_t size;
+    assert_ok(pare_tokenize(tokenizer, "a b", 3, true, &tokens));
+    assert_ok(pare_detokenize(tokenizer, tokens, &text, &size));
+    assert_string_equal(text, "^a b");
+    assert_int_equal(size, 4);
+    pare_tokenizer_close(tokenizer);
+    pare_context_close(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(encoding_appends),
         test_in_folder(invalid_text_adds_nothing),
         test_in_folder(ids_without_a_token_decode_to_nothing),
         test_in_folder(a_role_needs_a_token_and_a_sound_file),
+        test_in_folder(the_public_calls_undo_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -70,6 +70,27 @@ def test_samples_are_a_prefix_and_change_nothing_held_out(build, chat_model, mix
         assert part == {"training": whole["training"][:count], "held_out": whole["held_out"]}
 
 
+def test_samples_hold_the_first_records_whatever_their_kind(build, chat_model, mixture):
+    part = probe(build, chat_model, mixture, 128, "no_eval", "samples=24").json["training"]
+    text = corpus.tokenizer().decode(stream(part))
+    assert all(expected[:40] in text for expected in TEXTS[1:18:3])
+
+
+def test_a_document_gets_one_bos(build, tiny, tmp_path):
+    data = corpus.write_jsonl(tmp_path / "data.jsonl", ["<s>" + TEXTS[0]])
+    assert stream(probe(build, tiny, data, 500).json["training"]) == document(TEXTS[0])
+
+
+def test_a_copy_of_a_huge_document_never_leaks(build, tiny, tmp_path):
+    huge = corpus.text_of_length(64 * 20)
+    other = corpus.write_jsonl(tmp_path / "other.jsonl", [huge])
+    data = corpus.write_jsonl(tmp_path / "data.jsonl", [TEXTS[0], huge])
+    made = probe(build, tiny, data, 64, f"eval_data={other}").json
+    assert stream(made["training"]) == document(TEXTS[0])
+    once = probe(build, tiny, data, 64).json
+    assert probe(build, tiny, corpus.write_jsonl(data, [TEXTS[0], huge, huge]), 64).json == once
+
+
 def test_every_sixteenth_record_is_held_out_with_its_copies(build, tiny, tmp_path):
     # The 32nd is a copy of one that training has had, so the turn passes to the 33rd.
     texts = [*TEXTS[:31], TEXTS[0], *TEXTS[31:40], TEXTS[15], TEXTS[31]]
@@ -179,7 +200,7 @@ def test_writing_resumes(build, tiny, tmp_path):
         return probe(build, tiny, "-", 32, "samples=90", f"folder={tmp_path}").json
 
     unbroken = write()
-    kept, damaged, unfinished = sorted(tmp_path.glob("written-training-*"))
+    kept, damaged, *_, unfinished = sorted(tmp_path.glob("written-training-*"))
     contents = {path: path.read_bytes() for path in tmp_path.iterdir()}
     inode = kept.stat().st_ino
     damaged.write_bytes(contents[damaged][:-4] + b"\7\0\0\0")

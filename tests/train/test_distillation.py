@@ -111,7 +111,7 @@ def test_draws_give_an_unbiased_gradient(dense, other, train):
 @pytest.mark.parametrize("temperature", [1, 2])
 def test_the_whole_vocabulary_equals_online(temperature, kind, dense, other, student, train, chats):
     model = dense if kind == "dense" else student(kind)
-    options = REVEALING | {"data": chats, "keep_latents": kind != "dense"}
+    options = REVEALING | {"data": chats, "keep_latents": kind != "dense", "trainable": "*"}
     cache = train.cache(other, data=chats, top_k=corpus.VOCABULARY, temperature=temperature)
     online = train(model, teacher=other, temperature=temperature, **options)
     offline = train(model, logits=cache, **options)
@@ -133,6 +133,14 @@ def test_batching_and_order_are_free(dense, other, train, chats, tmp_path):
         whole = {"steps": 1, "batch_size": len(train.rows(dense, data=data)), "no_shuffle": False}
         losses += train(dense, logits=cache, data=data, micro_batch_size=5, **whole).losses
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
+
+
+def test_naming_a_caches_own_data_changes_nothing(dense, other, train, prose):
+    cache = train.cache(other, teacher_tokens=500, no_eval=False, eval_data=prose)
+    options = {"logits": cache, "no_eval": False, "steps": None, "batch_size": 16}
+    named, unnamed = train(dense, **options), train(dense, data=None, **options)
+    assert named.contents == unnamed.contents
+    assert named.reply["held_out"]
 
 
 def test_the_teacher_is_not_needed_offline(dense, other, train, tmp_path):

@@ -354,6 +354,13 @@ def test_a_manifest_out_of_range_is_refused(reader, copy, change):
     assert "out of range" in reader.complaint(copy)
 
 
+def test_rows_longer_than_the_manifest_says_are_refused(reader, copy):
+    manifest = json.loads((copy / MANIFEST).read_text())
+    manifest["job"]["seq-length"] = 4
+    write_manifest(copy, manifest)
+    assert "seq-length" in reader.complaint(copy)
+
+
 def test_a_model_is_no_cache(reader, tiny):
     assert "is no logit cache" in reader.complaint(tiny)
 

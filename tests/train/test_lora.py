@@ -171,6 +171,21 @@ def test_merging_nothing_keeps_the_codes(qformat, student, train):
     checkpoint.assert_same_bits(merged.tensors, checkpoint.read_tensors(student(qformat)))
 
 
+@pytest.mark.parametrize("qformat", ["w4a16_nvfp4", "fp8"])
+def test_a_packed_merge_keeps_a_small_update_on_average(qformat, student, dense, train):
+    """The update has learned some of the rounding error, which the latent weights lack."""
+    model = student(qformat)
+    adapter = train(model, teacher=dense, steps=20, lr=1e-3, **LORA)
+    merged = train(adapter.folder, steps=0, merge=True, data=None).tensors
+    base = checkpoint.read_tensors(model)
+    exact = adapted(decoder.load_weights(model), adapter.folder).merge_and_unload().state_dict()
+    wanted, made = (
+        torch.cat([(weight(m) - decoder.weight(base, m)).flatten() for m in models.linears()])
+        for weight in (lambda m: exact[f"{m}.weight"], lambda m: decoder.weight(merged, m))
+    )
+    assert 0.85 < made @ wanted / (wanted @ wanted) < 1.1
+
+
 def test_an_adapter_of_pefts_trains_further_and_merges(dense, train, tmp_path):
     folder = tmp_path / "peft"
     write_peft(dense, folder, target_modules=["q_proj", "up_proj"], use_rslora=True)

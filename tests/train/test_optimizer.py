@@ -57,6 +57,15 @@ def test_the_default_rate_follows_the_size_of_the_weights(dense, train, tmp_path
     assert 4 < large / small < 16
 
 
+@pytest.mark.parametrize(("epochs", "rows_in_a_step"), [(1, 1), (200, 2)])
+def test_the_default_batch_grows_with_the_run(epochs, rows_in_a_step, new_model, train):
+    """200 epochs are just over 400,000 tokens."""
+    model = new_model(num_hidden_layers=1, max_position_embeddings=512)
+    options = {"seq_length": 512, "samples": 4, "batch_size": None, "steps": None}
+    trained = train(model, epochs=epochs, **options)
+    assert trained.reply["steps"] == epochs * 4 // rows_in_a_step
+
+
 @pytest.mark.parametrize(
     ("globs", "is_trained"),
     [

@@ -46,7 +46,8 @@ def test_training_that_harms_keeps_the_start(method, dense, student, train, held
     teacher = dense if method == "qad" else None
     outcome = train.run(model, output, teacher=teacher, lr=1, json=True, **held_out)
     start, *later = outcome.json["held_out"]
-    assert all(score["loss"] > start["loss"] for score in later)
+    trained_on = "kl" if teacher else "loss"
+    assert all(score[trained_on] > start[trained_on] for score in later)
     assert (outcome.json["method"], outcome.json["kept_step"]) == (method, 0)
     assert outcome.warnings
     checkpoint.assert_same_bits(checkpoint.read_tensors(output), checkpoint.read_tensors(model))
@@ -154,6 +155,27 @@ def test_a_loss_that_is_not_finite_stops_the_run(dense, train):
     output = train.fresh()
     train.run(dense, output, steps=9, lr=1e6, weight_decay=1e6).failed("step")
     assert not output.exists()
+
+
+def test_a_run_that_breaks_down_gives_its_best_step(dense, train, held_out):
+    """Once the rate times the decay passes 2, the weights grow without bound."""
+    options = {"lr": 0.05, "warmup_steps": 50, "weight_decay": 100, "schedule": "constant"}
+    outcome = train.run(dense, steps=300, eval_every=1, json=True, **options, **held_out)
+    assert "broke down" in outcome.warnings
+    best = min(outcome.json["held_out"], key=lambda score: score["loss"])
+    assert 0 < best["step"] == outcome.json["kept_step"] < outcome.json["steps"] < 300
+
+
+def test_mistakes_of_those_who_know_other_tools(dense, train):
+    train.run(dense, learning_rate=1).misused("--lr")
+    train.run(dense, data=[train.data, train.data]).misused("twice")
+    assert "warm-up" in train.run(dense, warmup_steps=100).warnings
+
+
+def test_the_source_of_the_latents_is_an_input(new_model, quantize, train, tmp_path):
+    source = new_model()
+    quantize(source, tmp_path / "quantized").succeeded()
+    train.run(tmp_path / "quantized", source, overwrite=True).refused(source)
 
 
 @pytest.mark.parametrize(

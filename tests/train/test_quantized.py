@@ -77,7 +77,7 @@ def test_gradients(family, qformat, pair, train, chats):
 @pytest.mark.parametrize("qformat", quick_and_slow(["nvfp4", "w4a16_nvfp4"], "nvfp4"))
 def test_gradients_of_scales(qformat, level, dense, student, train, monkeypatch):
     monkeypatch.setenv("PARE_CPU", level)
-    loss, options = training.distillation(models.load(dense)), {"teacher": dense}
+    loss, options = training.distillation(models.load(dense)), {"teacher": dense, "trainable": "*"}
     assert_gradients(
         train, student(qformat), training.load(dense), loss, learn_scales=True, **options
     )
@@ -106,7 +106,7 @@ def test_twenty_steps(family, qformat, pair, train):
 @pytest.mark.parametrize("qformat", ["nvfp4", "w4a16_nvfp4"])
 def test_twenty_steps_with_scales(qformat, dense, other, student, train):
     loss = training.distillation(models.load(other))
-    options = {"teacher": other, "learn_scales": True, "scale_lr": 0.02}
+    options = {"teacher": other, "learn_scales": True, "scale_lr": 0.02, "trainable": "*"}
     trained, rounding = assert_twenty_steps(train, dense, student(qformat), loss, **options)
     for name, logs in rounding.log_scales.items():
         scales = trained.tensors[name].float()
@@ -196,6 +196,23 @@ def test_latents_come_from_the_source_then_from_training(dense, student, train):
     checkpoint.assert_same_bits(latents_of(train, kept.folder), kept.latents)
 
 
+def test_a_frozen_layer_keeps_its_latents_further_back(dense, student, train):
+    kept = train(student("nvfp4"), keep_latents=True, frozen="*.layers.0.*")
+    expected = weights_of(checkpoint.read_tensors(dense)) | kept.latents
+    assert len(kept.latents) < len(expected)
+    checkpoint.assert_same_bits(latents_of(train, kept.folder), expected)
+
+
+def test_scales_are_trained_only_with_their_weights(student, train):
+    options = {"learn_scales": True, "scale_lr": 0.1, "trainable": ["*.1.*up_proj.weight"]}
+    model = student("nvfp4")
+    before, after = checkpoint.read_tensors(model), train(model, **options).tensors
+    changed = {
+        name for name in before if not torch.equal(before[name].float(), after[name].float())
+    }
+    assert changed == {f"model.layers.1.mlp.up_proj.{part}" for part in ("weight", "weight_scale")}
+
+
 def test_latents_that_round_to_other_codes_are_not_used(dense, student, train):
     """Without --keep-latents, the manifests lead to a source that training has left behind."""
     dropped = train(student("nvfp4"), lr=0.03)
@@ -236,6 +253,19 @@ def test_an_adapter_sees_the_unrounded_input(qformat, dense, student, train):
     )
     assert rounding.drift < TOLERANCE
     training.assert_close(revealed_gradients(first.adapter, second.adapter), expected, TOLERANCE)
+
+
+def test_distillation_spares_the_embedding_and_the_head_unless_asked(dense, student, train):
+    model, names = student("nvfp4"), ["model.embed_tokens.weight", "lm_head.weight"]
+    before = checkpoint.read_tensors(model)
+
+    def moved(**options):
+        after = train(model, **options).tensors
+        return [not torch.equal(after[n], before[n]) for n in [*names, "model.norm.weight"]]
+
+    assert moved(teacher=dense) == [False, False, True]
+    assert moved(teacher=dense, trainable="lm_head") == [False, True, False]
+    assert moved(teacher=dense, trainable="*") == moved() == [True, True, True]
 
 
 def test_only_the_scales(dense, student, train):

@@ -104,6 +104,29 @@ def test_sigterm_saves_first(kind, jobs, train):
     assert_same_run(resumed, train(model, **options))
 
 
+def test_sigterm_does_not_wait_for_the_scores(jobs, train, tmp_path):
+    model, options = jobs("dense")
+    held_out = corpus.write_jsonl(tmp_path / "held.jsonl", corpus.texts(150, seed=1))
+    options |= {"steps": 7, "eval_data": held_out, "eval_samples": 800}
+    for _ in range(10):  # a busy machine may let the scoring end before we look
+        output = interrupt(train, model, options, after=6)
+        if (partial(output) / "metrics.jsonl").read_text().count("held_out_loss") == 1:
+            break
+    else:
+        pytest.fail("the scoring always ended before the run stopped")
+    resumed = finish(train, model, output, options)
+    assert resumed.reply["resumed_from"] == 7
+    assert_same_run(resumed, train(model, **options))
+
+
+def test_the_form_of_the_output_may_change_on_the_way(jobs, train):
+    model, options = jobs("qlora")
+    output = interrupt(train, model, options | {"merge": True})
+    resumed = finish(train, model, output, options)
+    assert resumed.reply["resumed_from"] > 0
+    assert_same_run(resumed, train(model, **options))
+
+
 def test_sigkill_loses_only_the_steps_since_the_last_save(jobs, train):
     model, options = jobs("dense")
     output = interrupt(train, model, options, signal.SIGKILL, after=33)
@@ -172,6 +195,8 @@ def test_a_finished_job_is_left_alone(jobs, train):
         finish(train, model, first.folder, options | {"lr": 0.01, "overwrite": True}).contents
         != contents
     )
+    (first.folder / checkpoint.WEIGHTS).unlink()
+    train.run(model, first.folder, **options | {"lr": 0.01}).failed("damaged")
 
 
 def test_a_changed_job_is_refused_by_name(dense, other, train, tmp_path):

@@ -72,7 +72,7 @@ enum fit {
 
 struct search {
     struct file_list *files;
-    const struct task *task;
+    const struct benchmark *task;
     const char *const *splits;
     enum fit best;
 };
@@ -101,8 +101,8 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static pare_status find_files(struct file_list *files, const struct task *task, const char *path,
-                              const char *const *splits) {
+static pare_status find_files(struct file_list *files, const struct benchmark *task,
+                              const char *path, const char *const *splits) {
     if (!path_is_folder(path))
         return add_file(files, path);
     char inner[PATH_MAX];
@@ -122,13 +122,14 @@ static pare_status find_files(struct file_list *files, const struct task *task, 
                 names.text);
 }
 
-pare_status find_question_files(struct file_list *files, const struct task *task,
+pare_status find_question_files(struct file_list *files, const struct benchmark *task,
                                 const char *path) {
     return find_files(files, task, path, task->splits);
 }
 
 /* The same name with the other split's word, in the same folder or in that split's beside it. */
-static pare_status add_sibling(struct file_list *files, const struct task *task, const char *path) {
+static pare_status add_sibling(struct file_list *files, const struct benchmark *task,
+                               const char *path) {
     struct file_name name = parse_name(path, all_splits);
     char word[16], sibling[PATH_MAX], elsewhere[PATH_MAX], plain[PATH_MAX];
     snprintf(word, sizeof word, "%s", task->shot_split);
@@ -157,7 +158,7 @@ static bool is_same_file(const char *a, const char *b) {
     return stat(a, &first) == 0 && stat(b, &second) == 0 && same_inode(&first, &second);
 }
 
-pare_status find_shot_files(struct file_list *files, const struct task *task, const char *path,
+pare_status find_shot_files(struct file_list *files, const struct benchmark *task, const char *path,
                             const struct file_list *questions) {
     if (path)
         TRY(find_files(files, task, path, (const char *const[]){task->shot_split, NULL}));

@@ -14,10 +14,11 @@ struct file_list {
 void file_list_free(struct file_list *files);
 
 /* `path` is a file, which is taken whatever its name, or a folder. */
-pare_status find_question_files(struct file_list *files, const struct task *task, const char *path);
+pare_status find_question_files(struct file_list *files, const struct benchmark *task,
+                                const char *path);
 
 /* In `path`, likewise; if that is NULL, beside the files of `questions`. */
-pare_status find_shot_files(struct file_list *files, const struct task *task, const char *path,
+pare_status find_shot_files(struct file_list *files, const struct benchmark *task, const char *path,
                             const struct file_list *questions);
 
 /* "anatomy" for "data/anatomy_test.csv" and "anatomy.csv"; empty for "test.jsonl". */

@@ -1,6 +1,5 @@
 #include "eval/tasks/reader.h"
 
-#include "base/file.h"
 #include "base/names.h"
 
 pare_status reader_open(struct question_reader *reader, const char *path, bool may_be_plain,
@@ -132,11 +131,17 @@ pare_status reader_next_lines(struct question_reader *reader, const char **field
     return PARE_OK;
 }
 
+pare_status labels_path(char path[static PATH_MAX], const char *questions) {
+    const char *dot = strrchr(questions, '.');
+    size_t stem = dot && !strchr(dot, '/') ? (size_t)(dot - questions) : PATH_MAX;
+    return path_format(path, "%.*s-labels.lst", (int)stem, questions);
+}
+
 pare_status reader_next_label(struct question_reader *reader, const char **label) {
     if (!reader->labels.path) {
-        const char *dot = strrchr(reader->path, '.'), *path;
-        size_t stem = dot && !strchr(dot, '/') ? (size_t)(dot - reader->path) : PATH_MAX;
-        TRY(ARENA_PRINTF(reader->arena, path, "%.*s-labels.lst", (int)stem, reader->path));
+        char *path;
+        TRY(ARENA_ALLOC(reader->arena, path, PATH_MAX));
+        TRY(labels_path(path, reader->path));
         if (!path_is_file(path))
             return bad_record(reader, "no \"label\" field, and there is no %s", path);
         TRY(lines_open(&reader->labels, path));

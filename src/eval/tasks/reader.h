@@ -2,6 +2,7 @@
 #ifndef PARE_EVAL_TASKS_READER_H
 #define PARE_EVAL_TASKS_READER_H
 
+#include "base/file.h"
 #include "base/json.h"
 #include "text/dataset/lines.h"
 
@@ -20,6 +21,9 @@ struct question_reader {
 pare_status reader_open(struct question_reader *reader, const char *path, bool may_be_plain,
                         struct arena *arena);
 void reader_close(struct question_reader *reader);
+
+/* Where the labels of a file of questions are, if it has none of its own. */
+pare_status labels_path(char path[static PATH_MAX], const char *questions);
 
 /* After the last record: fails if labels are left over. */
 pare_status reader_finish(struct question_reader *reader);

@@ -236,18 +236,29 @@ pare_status read_piqa(struct question_reader *reader, struct question *question)
                         reader->labels.number);
 }
 
-pare_status read_lambada(struct question_reader *reader, struct question *question) {
+/* *text is NULL at the end. */
+static pare_status read_passage(struct question_reader *reader, const char **text) {
+    const char *word;
+    size_t count;
+    *text = NULL;
+    if (!reader->is_json)
+        return reader_next_lines(reader, text, 1, &count);
     TRY(reader_next_object(reader));
     if (!reader->object)
         return PARE_OK;
+    if (!json_object_get(reader->object, "continuation"))
+        return reader_text(reader, text, reader->object, "text");
+    /* MosaicML's shape */
+    TRY(reader_text(reader, text, reader->object, "context"));
+    TRY(reader_text(reader, &word, reader->object, "continuation"));
+    return ARENA_PRINTF(reader->arena, *text, "%s %s", *text, word + (*word == ' '));
+}
+
+pare_status read_lambada(struct question_reader *reader, struct question *question) {
     const char *text, *word;
-    if (json_object_get(reader->object, "continuation")) { /* MosaicML's shape */
-        TRY(reader_text(reader, &text, reader->object, "context"));
-        TRY(reader_text(reader, &word, reader->object, "continuation"));
-        TRY(ARENA_PRINTF(reader->arena, text, "%s %s", text, word + (*word == ' ')));
-    } else {
-        TRY(reader_text(reader, &text, reader->object, "text"));
-    }
+    TRY(read_passage(reader, &text));
+    if (!text)
+        return PARE_OK;
     const char *space = strrchr(text, ' ');
     if (!space || !space[1])
         return bad_record(reader, "the passage must end in a space and a word");

@@ -1,4 +1,4 @@
-/* How each task's records become questions. Each is a `read` of struct task. */
+/* How each task's records become questions. Each is a `read` of struct benchmark. */
 #ifndef PARE_EVAL_TASKS_SHAPES_H
 #define PARE_EVAL_TASKS_SHAPES_H
 

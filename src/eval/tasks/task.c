@@ -2,7 +2,7 @@
 
 #include "eval/tasks/shapes.h"
 
-const struct task tasks[] = {
+const struct benchmark tasks[] = {
     {"mmlu", TASK_CHOICE, read_mmlu, .splits = {"test"}, .extension = "csv",
      .shot_rule = SHOTS_FIRST, .shot_split = "dev", .has_subjects = true},
     {"hellaswag", TASK_CHOICE, read_hellaswag, .splits = {"validation", "val"}, .extension = "txt",
@@ -11,20 +11,21 @@ const struct task tasks[] = {
      .shot_split = "train", .normalizes = true},
     {"piqa", TASK_CHOICE, read_piqa, .splits = {"valid", "validation", "dev"},
      .shot_rule = SHOTS_DRAWN_WITH_SPARE, .shot_split = "train", .normalizes = true},
-    {"lambada", TASK_LAST_WORD, read_lambada, .splits = {"test"}, .shot_rule = SHOTS_NONE},
+    {"lambada", TASK_LAST_WORD, read_lambada, .splits = {"test"}, .extension = "txt",
+     .shot_rule = SHOTS_NONE},
     {"gsm8k", TASK_SOLUTION, read_gsm8k, .splits = {"test"}, .shot_rule = SHOTS_DRAWN,
      .shot_split = "train", .default_shots = 5},
     {0},
 };
 
-const struct task *task_find(const char *name) {
-    for (const struct task *task = tasks; task->name; task++)
+const struct benchmark *task_find(const char *name) {
+    for (const struct benchmark *task = tasks; task->name; task++)
         if (strcmp(name, task->name) == 0)
             return task;
     return NULL;
 }
 
-static pare_status read_all(struct questions *questions, const struct task *task,
+static pare_status read_all(struct questions *questions, const struct benchmark *task,
                             struct question_reader *reader) {
     for (size_t count = 0;; count++) {
         struct question question = {.subject = "", .path = reader->path};
@@ -37,7 +38,8 @@ static pare_status read_all(struct questions *questions, const struct task *task
     }
 }
 
-pare_status questions_read(struct questions *questions, const struct task *task, const char *path) {
+pare_status questions_read(struct questions *questions, const struct benchmark *task,
+                           const char *path) {
     struct question_reader reader;
     pare_status status = reader_open(&reader, path, task->extension != NULL, &questions->arena);
     if (status == PARE_OK)

@@ -41,7 +41,7 @@ enum shot_rule {
 
 struct question_reader;
 
-struct task {
+struct benchmark {
     const char *name;
     enum task_kind kind;
     /* Reads the next question, in any of the task's shapes, or leaves question->prompt empty. */
@@ -56,13 +56,14 @@ struct task {
 };
 
 /* The last has no name. */
-extern const struct task tasks[];
+extern const struct benchmark tasks[];
 
 /* NULL if there is none of that name. */
-const struct task *task_find(const char *name);
+const struct benchmark *task_find(const char *name);
 
 /* Appends those of one file. It is an error if there are none. */
-pare_status questions_read(struct questions *questions, const struct task *task, const char *path);
+pare_status questions_read(struct questions *questions, const struct benchmark *task,
+                           const char *path);
 void questions_free(struct questions *questions);
 
 #endif

@@ -39,6 +39,10 @@ static const char *usual_role(const char *name) {
     return NULL;
 }
 
+bool message_has_usual_role(const json_t *message) {
+    return usual_role(json_string_value(json_field(message, "role"))) != NULL;
+}
+
 static pare_status join_parts(struct buffer *text, const json_t *parts) {
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);

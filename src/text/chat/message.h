@@ -8,6 +8,9 @@
  * calls' arguments become objects, and null fields go. */
 pare_status message_add(json_t *messages, json_t *turn);
 
+/* System, user, assistant or tool. */
+bool message_has_usual_role(const json_t *message);
+
 static inline bool message_is_answer(const json_t *message) {
     return json_is_text(json_field(message, "role"), "assistant");
 }

@@ -1,5 +1,7 @@
 #include "text/chat/shapes.h"
 
+#include <string.h>
+
 #include "text/chat/message.h"
 
 #define FIRST_FIELD(fields, ...) first_field(fields, (const char *const[]){__VA_ARGS__, NULL})
@@ -21,6 +23,10 @@ static json_t *answer_of(const json_t *fields) {
 
 bool row_is_chat(const json_t *fields) {
     return turns_of(fields) || (FIRST_FIELD(fields, "instruction", "prompt") && answer_of(fields));
+}
+
+bool row_has_turns(const json_t *fields) {
+    return !turns_of(fields) || json_is_object(json_array_get(turns_of(fields), 0));
 }
 
 static pare_status add_turns(json_t *messages, const json_t *turns) {
@@ -51,22 +57,29 @@ static pare_status add_history(json_t *messages, const json_t *history) {
     return PARE_OK;
 }
 
-static pare_status add_instruction(json_t *messages, const json_t *fields) {
-    const json_t *instruction = json_field(fields, "instruction");
-    const json_t *input = FIRST_FIELD(fields, "input", "context");
-    if (!json_is_string(instruction) || (input && !json_is_string(input)))
-        return fail(PARE_BAD_INPUT, "\"instruction\" and its input must be strings");
-    bool both = json_string_length(instruction) && json_string_length(input);
-    return json_push(messages,
-                     json_pack("{ss ss%++%}", "role", "user", "content",
-                               json_string_value(instruction), json_string_length(instruction),
-                               both ? "\n\n" : "", input ? json_string_value(input) : "",
-                               json_string_length(input)));
+/* The string `key`, with the row's input after a blank line. */
+static pare_status add_question(json_t *messages, const json_t *fields, const char *key) {
+    const json_t *question = json_field(fields, key), *input = json_field(fields, "input");
+    if (!input || json_is_text(input, ""))
+        input = json_field(fields, "context");
+    if (!json_is_string(question) || (input && !json_is_string(input)))
+        return fail(PARE_BAD_INPUT, "\"%s\" and its input must be strings", key);
+    bool both = json_string_length(question) && json_string_length(input);
+    return json_push(messages, json_pack("{ss ss%++%}", "role", "user", "content",
+                                         json_string_value(question), json_string_length(question),
+                                         both ? "\n\n" : "", input ? json_string_value(input) : "",
+                                         json_string_length(input)));
 }
 
 /* The answers inside a prompt are context. */
-static pare_status add_prompt(json_t *messages, json_t *prompt) {
-    TRY(add_text_or_turns(messages, "user", prompt, "\"prompt\""));
+static pare_status add_prompt(json_t *messages, const json_t *fields) {
+    json_t *prompt = json_field(fields, "prompt");
+    const json_t *input = json_field(fields, "input");
+    /* A prompt that was made from the input holds it already. */
+    bool lacks_input =
+        json_text(prompt) && json_text(input) && !strstr(json_text(prompt), json_text(input));
+    TRY(lacks_input ? add_question(messages, fields, "prompt")
+                    : add_text_or_turns(messages, "user", prompt, "\"prompt\""));
     for (size_t i = 0; i < json_array_size(messages); i++)
         if (message_is_answer(json_array_get(messages, i)))
             TRY(json_put(json_array_get(messages, i), "weight", json_integer(0)));
@@ -74,21 +87,26 @@ static pare_status add_prompt(json_t *messages, json_t *prompt) {
 }
 
 static pare_status read_messages(struct chat_row *row, const json_t *fields) {
-    json_t *messages = row->messages, *answer = answer_of(fields);
+    json_t *messages = row->messages, *answer = answer_of(fields), *history;
     if (turns_of(fields))
         return add_turns(messages, turns_of(fields));
-    TRY(add_history(messages, json_field(fields, "history")));
+    TRY(nested_json_read(&history, fields, "history", JSON_ARRAY));
+    pare_status status = add_history(messages, history);
+    json_decref(history);
+    TRY(status);
     /* Alpaca rows often come with a "prompt" that repeats the instruction in a frame of its own. */
     if (json_field(fields, "instruction")) {
-        TRY(add_instruction(messages, fields));
+        TRY(add_question(messages, fields, "instruction"));
     } else {
-        TRY(add_prompt(messages, json_field(fields, "prompt")));
+        TRY(add_prompt(messages, fields));
         row->is_text_pair = json_is_string(json_field(fields, "prompt")) && json_is_string(answer);
     }
     return add_text_or_turns(messages, "assistant", answer, "the answer");
 }
 
 static pare_status add_system(json_t *messages, json_t *system) {
+    if (system && !json_is_string(system))
+        return fail(PARE_BAD_INPUT, "\"system\" must be a string");
     if (!json_string_length(system) ||
         json_is_text(json_field(json_array_get(messages, 0), "role"), "system"))
         return PARE_OK;

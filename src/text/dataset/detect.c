@@ -3,7 +3,7 @@
 #include "text/dataset/json_row.h"
 
 #define UNPACK "unpack it first"
-#define CONVERT "convert it to JSONL with a \"text\" field"
+#define CONVERT "convert it to JSONL with a \"text\" field, or \"messages\" for chats"
 #define RECODE "convert it to UTF-8, as with iconv -t UTF-8"
 
 static pare_status refuse_by_signature(const char *path, struct span opening) {

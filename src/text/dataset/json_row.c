@@ -58,7 +58,7 @@ json_t *json_row_parse(struct span text, json_error_t *error) {
 
 bool json_row_is_record(struct span text) {
     json_t *value = json_row_parse(text, NULL);
-    bool is_record = json_object_get(value, "text") || row_is_chat(value);
+    bool is_record = json_object_get(value, "text");
     json_decref(value);
     return is_record;
 }
@@ -94,6 +94,8 @@ static pare_status check_fields(json_t *fields) {
     const json_t *text = json_object_get(fields, "text");
     if (json_is_string(text) || row_is_chat(fields))
         return PARE_OK;
+    if (!text && json_is_string(json_object_get(fields, "messages")))
+        return fail(PARE_BAD_INPUT, "\"messages\" is a string, and must be a list");
     if (!text)
         return fail_without_text(fields);
     return fail(PARE_BAD_INPUT, "\"text\" must be a string%s",

@@ -10,13 +10,6 @@
 
 static const char fence[64] = "Whatever writes past the end of a buffer changes these bytes.";
 
-void must(pare_status status) {
-    if (status != PARE_OK) {
-        fprintf(stderr, "%s\n", pare_error_message());
-        exit(1);
-    }
-}
-
 void begin_case(struct trial *trial, const char *format, ...) {
     while (trial->buffer_count)
         RUN(trial->backend, release, trial->buffers[--trial->buffer_count]);

@@ -3,6 +3,7 @@
 #ifndef PARE_TESTS_HARNESS_H
 #define PARE_TESTS_HARNESS_H
 
+#include "../../support/must.h"
 #include "backend/backend.h"
 #include "base/memory.h"
 
@@ -21,9 +22,6 @@ struct trial {
 
 /* Ends the case before, and frees its memory. */
 PRINTF_LIKE(2) void begin_case(struct trial *trial, const char *format, ...);
-
-/* Exits if `status` is a failure. */
-void must(pare_status status);
 
 void *host_alloc(struct trial *trial, size_t count, size_t size);
 float *random_floats(struct trial *trial, size_t count, float spread);

@@ -1,0 +1,35 @@
+#include "equivalents.h"
+
+#include <string.h>
+
+static const struct {
+    const char *command, *name, *advice;
+} equivalents[] = {
+    {"train", "learning-rate", "use --lr"},
+    {"train", "num-train-epochs", "use --epochs"},
+    {"train", "max-steps", "use --steps"},
+    {"train", "max-length", "use --seq-length"},
+    {"train", "max-grad-norm", "use --clip"},
+    {"train", "lora-r", "use --lora-rank"},
+    {"train", "dataset", "use --data"},
+    {"train", "gradient-checkpointing", "use --recompute"},
+    {"train", "per-device-train-batch-size", "use --micro-batch-size"},
+    {"train", "gradient-accumulation-steps", "--batch-size counts all the rows of a step"},
+    {"train", "resume", "to resume, repeat the command"},
+    {"train", "resume-from-checkpoint", "to resume, repeat the command"},
+    {"eval", "limit", "use --samples or --fraction"},
+    {"eval", "num-fewshot", "use --shots"},
+    {"run", "data", "a recipe's variables are set as in data=FILE"},
+};
+
+const char *peer_equivalent(const char *command, const char *name, size_t length) {
+    for (size_t i = 0; i < sizeof equivalents / sizeof *equivalents; i++) {
+        const char *known = equivalents[i].name;
+        size_t same = 0;
+        while (same < length && known[same] == (name[same] == '_' ? '-' : name[same]))
+            same++;
+        if (same == length && !known[same] && strcmp(command, equivalents[i].command) == 0)
+            return equivalents[i].advice;
+    }
+    return NULL;
+}
