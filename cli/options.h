@@ -28,8 +28,8 @@ struct option {
     enum option_kind kind;
     bool required;
     char letter;
-    const char *help;
     bool is_single; /* a file: a second one is refused, where otherwise it replaces the first */
+    const char *help;
 };
 
 /* A table, and the struct that it fills. */

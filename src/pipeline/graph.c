@@ -75,8 +75,8 @@ static pare_status add_outputs_inside(struct plan *plan, struct task *task, size
     const char *path;
     json_t *number;
     json_object_foreach(plan->producers, path, number) {
-        const struct task *producer = &plan->tasks[json_integer_value(number)];
-        if (producer == task || !is_part_of(plan, &folder, path, producer))
+        const struct task *producer = find_producer(plan, path, false);
+        if (!producer || producer == task || !is_part_of(plan, &folder, path, producer))
             continue;
         const char *label;
         task->call.inputs[index].holds_outputs = true;

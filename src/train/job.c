@@ -191,7 +191,7 @@ static size_t default_batch_rows(const struct course *course, const pare_train_o
     double tokens = (double)course->rows * (double)size_max(options->epochs, 1) *
                     (double)options->data.seq_length;
     size_t growth = options->steps.given ? 1 : (size_t)fmax(sqrt(tokens / SHORT_RUN_TOKENS), 1);
-    return size_min(growth * course->batch_rows, size_max(course->rows, 1));
+    return size_max(size_min(growth * course->batch_rows, course->rows), 1);
 }
 
 pare_status job_course(struct course *course, const struct job *job) {

@@ -103,12 +103,13 @@ static const struct weights *stored_dense(const struct model *model,
 }
 
 pare_status parameters_apply_as_stored(const struct parameters *parameters) {
+    struct backend *backend = parameters->model->backend;
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
         const struct weights *stored = stored_dense(parameters->model, parameter);
         if (stored)
-            TRY(RUN(parameters->model->backend, round_values, parameter->gradients,
-                    parameter->values, parameter_count(parameter), stored->rounding));
+            TRY(RUN(backend, round_values, parameter->gradients, parameter->values,
+                    parameter_count(parameter), stored->rounding));
         TRY(apply(parameters, parameter, stored ? parameter->gradients : parameter->values));
     }
     return PARE_OK;

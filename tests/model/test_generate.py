@@ -18,7 +18,7 @@ def continuation(network, prompt, count=TOKENS):
     "settings",
     [
         {"family": "llama", "tie_word_embeddings": True},
-        {"family": "llama", "vocab_size": 2 * corpus.VOCABULARY},
+        {"family": "llama", "vocab_size": 3 * corpus.VOCABULARY},
         {"family": "mistral", "sliding_window": 9},
         {"family": "qwen2"},
         {"family": "qwen3", "head_dim": 32},

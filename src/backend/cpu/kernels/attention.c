@@ -110,7 +110,7 @@ INLINE void attend_panel(const struct head_task *task, size_t first,
     }
     scatter_outputs(task, a->output, first, count, outputs, softmax.total);
     for (size_t i = 0; a->log_sums && i < count; i++)
-        a->log_sums[query_offset(task, first + i) / a->head_size] =
+        a->log_sums[query_head(task, first + i)] =
             fmaf(softmax.top[i / LANES][i % LANES], a->scale * LOG2_E,
                  log2f(softmax.total[i / LANES][i % LANES]));
 }

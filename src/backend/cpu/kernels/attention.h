@@ -16,9 +16,13 @@ static inline size_t key_offset(const struct head_task *task, size_t kv_head, si
     return ((task->segment->first_key + position) * a->kv_heads + kv_head) * a->head_size;
 }
 
+/* Among the heads of all queries. */
+static inline size_t query_head(const struct head_task *task, size_t query) {
+    return (task->segment->first_query + query) * task->attention->heads + task->head;
+}
+
 static inline size_t query_offset(const struct head_task *task, size_t query) {
-    const struct attention *a = task->attention;
-    return ((task->segment->first_query + query) * a->heads + task->head) * a->head_size;
+    return query_head(task, query) * task->attention->head_size;
 }
 
 /* Zero past the last key and past the head's size. */

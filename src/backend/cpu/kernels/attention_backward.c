@@ -46,7 +46,7 @@ static struct softmax_state recall_softmax(const struct head_task *task, const f
         for (size_t i = 0; i < a->head_size; i += LANES)
             dot = fused(load_up_to(a->output + at + i, a->head_size - i),
                         load_up_to(gradient + at + i, a->head_size - i), dot);
-        state.log_sum[query / LANES][query % LANES] = a->log_sums[at / a->head_size];
+        state.log_sum[query / LANES][query % LANES] = a->log_sums[query_head(task, first + query)];
         state.offset[query / LANES][query % LANES] = lane_sum(dot);
     }
     return state;

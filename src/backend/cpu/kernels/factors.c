@@ -63,9 +63,9 @@ static void pack_left(const struct stretch *given, size_t first, size_t count) {
         size_t k = LANES * (job.left.transposed ? i / squares : i % (depth / LANES));
         size_t at_row = stretch.first_row + first + row, at_k = stretch.first_depth + k;
         if (job.left.transposed)
-            fetch_square(job.left.values, at_k + 2 * LANES, job.depth, at_row, job.rows);
+            fetch_square(job.left.values, at_k + (size_t)2 * LANES, job.depth, at_row, job.rows);
         else
-            fetch_square(job.left.values, at_row, job.rows, at_k + 4 * LANES, job.depth);
+            fetch_square(job.left.values, at_row, job.rows, at_k + (size_t)4 * LANES, job.depth);
         vfloat square[LANES];
         load_factor(square, job.left, at_row, job.rows, at_k, job.depth);
         UNROLL for (size_t j = 0; j < LANES; j++) {
