@@ -2,8 +2,8 @@
 #
 #   make            build build/pare; installs nothing
 #   make demo       quantize a real model and talk to it
-#   make test       the quick tests, then again under the sanitizers
-#   make test-full  the same with the slow tests
+#   make test       the quick tests, under the sanitizers unless they are heavy
+#   make test-full  also all tests, the slow ones included, on the optimized build
 #   make lint       formatting and static analysis
 #   make bench      measure against the peers; GROUPS="..." picks some
 #   make clean      remove the build folders
@@ -15,6 +15,8 @@ VENV ?= .venv
 PYTHON = $(VENV)/bin/python
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = --prompt "The three primary colors are" --max-tokens 24 --quiet
+# Workers share the cores, so no thread may spin while it waits.
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 TEST_OPTIONS = -DPARE_TESTS=ON -DPARE_WERROR=ON
 
 # Each takes a build folder and CMake options.
@@ -37,16 +39,16 @@ demo:
 	build/pare generate $(DEMO_MODEL) $(DEMO_PROMPT)
 	build/pare generate build/demo $(DEMO_PROMPT)
 
-test: MARKERS = not slow
+test: MARKERS = heavy and not slow
 test test-full:
 	@scripts/packages install build test python
 	@scripts/venv $(VENV) tests/requirements.txt
 	$(call compile,build,$(TEST_OPTIONS))
 	cd build && ctest --output-on-failure --no-tests=error
-	PARE_BUILD=build $(PYTHON) -m pytest -q -m "$(MARKERS)"
+	PARE_BUILD=build $(PYTEST) -m "$(MARKERS)"
 	$(call compile,build-sanitize,$(TEST_OPTIONS) -DPARE_SANITIZE=ON)
 	cd build-sanitize && ctest --output-on-failure --no-tests=error
-	PARE_BUILD=build-sanitize $(PYTHON) -m pytest -q -m "not slow and not heavy"
+	PARE_BUILD=build-sanitize $(PYTEST) -m "not slow and not heavy"
 
 # clang-tidy needs every file's flags but no objects, so its folder is only configured.
 lint:

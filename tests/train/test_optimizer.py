@@ -57,6 +57,7 @@ def test_the_default_rate_follows_the_size_of_the_weights(dense, train, tmp_path
     assert 4 < large / small < 16
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("epochs", "rows_in_a_step"), [(1, 1), (200, 2)])
 def test_the_default_batch_grows_with_the_run(epochs, rows_in_a_step, new_model, train):
     """200 epochs are just over 400,000 tokens."""
