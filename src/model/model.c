@@ -8,6 +8,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/modelopt.h"
 #include "model/family.h"
+#include "store/fingerprint.h"
 
 /* pare goes by the tensors, but a runtime goes by the settings. Old files leave the head unlisted.
  */
@@ -42,6 +43,22 @@ static pare_status read_factor(struct model *model, struct vector *factor) {
                        factor->stored.columns);
 }
 
+static pare_status report_own_template(const struct model *model, const pare_reporter *reporter) {
+    char own[PATH_MAX], base[PATH_MAX];
+    uint64_t own_hash, base_hash = 0;
+    TRY(path_join(own, model->peft.folder, "chat_template.jinja"));
+    TRY(path_join(base, model->checkpoint.location.folder, "chat_template.jinja"));
+    if (!path_is_file(own))
+        return PARE_OK;
+    TRY(fingerprint_file(&own_hash, own));
+    if (path_is_file(base))
+        TRY(fingerprint_file(&base_hash, base));
+    if (own_hash != base_hash)
+        report(reporter, PARE_WARNING, "%s is not used: chats take the template of the base, %s",
+               own, model->peft.base);
+    return PARE_OK;
+}
+
 static pare_status attach_adapter(struct model *model, const pare_reporter *reporter) {
     for (size_t i = 0; i < model->linear_count; i++) {
         struct adapter *adapter = &model->linears[i]->adapter;
@@ -60,7 +77,7 @@ static pare_status attach_adapter(struct model *model, const pare_reporter *repo
         made.source_hash != tensor_set_hash(model->checkpoint.tensors))
         report(reporter, PARE_WARNING, "%s was trained on other weights than %s now holds",
                model->peft.folder, model->peft.base);
-    return PARE_OK;
+    return report_own_template(model, reporter);
 }
 
 static pare_status read_files(struct model *model, const char *name,
@@ -71,7 +88,7 @@ static pare_status read_files(struct model *model, const char *name,
     }
     TRY(peft_open(&model->peft, name));
     TRY(error_within(checkpoint_open(&model->checkpoint, model->peft.base, family_check, reporter),
-                     "the base of %s", name));
+                     "the base_model_name_or_path of %s", name));
     TRY(family_build(model, reporter));
     return attach_adapter(model, reporter);
 }

@@ -135,6 +135,13 @@ def test_targets_that_match_nothing(dense, train):
     train.run(dense, lora_targets=["*.q_proj", "*.w_proj"], **LORA).refused("*.w_proj")
 
 
+def test_an_adapters_own_template_is_not_passed_over_in_silence(dense, train, pare):
+    folder = train(dense, **LORA).folder
+    assert pare.run("inspect", folder).warnings == ""
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
+    assert "chat_template.jinja" in pare.run("inspect", folder).warnings
+
+
 def test_a_dense_merge_is_pefts(dense, train):
     adapter, merged = (train(dense, lr=0.03, merge=merge, **LORA) for merge in (False, True))
     expected = adapted(models.load(dense), adapter.folder).merge_and_unload().state_dict()
