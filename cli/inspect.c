@@ -5,15 +5,22 @@ static json_t *describe(const pare_model_info *info) {
     for (size_t i = 0; i < info->format_count; i++)
         formats = merged(formats, json_pack("{sI}", info->formats[i].name,
                                             (json_int_t)info->formats[i].linears));
-    return json_pack("{ss sI sf sI sI sI sI sI so ss*}", "family", info->family, "parameters",
+    json_t *adapter = info->adapter_rank
+                          ? json_pack("{sI ss}", "rank", (json_int_t)info->adapter_rank, "base",
+                                      info->adapter_base)
+                          : NULL;
+    return json_pack("{ss sI sf sI sI sI sI sI so ss* so*}", "family", info->family, "parameters",
                      (json_int_t)info->parameters, "bits_per_weight", info->bits_per_weight,
                      "bytes", (json_int_t)info->bytes, "layers", (json_int_t)info->layers,
                      "hidden_size", (json_int_t)info->hidden_size, "vocabulary",
                      (json_int_t)info->vocabulary, "context_length",
-                     (json_int_t)info->context_length, "formats", formats, "source", info->source);
+                     (json_int_t)info->context_length, "formats", formats, "source", info->source,
+                     "adapter", adapter);
 }
 
 static void print_summary(const pare_model_info *info) {
+    if (info->adapter_rank)
+        print_field("adapter", "LoRA of rank %zu, on %s", info->adapter_rank, info->adapter_base);
     print_field("family", "%s", info->family);
     print_field("shape", "%zu layers, hidden size %zu, vocabulary %zu, context %zu", info->layers,
                 info->hidden_size, info->vocabulary, info->context_length);

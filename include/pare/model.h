@@ -29,6 +29,9 @@ typedef struct pare_model_info {
     const pare_format_count *formats;
     size_t format_count;
     const char *source; /* what pare made it from; NULL if pare did not make it */
+    /* The rank of a LoRA adapter, and its base as the adapter names it; else 0 and NULL. */
+    size_t adapter_rank;
+    const char *adapter_base;
 } pare_model_info;
 
 pare_status pare_model_describe(pare_model *model, pare_model_info *info);

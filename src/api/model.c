@@ -59,6 +59,8 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         .parameters = core->parameters,
         .bytes = tensor_set_file_bytes(core->checkpoint.tensors),
         .bits_per_weight = model_bits_per_weight(core),
+        .adapter_rank = core->peft.shape.rank,
+        .adapter_base = model_has_adapter(core) ? core->peft.base : NULL,
     };
     /* The model works without its manifest. */
     struct provenance made;

@@ -7,6 +7,9 @@
 PRINTF_LIKE(3)
 void report(const pare_reporter *reporter, pare_severity severity, const char *format, ...);
 
+/* The arguments for "%zu row%s". */
+#define COUNTED(count) (size_t)(count), (count) == 1 ? "" : "s"
+
 /* Returns PARE_CANCELLED if the listener wants to stop. */
 pare_status report_progress(const pare_reporter *reporter, const char *task, const char *unit,
                             uint64_t done, uint64_t total);

@@ -74,12 +74,13 @@ static void report_rows(const struct corpora *corpora, const struct data_request
     struct corpus_size held_out = corpus_size(corpora->held_out);
     report(
         request->reporter, PARE_NOTE,
-        "data: %zu rows with %zu tokens, %zu of them targets; %zu rows with %zu targets held out",
-        training.rows, training.tokens, training.targets, held_out.rows, held_out.targets);
+        "data: %zu row%s with %zu tokens, %zu of them targets; %zu row%s with %zu targets held out",
+        COUNTED(training.rows), training.tokens, training.targets, COUNTED(held_out.rows),
+        held_out.targets);
     if (options->data && training.rows < options->samples && !options->teacher_tokens)
         report(request->reporter, PARE_WARNING,
-               "%s is short: it gives %zu rows, and %zu were asked for", options->data,
-               training.rows, options->samples);
+               "%s is short: it gives %zu row%s, and %zu were asked for", options->data,
+               COUNTED(training.rows), options->samples);
     if (!held_out.rows && !options->no_eval)
         report(request->reporter, PARE_WARNING,
                "%s has too few records to hold any out; name held-out text with --eval-data",

@@ -186,9 +186,9 @@ static pare_status prepare(struct trainer *trainer) {
     TRY(workplace_bind(trainer->workplace, "course", json_field(trainer->summary, "course")));
     if (course->optimizer.steps)
         report(job->reporter, PARE_NOTE,
-               "%s of %zu parameters: %zu steps of %zu rows (%.2f epochs), at an lr of %g",
-               job_method(job), (size_t)trainer->parameters.trained, course->optimizer.steps,
-               course->batch_rows,
+               "%s of %zu parameters: %zu step%s of %zu row%s (%.2f epochs), at an lr of %g",
+               job_method(job), (size_t)trainer->parameters.trained,
+               COUNTED(course->optimizer.steps), COUNTED(course->batch_rows),
                (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
                course->optimizer.rate);
     model_check_context(job->model, job->options.data.seq_length, job->reporter);

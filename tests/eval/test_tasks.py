@@ -105,6 +105,7 @@ MMLU = {"question": "q", "subject": "s", "choices": list("abcd"), "answer": 0}
         ("arc", "a.jsonl", [ARC | {"choices": ["a", "x" * 2000]}], [":1:", "choice 2", "1024"]),
         ("arc", "a.jsonl", json.dumps(ARC) + "\n\n{", [":3:", "JSON"]),
         ("arc", "a.jsonl", "\n", ["no questions"]),
+        ("arc", "a.jsonl", [ARC | {"query": "a\0b"}], [":1:", "NUL"]),
         ("arc", "a.json", json.dumps([ARC]), ["jq"]),
         ("arc", "a.parquet", "PAR1\x15\0", ["Parquet"]),
         ("piqa", "a.jsonl", [ARC], [":1:", "goal", "found: query, choices, gold"]),

@@ -52,12 +52,14 @@ def test_twenty_steps(base, dense, student, train):
     assert not list(trained.folder.glob("model*.safetensors"))
 
 
-def test_a_new_adapter_changes_nothing(dense, train, probe):
+def test_a_new_adapter_changes_nothing(dense, train, probe, pare):
     start, reseeded = (train(dense, steps=0, lora_rank=8, seed=seed) for seed in (1, 2))
     assert torch.equal(probe.logits(start.folder, ROWS), probe.logits(dense, ROWS))
     config = checkpoint.read_json(start.folder / "adapter_config.json")
     assert (config["r"], config["lora_alpha"]) == (8, 8)
     assert config["base_model_name_or_path"] == str(dense)
+    assert pare.json("inspect", start.folder)["adapter"] == {"rank": 8, "base": str(dense)}
+    assert "adapter" not in pare.json("inspect", dense)
 
     theirs = adapter_of(
         get_peft_model(models.load(dense), LoraConfig(r=8, target_modules="all-linear"))

@@ -56,6 +56,8 @@ pare_status reader_next_object(struct question_reader *reader) {
     json_error_t error;
     struct span text = without_byte_order_mark(line.content); /* where files were joined */
     reader->object = json_loadb(text.text, text.size, JSON_DECODE_INT_AS_REAL, &error);
+    if (!reader->object && json_error_code(&error) == json_error_null_character)
+        return bad_record(reader, "a string holds a NUL character, at column %d", error.column);
     if (!reader->object)
         return bad_record(reader, "not valid JSON at column %d: %s; write one object a line",
                           error.column, error.text);
