@@ -5,6 +5,7 @@ PyTorch takes seconds to import, so only the fixtures that need it do so.
 
 import functools
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,12 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A sanitizer's finding would exit with 1, which passes for one of pare's own refusals.
 for sanitizer in "ASAN", "UBSAN":
     os.environ[f"{sanitizer}_OPTIONS"] = os.environ.get(f"{sanitizer}_OPTIONS", "") + ":exitcode=99"
+
+# A background job ignores these, and so would the children that tests stop with them. A handler
+# that does nothing is not inherited.
+for number in signal.SIGINT, signal.SIGHUP:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

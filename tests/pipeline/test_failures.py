@@ -120,8 +120,6 @@ def test_output_is_live_and_a_second_run_is_kept_out(shop, patient):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_task(number, shop, patient):
-    if signal.getsignal(number) == signal.SIG_IGN:
-        pytest.skip("the tests were started with this signal ignored")
     patient.send_signal(number)
     assert patient.wait() == -number
     assert (shop.home / "saves").read_text() == "saved\n"
