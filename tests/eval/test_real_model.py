@@ -68,12 +68,15 @@ def test_transformers_gives_the_stated_perplexity(smollm, wikitext):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("qformat", "tolerance"), [("nvfp4", 0.02), ("w4a16_nvfp4", 0.001), ("fp8", 0.005)]
+    ("qformat", "tolerance", "windows"),
+    [("nvfp4", 0.02, 4 * WINDOWS), ("w4a16_nvfp4", 0.001, WINDOWS), ("fp8", 0.005, WINDOWS)],
 )
-def test_pytorch_decoding_agrees(qformat, tolerance, score, quantized, smollm, wikitext):
-    rows = corpus.windows(smollm, wikitext, LENGTH, WINDOWS)
+def test_pytorch_decoding_agrees(qformat, tolerance, windows, score, quantized, smollm, wikitext):
+    """Flipped 4-bit activations alone can part two right answers by 2% on 32 windows."""
+    rows = corpus.windows(smollm, wikitext, LENGTH, windows)
     expected = metrics.score(decoder.load(quantized(qformat)), rows)["perplexity"]
-    assert score(quantized(qformat))["perplexity"] == pytest.approx(expected, rel=tolerance)
+    actual = score(quantized(qformat), samples=windows)["perplexity"]
+    assert actual == pytest.approx(expected, rel=tolerance)
 
 
 @pytest.mark.slow
