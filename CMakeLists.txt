@@ -20,7 +20,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
                   yaml-0.1)
 
 include(cmake/levels.cmake)
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c src/eval/*/*.c
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c src/eval/*/*.c src/checkpoint/*/*.c
      src/backend/cpu/*.c)
 add_library(libpare STATIC ${library_sources} ${kernel_objects})
 set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)

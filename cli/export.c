@@ -6,8 +6,10 @@ static pare_export_options settings;
 
 static const struct option options[] = {
     OUTPUT_OPTION(pare_export_options),
-    {"to", "LAYOUT", FIELD(to), OPTION_TEXT, true,
-     .help = "dense, with decoded weights, or modelopt, with the codes"},
+    {"to", "LAYOUT", FIELD(to), OPTION_TEXT,
+     .help = "dense, with decoded weights, or modelopt, compressed-tensors or gguf"},
+    {"for", "RUNTIME", FIELD(runtime), OPTION_TEXT,
+     .help = "in place of --to: vllm, trtllm, transformers or llama.cpp"},
     {"dtype", "NAME", FIELD(dtype), OPTION_TEXT,
      .help = "bf16, f16 or f32 (default: the model's own)"},
     SHARD_OPTION(pare_export_options),
@@ -22,13 +24,14 @@ static pare_status check(struct invocation *call) {
 static enum exit_status run(struct invocation *call) {
     pare_export_result result;
     CHECK(check(call));
-    CHECK(open_model(call));
+    CHECK(pare_model_open_tensors(&call->model, call->context, call->model_name));
     catch_interrupts();
     CHECK(pare_export(call->model, &settings, &result));
     if (call->json)
         return print_json(json_pack("{so ss sI}", "output", json_path(settings.output), "to",
-                                    settings.to, "bytes", (json_int_t)result.bytes));
+                                    result.layout, "bytes", (json_int_t)result.bytes));
     print_field("output", "%s", settings.output);
+    print_field("layout", "%s", result.layout);
     print_field("size", "%s", format_amount((double)result.bytes, "B").text);
     return EXIT_DONE;
 }

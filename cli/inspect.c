@@ -9,19 +9,21 @@ static json_t *describe(const pare_model_info *info) {
                           ? json_pack("{sI ss}", "rank", (json_int_t)info->adapter_rank, "base",
                                       info->adapter_base)
                           : NULL;
-    return json_pack("{ss sI sf sI sI sI sI sI so ss* so*}", "family", info->family, "parameters",
-                     (json_int_t)info->parameters, "bits_per_weight", info->bits_per_weight,
-                     "bytes", (json_int_t)info->bytes, "layers", (json_int_t)info->layers,
-                     "hidden_size", (json_int_t)info->hidden_size, "vocabulary",
-                     (json_int_t)info->vocabulary, "context_length",
+    return json_pack("{ss sI sf sI sI sI sI sI so ss* so* sb ss ss ss?}", "family", info->family,
+                     "parameters", (json_int_t)info->parameters, "bits_per_weight",
+                     info->bits_per_weight, "bytes", (json_int_t)info->bytes, "layers",
+                     (json_int_t)info->layers, "hidden_size", (json_int_t)info->hidden_size,
+                     "vocabulary", (json_int_t)info->vocabulary, "context_length",
                      (json_int_t)info->context_length, "formats", formats, "source", info->source,
-                     "adapter", adapter);
+                     "adapter", adapter, "can_run", info->can_run, "layout", info->layout,
+                     "embedding", info->embedding, "kv_cache", info->kv_cache);
 }
 
 static void print_summary(const pare_model_info *info) {
     if (info->adapter_rank)
         print_field("adapter", "LoRA of rank %zu, on %s", info->adapter_rank, info->adapter_base);
-    print_field("family", "%s", info->family);
+    print_field("family", "%s%s", info->family, info->can_run ? "" : ", known only by its tensors");
+    print_field("layout", "%s", info->layout);
     print_field("shape", "%zu layers, hidden size %zu, vocabulary %zu, context %zu", info->layers,
                 info->hidden_size, info->vocabulary, info->context_length);
     print_field("parameters", "%s", format_amount((double)info->parameters, "").text);
@@ -30,13 +32,16 @@ static void print_summary(const pare_model_info *info) {
     for (size_t i = 0; i < info->format_count; i++)
         print_field(i ? "" : "linear layers", "%zu in %s", info->formats[i].linears,
                     info->formats[i].name);
+    print_field("embedding", "%s", info->embedding);
+    if (info->kv_cache)
+        print_field("KV cache", "%s", info->kv_cache);
     if (info->source)
         print_field("source", "%s", info->source);
 }
 
 static enum exit_status run(struct invocation *call) {
     pare_model_info info;
-    CHECK(open_model(call));
+    CHECK(pare_model_open_tensors(&call->model, call->context, call->model_name));
     CHECK(pare_model_describe(call->model, &info));
     if (call->json)
         return print_json(describe(&info));

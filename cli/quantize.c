@@ -6,11 +6,30 @@ static pare_quantize_options settings;
 
 static const struct option options[] = {
     OUTPUT_OPTION(pare_quantize_options),
-    {"qformat", "NAME", FIELD(qformat), OPTION_TEXT, .help = "nvfp4 (default), w4a16_nvfp4 or fp8"},
-    {"algorithm", "NAME", FIELD(algorithm), OPTION_TEXT,
-     .help = "max: scale by the largest magnitude, round to nearest"},
+    {"qformat", "NAME", FIELD(qformat), OPTION_TEXT,
+     .help = "nvfp4 (default), w4a16_nvfp4, fp8, mxfp4, w8a8, int4, q4_k_m and more"},
     {"effort", "LEVEL", FIELD(effort), OPTION_TEXT,
-     .help = "fast, default or best; picks the algorithm, at present always max"},
+     .help = "fast, default or best; picks the algorithm"},
+    {"algorithm", "STEPS", FIELD(algorithm), OPTION_TEXT,
+     .help = "max for plain rounding, or steps joined by +, such as awq+mse+gptq"},
+    {"to", "LAYOUT", FIELD(to), OPTION_TEXT,
+     .help = "modelopt, compressed-tensors or gguf (default: the first that fits)"},
+    {"for", "RUNTIME", FIELD(runtime), OPTION_TEXT,
+     .help = "vllm, trtllm, transformers or llama.cpp; picks the layout"},
+    {"group-size", "N", FIELD(group_size), OPTION_COUNT,
+     .help = "weights that share a scale in the INT4 formats (default 128)"},
+    {"head-qformat", "NAME", FIELD(head_qformat), OPTION_TEXT,
+     .help = "quantize the head too (default: none, except for llama.cpp's formats)"},
+    {"embedding-qformat", "NAME", FIELD(embedding_qformat), OPTION_TEXT,
+     .help = "the same for the embedding, and a head that is tied to it"},
+    {"kv-cache-qformat", "NAME", FIELD(kv_cache_qformat), OPTION_TEXT,
+     .help = "none (default), fp8, fp8_cast, nvfp4 or nvfp4_cast"},
+    {"target-bits", "X", FIELD(target_bits), OPTION_NUMBER,
+     .help = "widen the layers that matter most, up to this mean for the selected ones"},
+    {"target-size", "SIZE", FIELD(target_bytes), OPTION_BYTES,
+     .help = "the same, up to this size of the whole model, such as 5GB"},
+    {"candidates", "NAME", FIELD(candidates), OPTION_LIST,
+     .help = "a qformat that a target may choose, besides dense; repeatable"},
     {"calib-data", "FILE", FIELD(calibration.data), OPTION_INPUT,
      .help = "text, or JSONL of texts or chats (default: the model writes its own)"},
     {"calib-size", "N", FIELD(calibration.size), OPTION_COUNT,
@@ -28,18 +47,37 @@ static const struct option options[] = {
     SHARD_OPTION(pare_quantize_options),
     {"no-verify", NULL, FIELD(no_verify), OPTION_FLAG,
      .help = "skip the comparison with the source on held-out rows"},
+    {"keep-latents", NULL, FIELD(keep_latents), OPTION_FLAG,
+     .help = "store the weights as they were just before rounding, for training"},
+    {"no-rounding", NULL, FIELD(no_rounding), OPTION_FLAG,
+     .help = "write a dense model, with only the algorithm's folds applied"},
+    {"dry-run", NULL, FIELD(dry_run), OPTION_FLAG,
+     .help = "print the expected memory, disk and time, and stop"},
+    {"restart", NULL, FIELD(restart), OPTION_FLAG,
+     .help = "throw away the progress of another job in OUT.partial"},
     {0},
 };
 
+static json_t *describe_plan(const pare_quantize_result *result) {
+    return json_pack("{so ss ss ss sI sI s{sI sI sI sf}}", "output", json_path(settings.output),
+                     "qformat", result->qformat, "algorithm", result->algorithm, "layout",
+                     result->layout, "source_bytes", (json_int_t)result->source_bytes,
+                     "quantized_layers", (json_int_t)result->quantized_layers, "expected",
+                     "memory_bytes", (json_int_t)result->expected_memory_bytes, "disk_bytes",
+                     (json_int_t)result->expected_disk_bytes, "output_bytes",
+                     (json_int_t)result->expected_output_bytes, "seconds", result->expected_seconds);
+}
+
 static json_t *describe(const pare_quantize_result *result) {
-    json_t *object =
-        json_pack("{so ss ss sI sI sI sf sI s{sI sI} sf}", "output", json_path(settings.output),
-                  "qformat", result->qformat, "algorithm", result->algorithm, "bytes",
-                  (json_int_t)result->bytes, "source_bytes", (json_int_t)result->source_bytes,
-                  "parameters", (json_int_t)result->parameters, "bits_per_weight",
-                  result->bits_per_weight, "quantized_layers", (json_int_t)result->quantized_layers,
+    if (settings.dry_run)
+        return describe_plan(result);
+    json_t *object = merged(
+        describe_plan(result),
+        json_pack("{sI sI sf s{sI sI} sI sf}", "bytes", (json_int_t)result->bytes, "parameters",
+                  (json_int_t)result->parameters, "bits_per_weight", result->bits_per_weight,
                   "calibration", "rows", (json_int_t)result->calibration_rows, "tokens",
-                  (json_int_t)result->calibration_tokens, "seconds", result->seconds);
+                  (json_int_t)result->calibration_tokens, "resumed_blocks",
+                  (json_int_t)result->resumed_blocks, "seconds", result->seconds));
     if (!result->verified_tokens)
         return object;
     return merged(object, json_pack("{sf sf sb sI}", "kl", result->kl, "top1_agreement",
@@ -51,6 +89,12 @@ static void print_summary(const pare_quantize_result *result) {
     print_field("output", "%s", settings.output);
     print_field("format", "%s in %zu layers, by %s", result->qformat, result->quantized_layers,
                 result->algorithm);
+    print_field("layout", "%s", result->layout);
+    if (settings.dry_run) {
+        print_field("expected size", "%s",
+                    format_amount((double)result->expected_output_bytes, "B").text);
+        return;
+    }
     print_field("size", "%s, from %s", format_amount((double)result->bytes, "B").text,
                 format_amount((double)result->source_bytes, "B").text);
     print_field("bits per weight", "%.2f, counting scales, embedding and head",

@@ -1,9 +1,5 @@
 /* One product from F32 inputs to F32 outputs. Weights are packed beforehand; the input's rounding
  * and packing are timed. */
-#include <math.h>
-
-#include "base/memory.h"
-#include "base/random.h"
 #include "program.h"
 
 #define SECONDS 0.3 /* as the peers get */
@@ -14,26 +10,20 @@ struct problem {
     float *input, *weights, *output;
 };
 
-static float *random_values(size_t count, uint64_t stream) {
-    float *values = mem_alloc_aligned(count, sizeof *values);
-    must(values ? PARE_OK : PARE_NO_MEMORY);
-    for (size_t i = 0; i < count; i++)
-        values[i] = 2 * random_uniform(0, stream, i) - 1;
-    return values;
-}
-
 static double gflops(const struct problem *p, enum format format, enum format input_format) {
     size_t count = p->outputs * p->inputs;
     uint8_t *codes, *scales;
     must(ALLOC(codes, format_code_bytes(format, count)));
-    must(ALLOC(scales, format_scale_bytes(format, count)));
-    struct weights weights = {rounding_for_amax(format, 1), p->outputs, p->inputs, codes, scales};
-    format_traits(format)->encode(codes, scales, p->weights, count, weights.rounding.scale);
+    struct rounding rounding = rounding_for_amax((struct rounding){.format = format}, 1);
+    must(ALLOC(scales, p->outputs * rounding_scale_bytes(rounding, p->inputs)));
+    struct weights weights = weights_encode(
+        codes, &(struct scaled_values){p->weights, scales, p->outputs, p->inputs, rounding});
     struct matrix *matrix;
     must(RUN(p->backend, load_matrix, &matrix, &weights));
     struct product product = {p->output, matrix, NULL, false};
-    struct multiplication job = {p->input, p->rows, rounding_for_amax(input_format, 1), &product,
-                                 1};
+    struct multiplication job = {p->input, p->rows,
+                                 rounding_for_amax((struct rounding){.format = input_format}, 1),
+                                 &product, 1};
 
     double best = INFINITY;
     for (double end = omp_get_wtime() + SECONDS, start; (start = omp_get_wtime()) < end;) {

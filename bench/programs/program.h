@@ -1,11 +1,15 @@
 #ifndef PARE_BENCH_PROGRAM_H
 #define PARE_BENCH_PROGRAM_H
 
+#include <math.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "backend/backend.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/size.h"
 #include "spinning.h"
 
 static inline void must(pare_status status) {
@@ -32,6 +36,14 @@ static inline struct backend *open_cpu(const char *threads) {
     must(backend_open(&backend, "cpu",
                       &(struct backend_settings){PRECISION_AUTO, (int)number(threads)}));
     return backend;
+}
+
+static inline float *random_values(size_t count, uint64_t stream) {
+    float *values = mem_alloc_aligned(count, sizeof *values);
+    must(values ? PARE_OK : PARE_NO_MEMORY);
+    for (size_t i = 0; i < count; i++)
+        values[i] = 2 * random_uniform(0, stream, i) - 1;
+    return values;
 }
 
 #endif

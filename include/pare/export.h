@@ -11,13 +11,15 @@ extern "C" {
 typedef struct pare_export_options {
     const char *output;
     bool overwrite;
-    const char *to;           /* "dense", with decoded weights, or "modelopt", with the codes */
+    const char *to;           /* "dense", "modelopt", "compressed-tensors" or "gguf" */
     const char *dtype;        /* "bf16", "f16" or "f32"; the model's own by default */
     uint64_t max_shard_bytes; /* 5 GB by default */
+    const char *runtime; /* in place of `to`: "vllm", "trtllm", "transformers" or "llama.cpp" */
 } pare_export_options;
 
 typedef struct pare_export_result {
-    uint64_t bytes; /* of the safetensors files */
+    uint64_t bytes; /* of the files that hold the tensors */
+    const char *layout;
 } pare_export_result;
 
 /* Refuses what can be refused without a model, and so before a download. */

@@ -12,6 +12,11 @@ typedef struct pare_model pare_model;
 
 /* `name` is a folder, or a hub id (org/name or org/name@revision), which is downloaded. */
 pare_status pare_model_open(pare_model **opened, pare_context *context, const char *name);
+
+/* The same, but a model of a family that pare does not know opens too, by the names and shapes of
+ * its tensors. It can be described, exported, and quantized without data. All else refuses it. */
+pare_status pare_model_open_tensors(pare_model **opened, pare_context *context, const char *name);
+
 void pare_model_close(pare_model *model);
 
 typedef struct pare_format_count {
@@ -32,6 +37,10 @@ typedef struct pare_model_info {
     /* The rank of a LoRA adapter, and its base as the adapter names it; else 0 and NULL. */
     size_t adapter_rank;
     const char *adapter_base;
+    bool can_run;          /* false if pare knows it only by its tensors */
+    const char *layout;    /* "dense", "modelopt", "compressed-tensors" or "gguf" */
+    const char *embedding; /* its format */
+    const char *kv_cache;  /* "fp8" or "nvfp4"; NULL if it is exact */
 } pare_model_info;
 
 pare_status pare_model_describe(pare_model *model, pare_model_info *info);

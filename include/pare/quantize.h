@@ -19,8 +19,8 @@ typedef struct pare_calibration_options {
 typedef struct pare_quantize_options {
     const char *output;
     bool overwrite;
-    const char *qformat;   /* "nvfp4" (the default), "w4a16_nvfp4" or "fp8" */
-    const char *algorithm; /* "max"; by default, the one that `effort` picks */
+    const char *qformat;   /* a preset; "nvfp4" by default */
+    const char *algorithm; /* steps joined by "+"; by default those that `effort` picks */
     const char *effort;    /* "fast", "default" or "best" */
     pare_names include;    /* globs over module names; all linear layers but the head by default */
     pare_names exclude;
@@ -28,6 +28,20 @@ typedef struct pare_quantize_options {
     uint64_t seed;
     uint64_t max_shard_bytes; /* 5 GB by default */
     bool no_verify;           /* skip the comparison with the source */
+
+    const char *to;      /* "modelopt", "compressed-tensors" or "gguf"; by default the first that fits */
+    const char *runtime; /* in place of `to`: "vllm", "trtllm", "transformers" or "llama.cpp" */
+    size_t group_size;   /* of integer weights; 128 by default */
+    const char *head_qformat, *embedding_qformat; /* "none" by default, except in ggml's formats */
+    const char *kv_cache_qformat; /* "none" (the default), "fp8", "nvfp4", or either with "_cast" */
+    /* With one of the two, each fused group gets `qformat`, or a wider one, or stays dense. */
+    double target_bits;    /* for each weight of the selected layers, scales included */
+    uint64_t target_bytes; /* of all tensors */
+    pare_names candidates; /* the wider qformats; by default those that runtimes mix with it */
+    bool keep_latents;     /* store the values before rounding, for training to start from */
+    bool no_rounding;      /* write a dense model, with the algorithm's folds alone */
+    bool dry_run;          /* stop at the estimates */
+    bool restart;          /* throw away the progress of another job */
 } pare_quantize_options;
 
 typedef struct pare_quantize_result {
@@ -42,6 +56,12 @@ typedef struct pare_quantize_result {
     size_t verified_tokens; /* 0 if that was skipped */
     double kl, top1_agreement;
     bool collapsed; /* the KL is so large that the model is of no use */
+
+    const char *layout;
+    size_t resumed_blocks; /* that an earlier run had finished */
+    /* From before the work. A dry run sets nothing else but names, counts and `source_bytes`. */
+    uint64_t expected_memory_bytes, expected_disk_bytes, expected_output_bytes;
+    double expected_seconds;
 } pare_quantize_result;
 
 /* Refuses what can be refused without a model, and so before a download. */

@@ -2,24 +2,27 @@
 
 #include "api/handles.h"
 #include "base/report.h"
+#include "checkpoint/compressed.h"
 #include "model/rewrite.h"
 
-static const char *const layouts[] = {"dense", "modelopt", NULL};
-
-static bool to_dense(const pare_export_options *options) {
-    return strcmp(options->to, layouts[0]) == 0;
+static struct layout_wish wish_of(const pare_export_options *options) {
+    return (struct layout_wish){options->to, options->runtime};
 }
 
 static pare_status resolve(enum format *format, const pare_export_options *options) {
     const char *const dtypes[] = {
         [FORMAT_F32] = "f32", [FORMAT_F16] = "f16", [FORMAT_BF16] = "bf16", NULL};
-    size_t layout, dtype;
-    if (!options->to)
-        return fail(PARE_BAD_OPTION, "no layout was named; use dense or modelopt");
-    TRY(check_choice(&layout, "layout", options->to, layouts));
+    size_t dtype;
+    if (!options->to && !options->runtime)
+        return fail(PARE_BAD_OPTION, "no layout was named; give --to dense, modelopt, "
+                                     "compressed-tensors or gguf, or a runtime with --for");
+    TRY(layout_check_wish(wish_of(options)));
     TRY(check_choice(&dtype, "dtype", options->dtype, dtypes));
-    if (options->dtype && !to_dense(options))
-        return fail(PARE_BAD_OPTION, "dtype goes only with the layout dense");
+    bool converts = options->to ? strcmp(options->to, layout_name(LAYOUT_DENSE)) == 0 ||
+                                      strcmp(options->to, layout_name(LAYOUT_GGUF)) == 0
+                                : strcmp(options->runtime, "llama.cpp") == 0;
+    if (options->dtype && !converts)
+        return fail(PARE_BAD_OPTION, "dtype goes only with the layouts dense and gguf");
     *format = (enum format)dtype;
     return PARE_OK;
 }
@@ -30,25 +33,40 @@ pare_status pare_export_check(const pare_export_options *options) {
     return check_output_path(options->output, options->overwrite);
 }
 
-static void report_losses(const struct model *model, enum format format,
-                          const pare_reporter *reporter) {
-    bool rounds_inputs = false;
-    for (size_t i = 0; i < model->linear_count; i++)
+static void report_dense_losses(const struct model *model, enum format format,
+                                const pare_reporter *reporter) {
+    bool rounds_inputs = false, rounds_cache = false;
+    for (size_t i = 0; i < model->linear_count; i++) {
         rounds_inputs |= !format_is_dense(model->linears[i]->stored.input.format);
+        rounds_cache |= !format_is_dense(model->linears[i]->stored.cache.format);
+    }
     if (model_is_quantized(model) && format != FORMAT_F32)
         report(reporter, PARE_NOTE,
                "decoded weights are rounded to %s; the dtype f32 keeps them exact",
                format_traits(format)->name);
-    if (rounds_inputs)
+    if (rounds_inputs || rounds_cache)
         report(reporter, PARE_NOTE,
-               "a dense model does not round its activations, so it will score better than %s",
-               model->checkpoint.name);
+               "a dense model does not round its %s, so it will score better than %s",
+               rounds_inputs ? "activations" : "KV cache", model->checkpoint.name);
+}
+
+static void report_finer_steps(const struct model *model, const pare_reporter *reporter) {
+    enum format dense = model_dense_format(model);
+    for (size_t i = 0; dense != FORMAT_F32 && i < model->linear_count; i++) {
+        struct rounding own = compressed_equivalent(model->linears[i]->stored.weights.rounding);
+        if (format_traits(own.format)->grids && !steps_are_bytes(own.format) &&
+            own.step_type != dense) {
+            report(reporter, PARE_NOTE,
+                   "the steps stay %s; a runtime that computes in %s may round them to that",
+                   format_traits(own.step_type)->name, format_traits(dense)->name);
+            return;
+        }
+    }
 }
 
 static pare_status merge_linear(struct rewrite *rewrite, struct linear *linear, float *room) {
     struct backend *backend = rewrite->model->backend;
-    TRY(stored_linear_check(&linear->stored));
-    TRY(upload_decoded(backend, room, &linear->stored.weights, linear->stored.module, "weight"));
+    TRY(upload_layer(backend, room, &linear->stored));
     TRY(adapter_load(&linear->adapter, backend));
     TRY(adapter_merge(&linear->adapter, backend, room));
     return rewrite_put_values(rewrite, linear->stored.module, "weight", room,
@@ -63,9 +81,7 @@ static pare_status supply_linears(struct rewrite *rewrite) {
     pare_status status = PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < model->linear_count; i++) {
         struct linear *linear = model->linears[i];
-        if (rewrite->linears[i].quantized)
-            status = rewrite_copy_codes(rewrite, &linear->stored);
-        else if (adapter_exists(&linear->adapter))
+        if (adapter_exists(&linear->adapter))
             status = merge_linear(rewrite, linear, room);
         adapter_unload(&linear->adapter, model->backend);
     }
@@ -74,17 +90,38 @@ static pare_status supply_linears(struct rewrite *rewrite) {
 }
 
 static pare_status write_model(struct rewrite *rewrite, pare_export_result *result,
-                               const char *layout, const char *dtype,
-                               const pare_reporter *reporter) {
+                               const char *dtype, const pare_reporter *reporter) {
     const char *folder = output_folder(rewrite->output);
-    TRY(checkpoint_writer_start(rewrite->writer, folder, reporter));
+    TRY(WRITE(rewrite->writer, start, folder, reporter));
     TRY(supply_linears(rewrite));
-    TRY(checkpoint_writer_finish(rewrite->writer));
+    TRY(rewrite->writer->ops->finish(rewrite->writer));
     struct model *written;
-    TRY(model_open(&written, folder, rewrite->model->backend, NULL));
+    TRY(model_open_tensors(&written, folder, rewrite->model->backend, NULL));
     result->bytes = tensor_set_file_bytes(written->checkpoint.tensors);
     model_close(written);
-    return rewrite_publish(rewrite, "export", json_pack("{ss ss?}", "to", layout, "dtype", dtype));
+    return rewrite_publish(rewrite, "export",
+                           json_pack("{ss ss?}", "to", result->layout, "dtype", dtype));
+}
+
+static pare_status choose_layout(enum layout *layout, const struct model *model,
+                                 const pare_export_options *options,
+                                 const pare_reporter *reporter) {
+    struct stored_linear *layers;
+    TRY(model_layers(&layers, model));
+    pare_status status =
+        layout_choose(layout, wish_of(options), layers, model_layer_count(model), reporter);
+    mem_free(layers);
+    TRY(status);
+    if (options->to && strcmp(options->to, layout_name(*layout)) != 0)
+        return fail(PARE_BAD_OPTION,
+                    "%s is dense, and the layout %s holds quantized models; quantize it first",
+                    model->checkpoint.name, options->to);
+    if (*layout != LAYOUT_DENSE && model_is_quantized(model) && model_has_adapter(model))
+        return fail(PARE_BAD_OPTION,
+                    "%s is an adapter; for a whole model in its base's format, train with --merge, "
+                    "if need be for --steps 0",
+                    model->peft.folder);
+    return PARE_OK;
 }
 
 pare_status pare_export(pare_model *model, const pare_export_options *options,
@@ -92,34 +129,27 @@ pare_status pare_export(pare_model *model, const pare_export_options *options,
     const pare_reporter *reporter = &model->context->reporter;
     const struct model *source = model->model;
     enum format format;
+    enum layout layout;
     TRY(resolve(&format, options));
-    bool dense = to_dense(options);
-    if (!dense && !model_is_quantized(source))
-        return fail(
-            PARE_BAD_OPTION,
-            "%s is dense, and the layout modelopt holds quantized models; quantize it first",
-            source->checkpoint.name);
-    if (!dense && model_has_adapter(source))
-        return fail(PARE_BAD_OPTION,
-                    "%s is an adapter; for a whole model in its base's format, train with --merge, "
-                    "if need be for --steps 0",
-                    source->peft.folder);
+    TRY(choose_layout(&layout, source, options, reporter));
+    result->layout = layout_name(layout);
     struct rewrite rewrite = {0};
     pare_status status = rewrite_open(&rewrite, &(struct rewrite_request){
                                                     .model = source,
                                                     .path = options->output,
                                                     .overwrite = options->overwrite,
                                                     .dense_format = options->dtype ? &format : NULL,
-                                                    .keeps_schemes = !dense,
+                                                    .layout = layout,
                                                     .merges_adapters = true,
                                                     .shard_bytes = options->max_shard_bytes,
                                                 });
-    if (status == PARE_OK && dense)
-        report_losses(source, options->dtype ? format : source->embedding.rounding.format,
-                      reporter);
+    if (status == PARE_OK && layout == LAYOUT_DENSE)
+        report_dense_losses(source, options->dtype ? format : model_dense_format(source), reporter);
+    if (status == PARE_OK && layout == LAYOUT_COMPRESSED_TENSORS)
+        report_finer_steps(source, reporter);
     if (status == PARE_OK)
-        status = write_model(&rewrite, result, options->to,
-                             options->dtype ? format_traits(format)->name : NULL, reporter);
+        status = write_model(&rewrite, result, options->dtype ? format_traits(format)->name : NULL,
+                             reporter);
     rewrite_close(&rewrite);
     return status;
 }

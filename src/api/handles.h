@@ -17,6 +17,7 @@ struct pare_model {
     struct tokenizer *tokenizer; /* opened when first needed */
 };
 
+/* Whatever runs a model begins here, so this also refuses one that cannot run. */
 pare_status need_tokenizer(pare_model *model);
 
 /* Sets *index to the place of `value` in the NULL-ended `choices`. A NULL value is the first. */

@@ -1,18 +1,32 @@
+#include <string.h>
+
 #include "api/handles.h"
 #include "base/report.h"
 #include "checkpoint/manifest.h"
+#include "quant/presets.h"
 
-pare_status pare_model_open(pare_model **opened, pare_context *context, const char *name) {
+typedef pare_status opener(struct model **, const char *, struct backend *, const pare_reporter *);
+
+static pare_status open_with(opener *open, pare_model **opened, pare_context *context,
+                             const char *name) {
     pare_model *model;
     *opened = NULL;
     TRY(ALLOC(model, 1));
     model->context = context;
-    pare_status status = model_open(&model->model, name, context->backend, &context->reporter);
+    pare_status status = open(&model->model, name, context->backend, &context->reporter);
     if (status == PARE_OK)
         *opened = model;
     else
         pare_model_close(model);
     return status;
+}
+
+pare_status pare_model_open(pare_model **opened, pare_context *context, const char *name) {
+    return open_with(model_open, opened, context, name);
+}
+
+pare_status pare_model_open_tensors(pare_model **opened, pare_context *context, const char *name) {
+    return open_with(model_open_tensors, opened, context, name);
 }
 
 void pare_model_close(pare_model *model) {
@@ -25,6 +39,7 @@ void pare_model_close(pare_model *model) {
 }
 
 pare_status need_tokenizer(pare_model *model) {
+    TRY(model_check_runs(model->model));
     if (model->tokenizer)
         return PARE_OK;
     return tokenizer_open(&model->tokenizer, model->model->checkpoint.location.folder,
@@ -36,16 +51,25 @@ static pare_status count_formats(struct model *model, pare_model_info *info) {
     TRY(ARENA_ALLOC(&model->arena, formats, model->linear_count));
     info->formats = formats;
     for (size_t i = 0; i < model->linear_count; i++) {
-        const struct stored_linear *linear = &model->linears[i]->stored;
-        const char *name = linear->scheme ? linear->scheme->name
-                                          : format_traits(linear->weights.rounding.format)->name;
+        struct rounding_name own = preset_describe(&model->linears[i]->stored);
         size_t at = 0;
-        while (formats[at].name && formats[at].name != name)
+        while (formats[at].name && strcmp(formats[at].name, own.text) != 0)
             at++;
+        const char *name = formats[at].name;
+        if (!name)
+            TRY(ARENA_PRINTF(&model->arena, name, "%s", own.text));
         formats[at] = (pare_format_count){name, formats[at].linears + 1};
         info->format_count = size_max(info->format_count, at + 1);
     }
     return PARE_OK;
+}
+
+static pare_status describe_extras(struct model *model, pare_model_info *info) {
+    for (size_t i = 0; i < model->linear_count; i++)
+        if (!format_is_dense(model->linears[i]->stored.cache.format))
+            info->kv_cache = format_traits(model->linears[i]->stored.cache.format)->name;
+    return ARENA_PRINTF(&model->arena, info->embedding, "%s",
+                        rounding_name(model->embedding.weights.rounding).text);
 }
 
 pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
@@ -61,6 +85,8 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         .bits_per_weight = model_bits_per_weight(core),
         .adapter_rank = core->peft.shape.rank,
         .adapter_base = model_has_adapter(core) ? core->peft.base : NULL,
+        .can_run = model_can_run(core),
+        .layout = layout_name(core->checkpoint.layout),
     };
     /* The model works without its manifest. */
     struct provenance made;
@@ -70,5 +96,6 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         report(&model->context->reporter, PARE_WARNING, "%s", pare_error_message());
     else if (*made.source)
         TRY(ARENA_PRINTF(&core->arena, info->source, "%s", made.source));
+    TRY(describe_extras(core, info));
     return count_formats(core, info);
 }

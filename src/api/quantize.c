@@ -1,6 +1,7 @@
 #include "quant/quantize.h"
 
 #include <omp.h>
+#include <string.h>
 
 #include "api/handles.h"
 #include "model/walker.h"
@@ -8,18 +9,55 @@
 #define DEFAULT_CALIBRATION_ROWS 64
 #define MAX_CALIBRATION_ROWS ((size_t)1 << 20)
 
-static pare_status resolve(struct quantize_request *request) {
-    static const char *const algorithms[] = {"max", NULL};
-    static const char *const efforts[] = {"default", "fast", "best", NULL};
-    pare_quantize_options *options = &request->options;
-    pare_calibration_options *calibration = &options->calibration;
-    size_t algorithm, effort;
-    TRY(scheme_find(&request->scheme, options->qformat ? options->qformat : "nvfp4"));
-    TRY(check_choice(&algorithm, "algorithm", options->algorithm, algorithms));
-    TRY(check_choice(&effort, "effort", options->effort, efforts));
+static pare_status check_combination(const pare_quantize_options *options) {
+    bool has_budget = options->target_bits != 0 || options->target_bytes;
     if (options->algorithm && options->effort)
         return fail(PARE_BAD_OPTION, "effort picks the algorithm, so give only one of the two");
-    options->algorithm = algorithms[algorithm];
+    if (options->target_bits != 0 && options->target_bytes)
+        return fail(PARE_BAD_OPTION, "give only one of target-bits and target-size");
+    if (!(options->target_bits >= 0 && options->target_bits <= 32))
+        return fail(PARE_BAD_OPTION, "target-bits must lie between 0 and 32");
+    if (options->candidates.count && !has_budget)
+        return fail(PARE_BAD_OPTION, "candidates go only with target-bits or target-size");
+    for (size_t i = 0; i < options->candidates.count; i++) {
+        const struct scheme *scheme;
+        TRY(scheme_find(&scheme, options->candidates.items[i]));
+    }
+    if (options->no_rounding && (has_budget || options->keep_latents || options->to ||
+                                 options->runtime || options->kv_cache_qformat))
+        return fail(PARE_BAD_OPTION, "no-rounding writes a dense model, and takes no target, "
+                                     "layout, latents or kv-cache-qformat");
+    if (options->to && strcmp(options->to, "dense") == 0)
+        return fail(PARE_BAD_OPTION, "the layout dense holds no codes; export to it afterwards");
+    return layout_check_wish((struct layout_wish){options->to, options->runtime});
+}
+
+/* A preset's own algorithm gives way to either option. */
+static pare_status resolve_method(struct quantize_request *request) {
+    static const char *const efforts[] = {"default", "fast", "best", NULL};
+    pare_quantize_options *options = &request->options;
+    const struct preset *preset = &request->formats.preset;
+    size_t effort;
+    TRY(check_choice(&effort, "effort", options->effort, efforts));
+    if (!options->algorithm && !options->effort)
+        options->algorithm = preset->algorithm;
+    if (!options->algorithm)
+        options->algorithm = method_for(preset->scheme, (enum effort)effort,
+                                        !request->model || model_can_run(request->model));
+    TRY(method_parse(&request->method, options->algorithm));
+    if (request->method.search == SEARCH_FOUR_OVER_SIX &&
+        format_traits(preset->scheme->weights.format)->element != ELEMENT_E2M1)
+        return fail(PARE_BAD_OPTION, "four_over_six is for FP4 weights, which %s does not have",
+                    preset->name);
+    return PARE_OK;
+}
+
+static pare_status resolve(struct quantize_request *request) {
+    pare_quantize_options *options = &request->options;
+    pare_calibration_options *calibration = &options->calibration;
+    TRY(formats_resolve(&request->formats, options));
+    TRY(check_combination(options));
+    TRY(resolve_method(request));
     TRY(check_range("calib-size", calibration->size, 1, MAX_CALIBRATION_ROWS));
     TRY(check_range("calib-batch-size", calibration->batch_size, 1, MAX_CALIBRATION_ROWS));
     TRY(check_range("seq-length", calibration->seq_length, 2, MAX_SEQUENCE_LENGTH));
@@ -42,7 +80,8 @@ pare_status pare_quantize(pare_model *model, const pare_quantize_options *option
     struct quantize_request request = {
         .model = model->model, .options = *options, .reporter = &model->context->reporter};
     TRY(resolve(&request));
-    TRY(need_tokenizer(model));
+    if (model_can_run(model->model))
+        TRY(need_tokenizer(model));
     request.tokenizer = model->tokenizer;
     request.options.calibration.seq_length =
         seq_length_or_default(options->calibration.seq_length, model->model);

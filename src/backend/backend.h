@@ -7,9 +7,14 @@
 #define PARE_BACKEND_BACKEND_H
 
 #include "base/error.h"
-#include "numeric/format.h"
+#include "numeric/weights.h"
 
-/* The type that dense products and attention round their inputs to. They sum in F32. */
+/* The type that products and attention round their inputs to. They sum in F32.
+ *
+ * In a product, that goes for dense weights too, and for inputs after their own rounding; but an
+ * FP8 input stays exact, and so does an NVFP4 one that meets NVFP4 weights. Quantized weights are
+ * either exact or all rounded after decoding, as suits the back end; in a contraction, they are
+ * rounded. A tensor's scale is applied to the sums. */
 enum precision {
     PRECISION_AUTO,
     PRECISION_FP32,
@@ -38,8 +43,7 @@ struct product {
     bool accumulate;
 };
 
-/* Products of one input, which is rounded once for all of them. The matrices share a format; an
- * NVFP4 input needs NVFP4 matrices. */
+/* Products of one input, which is rounded once for all of them. The matrices share a format. */
 struct multiplication {
     const float *input;
     size_t rows;
@@ -136,7 +140,12 @@ struct attention_gradients;
 struct contraction;
 struct loss;
 struct norm_gradients;
-struct scaled_values;
+
+/* See fitting.h. */
+struct factorization;
+struct profile;
+struct rearrangement;
+struct search;
 
 struct backend_ops {
     void (*close)(struct backend *);
@@ -163,9 +172,8 @@ struct backend_ops {
 
     /* Raises *host to the largest magnitude. It ends not finite if any value is. */
     pare_status (*raise_amax)(struct backend *, float *host, const float *values, size_t count);
-    /* The format's encoder, for finite values. */
-    pare_status (*encode)(struct backend *, uint8_t *codes, uint8_t *block_scales,
-                          const float *values, size_t count, struct rounding);
+    /* weights_encode, for finite values. */
+    pare_status (*encode)(struct backend *, uint8_t *codes, const struct scaled_values *);
 
     pare_status (*score)(struct backend *, const struct scoring *);
     pare_status (*sample)(struct backend *, const struct sampling *);
@@ -187,13 +195,14 @@ struct backend_ops {
     pare_status (*contract)(struct backend *, const struct contraction *);
 
     /* What encoding and then decoding gives. `output` may be `values`. */
-    pare_status (*round_values)(struct backend *, float *output, const float *values, size_t count,
-                                struct rounding);
-    /* With `log_scales`, first sets each block's scale to the nearest to 2^log_scales[block]. */
+    pare_status (*round_values)(struct backend *, float *output, const float *values, size_t rows,
+                                size_t columns, struct rounding);
+    /* encode_on_grids. With `log_scales`, which only NVFP4 takes, it first sets each block's scale
+     * to the nearest to 2^log_scales[block]. */
     pare_status (*encode_scaled)(struct backend *, uint8_t *codes, const struct scaled_values *,
                                  const float *log_scales);
-    /* From the gradients of the rounded values. The rounding to a code is passed straight through,
-     * but a value beyond the last code follows its scale alone. */
+    /* For NVFP4, from the gradients of the rounded values. The rounding to a code is passed
+     * straight through, but a value beyond the last code follows its scale alone. */
     pare_status (*scale_gradients)(struct backend *, float *log_scale_gradients,
                                    const struct scaled_values *, const float *gradients);
 
@@ -204,6 +213,16 @@ struct backend_ops {
     pare_status (*attend_backward)(struct backend *, const struct attention_gradients *);
     pare_status (*loss)(struct backend *, const struct loss *);
     pare_status (*adamw)(struct backend *, const struct adamw *);
+
+    /* And these, the fitting of weights to calibration data. */
+
+    pare_status (*rearrange)(struct backend *, const struct rearrangement *);
+    pare_status (*profile)(struct backend *, const struct profile *);
+    pare_status (*factorize)(struct backend *, const struct factorization *);
+    /* Replaces each row r with r * inverse(factor' * factor). */
+    pare_status (*solve)(struct backend *, float *values, size_t rows, const float *factor,
+                         size_t size);
+    pare_status (*search)(struct backend *, const struct search *);
 };
 
 /* TRY(RUN(backend, swiglu, output, gate, up, count)); */

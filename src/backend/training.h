@@ -28,6 +28,8 @@ struct contraction {
     size_t rows, columns, depth;
     float scale;
     bool accumulate;
+    bool exact; /* in FP32, whatever the precision */
+    bool lower; /* what lies above the diagonal may be left out */
 };
 
 struct norm_gradients {
@@ -66,14 +68,6 @@ struct loss {
     size_t shared; /* the divergence's softmaxes cover this many tokens; sparse ids are below it */
     float temperature;
     float cross_entropy_weight, divergence_weight;
-};
-
-/* Weights under block scales that do not follow from them. `count` is a multiple of the block. */
-struct scaled_values {
-    const float *values;
-    uint8_t *block_scales;
-    size_t count;
-    struct rounding rounding;
 };
 
 /* Eight-bit moments come in blocks: a float for the largest magnitude of each moment, then a code

@@ -6,7 +6,9 @@
 
 #include "base/memory.h"
 #include "base/report.h"
-#include "checkpoint/modelopt.h"
+#include "checkpoint/convention.h"
+
+#define MOST_MEASURED ((size_t)1 << 24) /* so that a product of two cannot overflow */
 
 struct opening {
     struct hub_gate gate;
@@ -23,7 +25,7 @@ static pare_status read_configs(struct hub_gate *gate) {
         return fail(PARE_NOT_FOUND, "%s has no config.json; name a Hugging Face model folder",
                     checkpoint->name);
     TRY(error_within(opening->check(checkpoint->config), "%s/config.json", checkpoint->name));
-    return modelopt_read_settings(checkpoint, opening->reporter);
+    return convention_read_settings(checkpoint, opening->reporter);
 }
 
 pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, config_check *check,
@@ -34,6 +36,7 @@ pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, con
     if (!checkpoint->config)
         TRY(read_configs(&opening.gate));
     TRY(tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
+    convention_find_cache_scales(checkpoint, reporter);
     size_t count;
     tensor_set_all(checkpoint->tensors, &count);
     return ALLOC(checkpoint->claimed, count);
@@ -44,6 +47,8 @@ void checkpoint_close(struct checkpoint *checkpoint) {
     json_decref(checkpoint->quantization);
     tensor_set_close(checkpoint->tensors);
     mem_free(checkpoint->claimed);
+    mem_free(checkpoint->bystanders);
+    arena_free(&checkpoint->arena);
 }
 
 pare_status checkpoint_optional_json(const struct checkpoint *checkpoint, const char *file,
@@ -61,6 +66,46 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%s.%s", module, part);
     return tensor_set_find(checkpoint->tensors, name);
+}
+
+const struct tensor *checkpoint_weights(const struct checkpoint *checkpoint, const char *module) {
+    static const char *const parts[] = {"weight", "weight_packed", "qweight"};
+    const struct tensor *found = NULL;
+    for (size_t i = 0; !found && i < (checkpoint->convention ? COUNT_OF(parts) : 1); i++)
+        found = checkpoint_find(checkpoint, module, parts[i]);
+    return found;
+}
+
+/* Four-bit codes pair columns, except where there are twice as many rows of steps. */
+static void measure_codes(const struct checkpoint *checkpoint, const char *module,
+                          const struct tensor *codes, uint64_t *shape) {
+    const struct tensor *stated = checkpoint_find(checkpoint, module, "weight_shape");
+    const struct tensor *steps = checkpoint_find(checkpoint, module, "weight_scale");
+    const struct tensor *turned = checkpoint_find(checkpoint, module, "scales");
+    if (stated && stated->bytes == sizeof(uint64_t[2])) {
+        memcpy(shape, stated->data, stated->bytes);
+    } else if (codes->dtype == DTYPE_U8) {
+        shape[steps && steps->rank == 2 && steps->shape[0] / 2 == shape[0] ? 0 : 1] *= 2;
+    } else if (codes->dtype == DTYPE_I32 && turned && turned->rank == 2 && turned->shape[1]) {
+        shape[0] = turned->shape[1];
+        shape[1] = codes->elements * 8 / shape[0];
+    }
+}
+
+bool checkpoint_measure(const struct checkpoint *checkpoint, const char *module, size_t *rows,
+                        size_t *columns) {
+    const struct tensor *codes = checkpoint_weights(checkpoint, module);
+    if (!codes || codes->rank != 2)
+        return false;
+    uint64_t shape[] = {codes->shape[0], codes->shape[1]};
+    measure_codes(checkpoint, module, codes, shape);
+    *rows = shape[0];
+    *columns = shape[1];
+    return *rows && *columns && size_max(*rows, *columns) <= MOST_MEASURED;
+}
+
+bool is_stacked_experts(const struct tensor *tensor) {
+    return tensor->rank == 3 && (strstr(tensor->name, "expert") || strstr(tensor->name, "moe"));
 }
 
 void checkpoint_claim(struct checkpoint *checkpoint, const struct tensor *tensor) {
@@ -115,24 +160,24 @@ pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weig
     return PARE_OK;
 }
 
-pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear,
-                              const char *module, size_t outputs, size_t inputs) {
-    *linear =
-        (struct stored_linear){.module = module, .weights = {.rows = outputs, .columns = inputs}};
-    TRY(modelopt_read_linear(checkpoint, linear));
-    if (linear->scheme)
+pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear) {
+    TRY(convention_read_linear(checkpoint, linear));
+    if (is_quantized(linear))
         return PARE_OK;
-    return checkpoint_dense(checkpoint, &linear->weights, module, "weight", outputs, inputs);
+    return checkpoint_dense(checkpoint, &linear->weights, linear->module, "weight",
+                            linear->weights.rows, linear->weights.columns);
 }
 
-pare_status stored_linear_check(const struct stored_linear *linear) {
-    /* A dense weight that is not finite shows in the activations. */
-    if (linear->scheme && !codes_are_finite(&linear->weights))
-        return fail(PARE_NOT_FINITE, "%s.weight holds NaN; the file is damaged", linear->module);
-    if (!block_scales_are_finite(&linear->weights))
-        return fail(PARE_NOT_FINITE, "%s.weight_scale holds NaN; the file is damaged",
-                    linear->module);
-    return PARE_OK;
+bool checkpoint_warn_if_stale(const struct checkpoint *checkpoint,
+                              const struct stored_linear *linear, const pare_reporter *reporter) {
+    const struct convention *convention = checkpoint->convention;
+    if (!convention || !convention->promises_codes ||
+        is_quantized(linear) == convention->promises_codes(checkpoint, linear))
+        return false;
+    report(reporter, PARE_WARNING,
+           "%s: %s is %s, but the quantization config says otherwise; runtimes may refuse it",
+           checkpoint->name, linear->module, is_quantized(linear) ? "quantized" : "dense");
+    return true;
 }
 
 void checkpoint_report_unclaimed(const struct checkpoint *checkpoint,

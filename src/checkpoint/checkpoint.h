@@ -4,27 +4,33 @@
 #define PARE_CHECKPOINT_CHECKPOINT_H
 
 #include "base/json.h"
-#include "checkpoint/scheme.h"
+#include "base/memory.h"
+#include "checkpoint/layout.h"
 #include "checkpoint/tensors.h"
 #include "store/hub.h"
 
 #define CONFIG_MAX_BYTES ((size_t)64 << 20)
 
+/* The formats that the settings give the KV cache. Zeroed, it is exact. */
+struct cache_settings {
+    enum format keys, values;
+    bool has_scales;
+};
+
 struct checkpoint {
     char name[PATH_MAX]; /* as the user gave it */
     struct model_location location;
     json_t *config;
-    json_t *quantization; /* the settings of the Model Optimizer layout; NULL if dense */
+    enum layout layout;
+    const struct convention *convention; /* of a quantized folder; else NULL */
+    json_t *quantization;                /* what the convention keeps of its settings */
+    struct cache_settings cache;
+    /* Quantized layers that the model leaves out. Outputs hold them decoded. */
+    struct stored_linear *bystanders;
+    size_t bystander_count, bystander_capacity;
+    struct arena arena;
     struct tensor_set *tensors;
     bool *claimed; /* for each tensor, whether the model has asked for it */
-};
-
-/* A linear layer as the files hold it. */
-struct stored_linear {
-    const char *module;
-    const struct scheme *scheme; /* NULL if dense */
-    struct weights weights;
-    struct rounding input;
 };
 
 /* Refuses a model by its config.json, before any weights are downloaded. */
@@ -43,6 +49,16 @@ pare_status checkpoint_optional_json(const struct checkpoint *checkpoint, const 
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *module,
                                      const char *part);
 
+/* The tensor that holds a module's weights or their codes, whatever the convention; or NULL. */
+const struct tensor *checkpoint_weights(const struct checkpoint *checkpoint, const char *module);
+
+/* The size of a module's matrix, by its tensors alone. False if it has none. */
+bool checkpoint_measure(const struct checkpoint *checkpoint, const char *module, size_t *rows,
+                        size_t *columns);
+
+/* Whether a tensor holds a matrix for each of a layer's experts. */
+bool is_stacked_experts(const struct tensor *tensor);
+
 /* Marks a tensor as one that the model knows. Accepts NULL. */
 void checkpoint_claim(struct checkpoint *checkpoint, const struct tensor *tensor);
 
@@ -55,12 +71,12 @@ pare_status checkpoint_require(struct checkpoint *checkpoint, const struct tenso
 pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weights,
                              const char *module, const char *part, size_t rows, size_t columns);
 
-/* Keeps the pointer `module`. */
-pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear,
-                              const char *module, size_t outputs, size_t inputs);
+/* `linear` comes with its module, its role and its size. */
+pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear);
 
-/* Looks at every code and block scale. Kernels take those to be numbers. */
-pare_status stored_linear_check(const struct stored_linear *linear);
+/* Warns where a runtime, which goes by the settings, would take the layer for another kind. */
+bool checkpoint_warn_if_stale(const struct checkpoint *checkpoint,
+                              const struct stored_linear *linear, const pare_reporter *reporter);
 
 /* Tells of the tensors that nothing has claimed. */
 void checkpoint_report_unclaimed(const struct checkpoint *checkpoint,

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "checkpoint/safetensors.h"
-#include "numeric/format.h"
+#include "numeric/weights.h"
 
 #define PEFT_CONFIG "adapter_config.json"
 #define PEFT_WEIGHTS "adapter_model.safetensors"

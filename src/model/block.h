@@ -20,10 +20,28 @@ struct pass {
     float *cache;
     size_t cache_slots;
     const uint32_t *slots; /* host, [tokens] */
-    /* When training: where the forward pass leaves what the backward pass needs. A replay only
-     * fills that again, and leaves the residual stream alone. */
+    /* When training: where the forward pass leaves what the backward pass needs. */
     float *kept;
-    bool replay;
+    bool replay; /* it only fills `kept` and serves the observer; the stream stays as it is */
+};
+
+/* A group of linears and the source of its input. Each channel between them can be scaled without
+ * changing what the block computes. */
+struct junction {
+    struct linear *readers;
+    size_t reader_count;
+    struct vector *gains;  /* the source is a norm, */
+    struct linear *source; /* or these outputs */
+    /* Those come in runs of `span`, within which they can be reordered. Each run is read `repeats`
+     * times in a row. */
+    size_t span, repeats;
+    /* Multiplies the source's outputs, and so follows their order. Without one, the outputs of a run
+     * can also be mixed. */
+    struct linear *gate;
+};
+
+enum {
+    MAX_JUNCTIONS = 2
 };
 
 /* A kind's own struct starts with this one, and holds the arrays that it points to. */
@@ -36,6 +54,8 @@ struct block {
     size_t linear_count;
     struct vector *vectors;
     size_t vector_count;
+    struct junction junctions[MAX_JUNCTIONS]; /* one for each group, in order */
+    size_t junction_count;
     size_t cache_floats; /* that it remembers of each token */
 };
 

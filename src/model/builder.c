@@ -44,13 +44,25 @@ static pare_status list_linear(struct model *model, struct linear *linear, bool 
     return PARE_OK;
 }
 
+static pare_status read_layer(struct model *model, struct stored_linear *layer, const char *module,
+                              struct linear_shape shape) {
+    *layer = (struct stored_linear){.module = module,
+                                    .role = shape.role,
+                                    .weights = {.rows = shape.outputs, .columns = shape.inputs}};
+    return checkpoint_linear(&model->checkpoint, layer);
+}
+
+static struct linear_shape vocabulary_shape(const struct model *model, enum layer_role role) {
+    return (struct linear_shape){
+        .outputs = model->vocabulary, .inputs = model->width, .role = role};
+}
+
 pare_status builder_linear(struct builder *builder, struct linear *linear, const char *parent,
                            const char *name, struct linear_shape shape) {
     struct model *model = builder->model;
     const char *module;
     TRY(ARENA_PRINTF(&model->arena, module, "%s.%s", parent, name));
-    TRY(checkpoint_linear(&model->checkpoint, &linear->stored, module, shape.outputs,
-                          shape.inputs));
+    TRY(read_layer(model, &linear->stored, module, shape));
     model->parameters += linear_weight_count(linear);
     if (shape.bias)
         TRY(read_vector(model, &linear->bias, module, "bias", shape.outputs));
@@ -58,7 +70,7 @@ pare_status builder_linear(struct builder *builder, struct linear *linear, const
 }
 
 static bool same_weights(const struct weights *a, const struct weights *b) {
-    return a->rounding.format == b->rounding.format &&
+    return format_is_dense(a->rounding.format) && a->rounding.format == b->rounding.format &&
            memcmp(a->codes, b->codes, weights_bytes(a)) == 0;
 }
 
@@ -66,11 +78,12 @@ static pare_status read_head(struct builder *builder, struct linear *head,
                              const struct model_ends *ends) {
     struct model *model = builder->model;
     model->tied = ends->tied;
-    head->stored = (struct stored_linear){.module = ends->head, .weights = model->embedding};
-    if (!ends->tied || checkpoint_find(&model->checkpoint, ends->head, "weight")) {
-        TRY(checkpoint_linear(&model->checkpoint, &head->stored, ends->head, model->vocabulary,
-                              model->width));
-        model->tied = ends->tied && same_weights(&model->embedding, &head->stored.weights);
+    head->stored = model->embedding;
+    head->stored.module = ends->head;
+    head->stored.role = ROLE_HEAD;
+    if (!ends->tied || checkpoint_weights(&model->checkpoint, ends->head)) {
+        TRY(read_layer(model, &head->stored, ends->head, vocabulary_shape(model, ROLE_HEAD)));
+        model->tied = ends->tied && same_weights(&model->embedding.weights, &head->stored.weights);
     }
     model->tie_is_broken = ends->tied && !model->tied;
     if (model->tie_is_broken)
@@ -83,16 +96,16 @@ static pare_status read_head(struct builder *builder, struct linear *head,
 
 pare_status builder_finish(struct builder *builder, const struct model_ends *ends) {
     struct model *model = builder->model;
-    model->embedding_module = ends->embedding;
-    TRY(checkpoint_dense(&model->checkpoint, &model->embedding, ends->embedding, "weight",
-                         model->vocabulary, model->width));
+    TRY(read_layer(model, &model->embedding, ends->embedding,
+                   vocabulary_shape(model, ROLE_EMBEDDING)));
     model->parameters += model->vocabulary * model->width;
 
     struct block *head = model->head = new_block(builder, sizeof *head, ends->head);
     if (!head)
         return PARE_NO_MEMORY;
-    TRY(ARENA_ALLOC(&model->arena, head->vectors, head->vector_count = 1));
+    TRY(ARENA_ALLOC(&model->arena, head->vectors, head->vector_count = ends->norm != NULL));
     TRY(ARENA_ALLOC(&model->arena, head->linears, head->linear_count = 1));
-    TRY(read_vector(model, head->vectors, ends->norm, "weight", model->width));
+    if (ends->norm)
+        TRY(read_vector(model, head->vectors, ends->norm, "weight", model->width));
     return read_head(builder, head->linears, ends);
 }

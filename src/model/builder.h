@@ -23,12 +23,13 @@ struct linear_shape {
     size_t outputs, inputs;
     bool bias;
     bool shares_input; /* with the linear that was read before it */
+    enum layer_role role;
 };
 
 pare_status builder_linear(struct builder *builder, struct linear *linear, const char *parent,
                            const char *name, struct linear_shape shape);
 
-/* Full module names. */
+/* Full module names. `norm` is NULL in a model that cannot run. */
 struct model_ends {
     const char *embedding, *norm, *head;
     bool tied;

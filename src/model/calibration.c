@@ -1,9 +1,9 @@
 #include "model/calibration.h"
 
 #include "base/random.h"
+#include "base/report.h"
 #include "model/draft.h"
 #include "model/special_tokens.h"
-#include "model/walker.h"
 
 #define HELD_OUT_ROWS ((size_t)8)
 
@@ -143,23 +143,6 @@ pare_status calibration_rows(struct row_set *set, const struct calibration_reque
     if (status == PARE_OK)
         status = gather(set, request, &special);
     tokens_free(&special.stop_ids);
-    return status;
-}
-
-pare_status calibrate(struct model *model, const struct rows *rows, size_t batch_rows,
-                      struct observer *observer, const pare_reporter *reporter) {
-    size_t tokens = rows->tokens.count;
-    struct meter meter = {reporter, "calibrating", tokens, walk_work(model, tokens), 0};
-    struct activations result = {0};
-    TRY(meter_advance(&meter, 0));
-    pare_status status = walk_rows(&(struct walk){.model = model,
-                                                  .rows = rows,
-                                                  .row_count = rows->count,
-                                                  .batch_rows = batch_rows,
-                                                  .observer = observer,
-                                                  .meter = &meter},
-                                   &result);
-    activations_close(&result);
     return status;
 }
 

@@ -21,10 +21,6 @@ struct calibration_request {
  * too. */
 pare_status calibration_rows(struct row_set *set, const struct calibration_request *request);
 
-/* Shows every linear's input over all of `rows` to the observer. */
-pare_status calibrate(struct model *model, const struct rows *rows, size_t batch_rows,
-                      struct observer *observer, const pare_reporter *reporter);
-
 /* The memory that the model takes to write rows of `length` tokens. */
 size_t calibration_writing_bytes(const struct model *model, size_t length, bool packed);
 

@@ -9,15 +9,20 @@ pare_status within_config(const struct builder *builder, pare_status status) {
     return error_within(status, "%s/config.json", builder->model->checkpoint.name);
 }
 
-static const json_t *language_config(const json_t *config) {
+const json_t *language_config(const json_t *config) {
     const json_t *text = json_field(config, "text_config");
     return json_is_object(text) ? text : config;
 }
 
-static pare_status find_family(const struct family **family, const json_t *config) {
-    const char *type = json_text(json_field(language_config(config), "model_type"));
-    if (!type)
+pare_status family_check_named(const json_t *config) {
+    if (!json_text(json_field(language_config(config), "model_type")))
         return fail(PARE_BAD_INPUT, "the key model_type is missing");
+    return PARE_OK;
+}
+
+static pare_status find_family(const struct family **family, const json_t *config) {
+    TRY(family_check_named(config));
+    const char *type = json_text(json_field(language_config(config), "model_type"));
     struct name_list known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         *family = families[i];
@@ -32,6 +37,10 @@ static pare_status find_family(const struct family **family, const json_t *confi
 pare_status family_check(const json_t *config) {
     const struct family *family;
     return find_family(&family, config);
+}
+
+bool family_is_known(const json_t *config) {
+    return family_check(config) == PARE_OK;
 }
 
 pare_status family_build(struct model *model, const pare_reporter *reporter) {

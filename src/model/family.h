@@ -11,6 +11,12 @@ struct family {
 };
 
 config_check family_check;
+config_check family_check_named; /* passes any model_type */
+
+bool family_is_known(const json_t *config);
+
+/* The language model's, also inside a multimodal wrapper. */
+const json_t *language_config(const json_t *config);
 
 /* Fills in a model whose checkpoint is open. */
 pare_status family_build(struct model *model, const pare_reporter *reporter);

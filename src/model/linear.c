@@ -7,8 +7,12 @@ pare_status linear_load(struct linear *linear, struct backend *backend) {
     TRY(adapter_load(&linear->adapter, backend));
     if (linear->matrix)
         return PARE_OK;
-    TRY(stored_linear_check(&linear->stored));
-    return RUN(backend, load_matrix, &linear->matrix, &linear->stored.weights);
+    struct held_rows held = {0};
+    pare_status status = stored_linear_read(&held, &linear->stored, 0, linear->stored.weights.rows);
+    if (status == PARE_OK)
+        status = RUN(backend, load_matrix, &linear->matrix, &held.weights);
+    held_rows_free(&held);
+    return status;
 }
 
 void linear_unload(struct linear *linear, struct backend *backend) {
@@ -26,8 +30,10 @@ static bool can_share_input(const struct linear *a, const struct linear *b) {
 pare_status linear_project(struct backend *backend, struct observer *observer,
                            const struct projection *projection) {
     const struct linear *linears = projection->linears;
-    if (observer)
+    if (observer && observer->see)
         TRY(observer->see(observer, linears, projection->input, projection->rows));
+    if (!projection->outputs[0])
+        return PARE_OK;
     struct product products[MAX_GROUP];
     for (size_t i = 0, first = 0; i < projection->count; i++) {
         products[i] = (struct product){projection->outputs[i], linears[i].matrix,
@@ -47,6 +53,16 @@ pare_status linear_project(struct backend *backend, struct observer *observer,
     return PARE_OK;
 }
 
+pare_status linear_round_cached(struct backend *backend, struct observer *observer,
+                                const struct linear *linear, float *outputs, size_t rows) {
+    if (observer && observer->see_cached)
+        TRY(observer->see_cached(observer, linear, outputs, rows));
+    if (format_is_dense(linear->stored.cache.format))
+        return PARE_OK;
+    return RUN(backend, round_values, outputs, outputs, rows, linear->stored.weights.rows,
+               linear->stored.cache);
+}
+
 /* The weights met the rounded input. It is made again, in the room for the input's gradient. */
 static pare_status add_weight_gradients(struct backend *backend,
                                         const struct back_projection *back) {
@@ -62,18 +78,20 @@ static pare_status add_weight_gradients(struct backend *backend,
         bool rounds = !format_is_dense(linear->stored.input.format);
         if (rounds && !rounding_equal(made, linear->stored.input)) {
             made = linear->stored.input;
-            TRY(RUN(backend, round_values, back->input_gradient, back->input, back->rows * inputs,
+            TRY(RUN(backend, round_values, back->input_gradient, back->input, back->rows, inputs,
                     made));
         }
         TRY(RUN(backend, contract,
                 &(struct contraction){linear->gradient, transposed(back->output_gradients[i]),
                                       plain(rounds ? back->input_gradient : back->input), outputs,
-                                      inputs, back->rows, 1, true}));
+                                      inputs, back->rows, 1, .accumulate = true}));
     }
     return PARE_OK;
 }
 
-pare_status linear_backward(struct backend *backend, const struct back_projection *projection) {
+pare_status linear_backward(struct backend *backend, struct observer *observer, const struct back_projection *projection) {
+    if (observer && observer->see_gradients)
+        TRY(observer->see_gradients(observer, projection));
     TRY(add_weight_gradients(backend, projection));
     for (size_t i = 0; i < projection->count; i++) {
         const struct linear *linear = &projection->linears[i];
@@ -85,8 +103,7 @@ pare_status linear_backward(struct backend *backend, const struct back_projectio
                                       projection->rows,
                                       linear->matrix->inputs,
                                       linear->matrix->outputs,
-                                      1,
-                                      i > 0}));
+1, .accumulate = i > 0}));
         if (adapter_exists(&linear->adapter))
             TRY(adapter_backward(&linear->adapter, backend, projection->input_gradient, outer,
                                  projection->input, projection->rows));

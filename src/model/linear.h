@@ -17,18 +17,23 @@ struct linear {
     float *gradient;       /* of the weights as rounded, while they are trained */
 };
 
-/* Sees the input of each group of linears, before it is rounded. Every calibration method is one.
- */
+struct back_projection;
+
+/* Every calibration method is one. What it has no use for is NULL. */
 struct observer {
+    /* The input of a group of linears, before it is rounded. */
     pare_status (*see)(struct observer *, const struct linear *first, const float *input,
                        size_t rows);
+    /* Keys or values on their way into the cache, before they are rounded. */
+    pare_status (*see_cached)(struct observer *, const struct linear *, const float *, size_t rows);
+    pare_status (*see_gradients)(struct observer *, const struct back_projection *);
 };
 
 enum {
     MAX_GROUP = 4
 };
 
-/* outputs[i] = linears[i] applied to `input`. */
+/* outputs[i] = linears[i] applied to `input`. Without outputs, the input is only observed. */
 struct projection {
     const struct linear *linears;
     size_t count;
@@ -56,8 +61,12 @@ void linear_unload(struct linear *linear, struct backend *backend);
 pare_status linear_project(struct backend *backend, struct observer *observer,
                            const struct projection *projection);
 
+/* Rounds a linear's keys or values as the cache holds them. */
+pare_status linear_round_cached(struct backend *backend, struct observer *observer,
+                                const struct linear *linear, float *outputs, size_t rows);
+
 /* Also adds to the gradient of every part that has one. */
-pare_status linear_backward(struct backend *backend, const struct back_projection *projection);
+pare_status linear_backward(struct backend *backend, struct observer *observer, const struct back_projection *projection);
 
 bool linear_is_trained(const struct linear *linear);
 

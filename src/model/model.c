@@ -6,22 +6,16 @@
 
 #include "base/report.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/modelopt.h"
 #include "model/family.h"
+#include "model/opaque.h"
 #include "store/fingerprint.h"
 
 /* pare goes by the tensors, but a runtime goes by the settings. Old files leave the head unlisted.
  */
 static void report_stale_settings(const struct model *model, const pare_reporter *reporter) {
-    for (size_t i = 0; i + 1 < model->linear_count; i++) {
-        const struct stored_linear *linear = &model->linears[i]->stored;
-        if ((linear->scheme != NULL) == modelopt_promises_codes(&model->checkpoint, linear->module))
-            continue;
-        report(reporter, PARE_WARNING,
-               "%s: %s is %s, but the quantization config says otherwise; runtimes may refuse it",
-               model->checkpoint.name, linear->module, linear->scheme ? "quantized" : "dense");
-        return;
-    }
+    for (size_t i = 0; i + 1 < model->linear_count; i++)
+        if (checkpoint_warn_if_stale(&model->checkpoint, &model->linears[i]->stored, reporter))
+            return;
 }
 
 pare_status model_add_adapter(struct model *model, struct linear *linear, struct lora_shape shape) {
@@ -80,11 +74,12 @@ static pare_status attach_adapter(struct model *model, const pare_reporter *repo
     return report_own_template(model, reporter);
 }
 
-static pare_status read_files(struct model *model, const char *name,
+static pare_status read_files(struct model *model, const char *name, config_check *check,
                               const pare_reporter *reporter) {
     if (!peft_is_folder(name)) {
-        TRY(checkpoint_open(&model->checkpoint, name, family_check, reporter));
-        return family_build(model, reporter);
+        TRY(checkpoint_open(&model->checkpoint, name, check, reporter));
+        return family_is_known(model->checkpoint.config) ? family_build(model, reporter)
+                                                         : opaque_build(model, reporter);
     }
     TRY(peft_open(&model->peft, name));
     TRY(error_within(checkpoint_open(&model->checkpoint, model->peft.base, family_check, reporter),
@@ -93,21 +88,39 @@ static pare_status read_files(struct model *model, const char *name,
     return attach_adapter(model, reporter);
 }
 
-pare_status model_open(struct model **opened, const char *name, struct backend *backend,
-                       const pare_reporter *reporter) {
+static pare_status open_if(config_check *check, struct model **opened, const char *name,
+                           struct backend *backend, const pare_reporter *reporter) {
     struct model *model;
     *opened = NULL;
     TRY(ALLOC(model, 1));
     model->backend = backend;
-    pare_status status = read_files(model, name, reporter);
+    pare_status status = read_files(model, name, check, reporter);
     if (status != PARE_OK) {
         model_close(model);
         return status;
     }
-    checkpoint_report_unclaimed(&model->checkpoint, reporter);
+    if (model_can_run(model))
+        checkpoint_report_unclaimed(&model->checkpoint, reporter);
     report_stale_settings(model, reporter);
     *opened = model;
     return PARE_OK;
+}
+
+pare_status model_open(struct model **opened, const char *name, struct backend *backend,
+                       const pare_reporter *reporter) {
+    return open_if(family_check, opened, name, backend, reporter);
+}
+
+pare_status model_open_tensors(struct model **opened, const char *name, struct backend *backend,
+                               const pare_reporter *reporter) {
+    return open_if(family_check_named, opened, name, backend, reporter);
+}
+
+pare_status model_check_runs(const struct model *model) {
+    if (model_can_run(model))
+        return PARE_OK;
+    return error_within(family_check(model->checkpoint.config), "%s cannot be run",
+                        model->checkpoint.name);
 }
 
 void model_close(struct model *model) {
@@ -139,9 +152,24 @@ pare_status model_hash(const struct model *model, uint64_t *hash) {
 
 bool model_is_quantized(const struct model *model) {
     for (size_t i = 0; i < model->linear_count; i++)
-        if (model->linears[i]->stored.scheme)
+        if (is_quantized(&model->linears[i]->stored))
             return true;
-    return false;
+    return is_quantized(&model->embedding);
+}
+
+enum format model_dense_format(const struct model *model) {
+    if (!is_quantized(&model->embedding))
+        return model->embedding.weights.rounding.format;
+    return model->head->vector_count ? model->head->vectors->stored.rounding.format
+                                     : opaque_dense_format(model);
+}
+
+pare_status model_layers(struct stored_linear **layers, const struct model *model) {
+    TRY(ALLOC(*layers, model_layer_count(model)));
+    for (size_t i = 0; i < model->linear_count; i++)
+        (*layers)[i] = model->linears[i]->stored;
+    (*layers)[model->linear_count] = model->embedding;
+    return PARE_OK;
 }
 
 size_t model_largest_adapted(const struct model *model) {
@@ -179,7 +207,7 @@ double model_bits_per_weight(const struct model *model) {
     const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
     double bytes = 0;
     for (size_t i = 0; i < count; i++)
-        if (checkpoint->claimed[i] && &tensors[i] != copy)
+        if ((checkpoint->claimed[i] || !model_can_run(model)) && &tensors[i] != copy)
             bytes += (double)tensors[i].bytes;
     return 8 * bytes / (double)model->parameters;
 }
@@ -216,12 +244,12 @@ pare_status model_embed(const struct model *model, float *residual, const int32_
     pare_status status = PARE_OK;
     for (size_t first = 0; status == PARE_OK && first < count; first += run) {
         size_t rows = size_min(run, count - first);
-        for (size_t i = 0; i < rows; i++) {
-            struct weights row = weights_slice(&model->embedding, (size_t)ids[first + i], 1);
-            weights_decode(values + i * width, &row);
-        }
-        status = RUN(model->backend, upload, residual + first * width, values,
-                     rows * width * sizeof *values);
+        for (size_t i = 0; status == PARE_OK && i < rows; i++)
+            status = stored_linear_decode(values + i * width, &model->embedding,
+                                          (size_t)ids[first + i], 1);
+        if (status == PARE_OK)
+            status = RUN(model->backend, upload, residual + first * width, values,
+                         rows * width * sizeof *values);
     }
     mem_free(values);
     return status;

@@ -16,8 +16,7 @@ struct model {
     size_t width, vocabulary, layers;
     size_t context; /* the longest sequence that it was made for */
 
-    const char *embedding_module;
-    struct weights embedding;
+    struct stored_linear embedding;
     float *embedding_table, *embedding_gradient; /* on the device, while it is trained */
     struct block **blocks;
     size_t block_count, block_capacity;
@@ -34,9 +33,30 @@ struct model {
  */
 pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter);
+/* The same, but a model of an unknown family opens too, by the names and shapes of its tensors. */
+pare_status model_open_tensors(struct model **opened, const char *name, struct backend *backend,
+                               const pare_reporter *reporter);
 void model_close(struct model *model); /* accepts NULL */
 
 bool model_is_quantized(const struct model *model);
+
+/* False for an architecture that pare knows only by its tensors. Its blocks have no kind. */
+static inline bool model_can_run(const struct model *model) {
+    return model->blocks[0]->kind;
+}
+
+/* The refusal of such a model. */
+pare_status model_check_runs(const struct model *model);
+
+/* The type of what is not quantized. */
+enum format model_dense_format(const struct model *model);
+
+/* A copy of how each linear is stored, in their order, and then the embedding. */
+pare_status model_layers(struct stored_linear **layers, const struct model *model);
+
+static inline size_t model_layer_count(const struct model *model) {
+    return model->linear_count + 1;
+}
 
 static inline bool model_has_adapter(const struct model *model) {
     return model->peft.shape.rank;

@@ -20,21 +20,6 @@ pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_r
     return status;
 }
 
-static pare_status common_scheme(const struct scheme **scheme, const struct model *model) {
-    *scheme = NULL;
-    for (size_t i = 0; i < model->linear_count; i++) {
-        const struct scheme *own = model->linears[i]->stored.scheme;
-        if (own && (i + 1 == model->linear_count || (*scheme && own != *scheme)))
-            return fail(
-                PARE_UNSUPPORTED,
-                "%s %s, which pare cannot write; it can be given an adapter, or exported to dense",
-                model->checkpoint.name,
-                i + 1 == model->linear_count ? "has a quantized head" : "mixes formats");
-        *scheme = own ? own : *scheme;
-    }
-    return PARE_OK;
-}
-
 static pare_status check_adapters(const struct rewrite_request *request) {
     const struct model *model = request->model;
     if (model_has_adapter(model) && !request->merges_adapters)
@@ -47,39 +32,34 @@ static pare_status check_adapters(const struct rewrite_request *request) {
     return PARE_OK;
 }
 
-pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *request) {
-    const struct model *model = request->model;
+pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *request) {
+    const struct model *model = rewrite->model = request->model;
     if (!request->path || !*request->path)
         return fail(PARE_BAD_OPTION, "no output folder was named");
     TRY(check_adapters(request));
-    TRY(ALLOC(rewrite->linears, model->linear_count));
-    for (size_t i = 0; i < model->linear_count; i++) {
-        const struct stored_linear *stored = &model->linears[i]->stored;
-        bool quantized = request->keeps_schemes ? stored->scheme != NULL
-                                                : request->quantized && request->quantized[i];
-        rewrite->linears[i] = (struct planned_linear){stored, quantized};
-    }
+    if (!request->layers)
+        TRY(model_layers(&rewrite->own_layers, model));
     struct checkpoint_plan plan = {
         .source = &model->checkpoint,
-        .linears = rewrite->linears,
-        .linear_count = model->linear_count,
-        .scheme = request->scheme,
-        .embedding = model->embedding_module,
-        .head = model->head->name,
-        .tied = model->tied,
-        .tie_is_broken = model->tie_is_broken,
-        .dense_format =
-            request->dense_format ? *request->dense_format : model->embedding.rounding.format,
+        .layers = request->layers ? request->layers : rewrite->own_layers,
+        .layer_count = model_layer_count(model),
+        .layout = request->layout,
+        .tied = model->tied && !request->unties,
+        .tie_is_broken = model->tie_is_broken || request->unties,
+        .dense_format = request->dense_format ? *request->dense_format : model_dense_format(model),
         .convert_dense = request->dense_format,
         .shard_bytes = request->shard_bytes,
     };
-    if (request->keeps_schemes)
-        TRY(common_scheme(&plan.scheme, model));
-    TRY(checkpoint_writer_open(&rewrite->writer, &plan));
+    TRY(folder_writer_open(&rewrite->writer, &plan));
     for (size_t i = 0; i < model->linear_count; i++)
         if (adapter_exists(&model->linears[i]->adapter))
-            checkpoint_writer_expect(rewrite->writer, model->linears[i]->stored.module, "weight");
-    return rewrite_begin_output(rewrite, request, checkpoint_writer_bytes(rewrite->writer));
+            WRITE(rewrite->writer, expect, model->linears[i]->stored.module, "weight");
+    return PARE_OK;
+}
+
+pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *request) {
+    TRY(rewrite_plan(rewrite, request));
+    return rewrite_begin_output(rewrite, request, rewrite->writer->bytes);
 }
 
 pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, const char *part,
@@ -91,28 +71,16 @@ pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, cons
         size_t size = size_min(RUN_VALUES, count - first);
         status = RUN(rewrite->model->backend, download, run, device + first, size * sizeof *run);
         if (status == PARE_OK)
-            status = checkpoint_writer_put_values(rewrite->writer, module, part, run, size);
+            status = WRITE(rewrite->writer, put_values, module, part, run, size);
     }
     mem_free(run);
     return status;
 }
 
-static pare_status put_layer(struct rewrite *rewrite, const struct stored_linear *linear,
-                             const struct weights *host) {
-    TRY(checkpoint_writer_put_rows(rewrite->writer, linear->module, host));
-    return checkpoint_writer_put_scales(rewrite->writer, linear->module, host->rounding,
-                                        linear->input);
-}
-
-pare_status rewrite_copy_codes(struct rewrite *rewrite, const struct stored_linear *linear) {
-    TRY(stored_linear_check(linear));
-    return put_layer(rewrite, linear, &linear->weights);
-}
-
 pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linear *linear,
                               const struct weights *device) {
     struct backend *backend = rewrite->model->backend;
-    size_t code_bytes = format_code_bytes(device->rounding.format, device->rows * device->columns);
+    size_t code_bytes = weights_code_bytes(device);
     uint8_t *bytes;
     TRY(ALLOC(bytes, weights_bytes(device)));
     pare_status status = RUN(backend, download, bytes, device->codes, code_bytes);
@@ -120,7 +88,7 @@ pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linea
         status = RUN(backend, download, bytes + code_bytes, device->block_scales,
                      weights_bytes(device) - code_bytes);
     if (status == PARE_OK)
-        status = put_layer(rewrite, linear,
+        status = WRITE(rewrite->writer, put_codes, linear->module,
                            &(struct weights){device->rounding, device->rows, device->columns, bytes,
                                              bytes + code_bytes});
     mem_free(bytes);
@@ -135,7 +103,8 @@ pare_status rewrite_publish(struct rewrite *rewrite, const char *command, json_t
 }
 
 void rewrite_close(struct rewrite *rewrite) {
-    checkpoint_writer_close(rewrite->writer);
+    if (rewrite->writer)
+        rewrite->writer->ops->close(rewrite->writer);
     output_close(rewrite->output);
-    mem_free(rewrite->linears);
+    mem_free(rewrite->own_layers);
 }

@@ -12,10 +12,11 @@ struct rewrite_request {
     bool overwrite;
     const char *const *inputs; /* others than the model, which must survive; may hold NULL */
     size_t input_count;
-    const struct scheme *scheme;
-    const bool *quantized;           /* for each of the model's linears; NULL for none */
+    enum layout layout;
+    /* In the order of model_layers, and to outlive the rewrite; NULL for the model's own. */
+    const struct stored_linear *layers;
+    bool unties;                     /* in `layers`, the head is no longer the embedding */
     const enum format *dense_format; /* for every dense tensor; NULL to leave each as it is */
-    bool keeps_schemes;   /* in place of `scheme` and `quantized`: every linear keeps its own */
     bool merges_adapters; /* the caller supplies the weights of linears that have one */
     uint64_t shard_bytes;
 };
@@ -23,13 +24,16 @@ struct rewrite_request {
 /* Zeroed, it may be closed. */
 struct rewrite {
     const struct model *model;
-    struct planned_linear *linears;
+    struct stored_linear *own_layers;
     struct checkpoint_writer *writer;
     struct output *output;
 };
 
 /* Makes every refusal that can be made before the work. */
 pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *request);
+
+/* The same refusals, but the disk stays as it is. The rewrite then only tells its writer's bytes. */
+pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *request);
 
 /* In place of rewrite_open, for a caller that writes all `bytes` of the files itself. */
 pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_request *request,
@@ -39,8 +43,7 @@ pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_r
 pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, const char *part,
                                const float *device, size_t count);
 
-/* A whole quantized layer: as it is stored, or with new codes and block scales from the device. */
-pare_status rewrite_copy_codes(struct rewrite *rewrite, const struct stored_linear *linear);
+/* A whole quantized layer that the writer expects, from the device. */
 pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linear *linear,
                               const struct weights *device);
 

@@ -26,6 +26,21 @@ pare_status upload_decoded(struct backend *backend, float *device, const struct 
     return status;
 }
 
+pare_status upload_layer(struct backend *backend, float *device, const struct stored_linear *layer) {
+    size_t rows = layer->weights.rows, columns = layer->weights.columns;
+    size_t run = size_max(4 * RUN_VALUES / columns, 1);
+    struct held_rows held = {0};
+    pare_status status = PARE_OK;
+    for (size_t first = 0; status == PARE_OK && first < rows; first += run) {
+        status = stored_linear_read(&held, layer, first, size_min(run, rows - first));
+        if (status == PARE_OK)
+            status = upload_decoded(backend, device + first * columns, &held.weights, layer->module,
+                                    "weight");
+    }
+    held_rows_free(&held);
+    return status;
+}
+
 pare_status vector_load(struct vector *vector, struct backend *backend) {
     if (!vector->module || vector->device)
         return PARE_OK;

@@ -3,6 +3,7 @@
 #define PARE_MODEL_VECTOR_H
 
 #include "backend/backend.h"
+#include "checkpoint/stored_linear.h"
 
 /* Zeroed, it is absent. */
 struct vector {
@@ -20,5 +21,7 @@ void vector_unload(struct vector *vector, struct backend *backend);
  * one is not finite. */
 pare_status upload_decoded(struct backend *backend, float *device, const struct weights *weights,
                            const char *module, const char *part);
+
+pare_status upload_layer(struct backend *backend, float *device, const struct stored_linear *layer);
 
 #endif

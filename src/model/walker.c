@@ -10,14 +10,6 @@ struct batch {
     size_t first_token, tokens; /* counted from the walk's first */
 };
 
-struct walker {
-    const struct walk *walk;
-    struct activations *activations;
-    uint32_t *positions;
-    struct segment *segments;
-    float *scratch;
-};
-
 /* The batch after `previous`. It has no rows at the end. */
 static struct batch next_batch(const struct walk *walk, struct batch previous) {
     struct batch batch = {previous.first_row + previous.rows, 0,
@@ -68,7 +60,6 @@ static struct pass make_pass(const struct walker *walker, struct batch batch) {
     lay_out_rows(walker->segments, walker->positions, walk->rows, batch.first_row, batch.rows);
     return (struct pass){
         .backend = walk->model->backend,
-        .observer = walk->observer,
         .residual = activations_at(walker->activations, batch.first_token),
         .tokens = batch.tokens,
         .positions = walker->positions,
@@ -78,37 +69,53 @@ static struct pass make_pass(const struct walker *walker, struct batch batch) {
     };
 }
 
-static pare_status run_block(const struct walker *walker, struct block *block) {
-    const struct walk *walk = walker->walk;
-    TRY(block_load(block, walk->model->backend));
-    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
+pare_status walker_open(struct walker *walker, const struct walk *walk, struct activations *stream) {
+    *walker = (struct walker){.walk = walk, .activations = stream};
+    TRY(prepare(walker));
+    return embed(walker);
+}
+
+pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg) {
+    struct walk walk = *walker->walk;
+    walk.row_count = leg.rows ? leg.rows : walk.row_count;
+    for (struct batch batch = first_batch(&walk); batch.rows; batch = next_batch(&walk, batch)) {
         struct pass pass = make_pass(walker, batch);
-        float amax = 0;
+        pass.observer = leg.observer;
+        pass.replay = leg.stays;
         TRY(activations_fetch(walker->activations, batch.first_token, batch.tokens));
         TRY(block->kind->forward(block, &pass));
-        TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
-        if (!isfinite(amax))
-            return fail_not_finite(walk->model, block);
-        TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
-        if (walk->meter)
-            TRY(meter_advance(walk->meter, batch.tokens * block_weight_count(block)));
+        if (!leg.stays) {
+            float amax = 0;
+            TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
+            if (!isfinite(amax))
+                return fail_not_finite(walk.model, block);
+            TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
+        }
+        if (walk.meter)
+            TRY(meter_advance(walk.meter, leg.stays ? 0 : batch.tokens * block_weight_count(block)));
     }
     return PARE_OK;
 }
 
+void walker_close(struct walker *walker) {
+    if (walker->walk)
+        RUN(walker->walk->model->backend, release, walker->scratch);
+    mem_free(walker->segments);
+    mem_free(walker->positions);
+    *walker = (struct walker){0};
+}
+
 pare_status walk_rows(const struct walk *walk, struct activations *result) {
     const struct model *model = walk->model;
-    struct walker walker = {.walk = walk, .activations = result};
-    pare_status status = prepare(&walker);
-    if (status == PARE_OK)
-        status = embed(&walker);
+    struct walker walker;
+    pare_status status = walker_open(&walker, walk, result);
     for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
-        status = run_block(&walker, model->blocks[i]);
+        status = block_load(model->blocks[i], model->backend);
+        if (status == PARE_OK)
+            status = walker_run(&walker, model->blocks[i], (struct leg){.observer = walk->observer});
         block_unload(model->blocks[i], model->backend);
     }
-    RUN(model->backend, release, walker.scratch);
-    mem_free(walker.segments);
-    mem_free(walker.positions);
+    walker_close(&walker);
     return status;
 }
 

@@ -24,6 +24,28 @@ struct walk {
 /* Leaves the last block's output in `result`, which is to be closed on failure too. */
 pare_status walk_rows(const struct walk *walk, struct activations *result);
 
+/* The same walk, for a caller that loads each block itself, and may run it more than once. Zeroed, it
+ * may be closed. */
+struct walker {
+    const struct walk *walk;
+    struct activations *activations;
+    uint32_t *positions;
+    struct segment *segments;
+    float *scratch;
+};
+
+/* One run of the rows through a block. */
+struct leg {
+    struct observer *observer; /* may be NULL */
+    bool stays;                /* the stream is left as it was */
+    size_t rows;               /* only so many, if it stays; 0 for all */
+};
+
+/* Embeds the rows. `stream` is to be closed on failure too. */
+pare_status walker_open(struct walker *walker, const struct walk *walk, struct activations *stream);
+pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg);
+void walker_close(struct walker *walker);
+
 uint64_t walk_work(const struct model *model, size_t tokens);
 
 /* The memory that a walk takes, roughly. */

@@ -1,17 +1,42 @@
 #include "numeric/format.h"
 
-#include <string.h>
+#include <stdio.h>
 
+#include "base/size.h"
 #include "numeric/codecs.h"
-#include "numeric/minifloat.h"
+
+#define DENSE(type, width) .element = ELEMENT_DENSE, .dense_type = (type), .bits = (width)
+#define FP4 .element = ELEMENT_E2M1, .bits = 4, .lowest = -6, .highest = 6
+#define FP8 .element = ELEMENT_E4M3, .bits = 8, .lowest = -448, .highest = 448
+#define INTEGERS(width, from, to)                                                                  \
+    .element = ELEMENT_INTEGER, .bits = (width), .lowest = (from), .highest = (to)
 
 static const struct format_traits formats[FORMAT_COUNT] = {
-    [FORMAT_F32] = {"f32", DTYPE_F32, 0, 32, 0, 0x7F800000, f32_encode_row, f32_decode_row},
-    [FORMAT_F16] = {"f16", DTYPE_F16, 0, 16, 0, 0x7C00, f16_encode_row, f16_decode_row},
-    [FORMAT_BF16] = {"bf16", DTYPE_BF16, 0, 16, 0, 0x7F80, bf16_encode_row, bf16_decode_row},
-    [FORMAT_FP8] = {"fp8", DTYPE_F8_E4M3, 448, 8, 0, 0x7F, fp8_encode_row, fp8_decode_row},
-    [FORMAT_NVFP4] = {"nvfp4", DTYPE_U8, 6 * 448, 4, NVFP4_BLOCK, 0, nvfp4_encode_row,
-                      nvfp4_decode_row},
+    [FORMAT_F32] = {"f32", DENSE(DTYPE_F32, 32)},
+    [FORMAT_F16] = {"f16", DENSE(DTYPE_F16, 16)},
+    [FORMAT_BF16] = {"bf16", DENSE(DTYPE_BF16, 16)},
+    [FORMAT_FP8] = {"fp8", FP8, .range = 448},
+    [FORMAT_NVFP4] = {"nvfp4", FP4, .grids = &nvfp4_grids, .group = 16, .range = 6 * 448},
+    [FORMAT_NVFP4_32] = {"nvfp4_32", FP4, .grids = &nvfp4_grids, .group = 32, .range = 6 * 448},
+    [FORMAT_MXFP4] = {"mxfp4", FP4, .grids = &mx_grids, .group = 32},
+    [FORMAT_MXFP8] = {"mxfp8", FP8, .grids = &mx_grids, .group = 32},
+    [FORMAT_FP8_GROUPED] = {"fp8", FP8, .grids = &float_grids},
+    [FORMAT_FP8_TILED] = {"fp8_2d", FP8, .grids = &float_grids, .group = 128, .tile_rows = 128},
+    [FORMAT_INT8_TENSOR] = {"int8", INTEGERS(8, -128, 127), .range = 127},
+    [FORMAT_INT8] = {"int8", INTEGERS(8, -128, 127), .grids = &float_grids},
+    [FORMAT_INT4] = {"int4", INTEGERS(4, -8, 7), .grids = &float_grids, .signed_steps = true},
+    [FORMAT_INT4_ASYMMETRIC] = {"int4_asymmetric", INTEGERS(4, -8, 7), .grids = &zero_point_grids},
+    [FORMAT_Q8_0] = {"q8_0", INTEGERS(8, -127, 127), .grids = &half_grids, .group = 32},
+    [FORMAT_Q5_0] = {"q5_0", INTEGERS(5, -16, 15), .grids = &half_grids, .group = 32,
+                     .signed_steps = true},
+    [FORMAT_Q4_0] = {"q4_0", INTEGERS(4, -8, 7), .grids = &half_grids, .group = 32,
+                     .signed_steps = true},
+    [FORMAT_Q5_1] = {"q5_1", INTEGERS(5, 0, 31), .grids = &half_minimum_grids, .group = 32},
+    [FORMAT_Q4_1] = {"q4_1", INTEGERS(4, 0, 15), .grids = &half_minimum_grids, .group = 32},
+    [FORMAT_Q6_K] = {"q6_k", INTEGERS(6, -32, 31), .grids = &k_grids, .group = 16,
+                     .signed_steps = true},
+    [FORMAT_Q5_K] = {"q5_k", INTEGERS(5, 0, 31), .grids = &k_minimum_grids, .group = 32},
+    [FORMAT_Q4_K] = {"q4_k", INTEGERS(4, 0, 15), .grids = &k_minimum_grids, .group = 32},
 };
 
 const struct format_traits *format_traits(enum format format) {
@@ -19,8 +44,8 @@ const struct format_traits *format_traits(enum format format) {
 }
 
 bool format_from_dense_dtype(enum format *format, enum dtype dtype) {
-    for (enum format candidate = 0; candidate < FORMAT_COUNT; candidate++)
-        if (format_is_dense(candidate) && formats[candidate].code_type == dtype) {
+    for (enum format candidate = 0; format_is_dense(candidate); candidate++)
+        if (formats[candidate].dense_type == dtype) {
             *format = candidate;
             return true;
         }
@@ -28,84 +53,46 @@ bool format_from_dense_dtype(enum format *format, enum dtype dtype) {
 }
 
 size_t format_code_bytes(enum format format, size_t count) {
-    return count * formats[format].code_bits / 8;
+    return formats[format].bits == 4 ? count / 2 : count * divide_up(formats[format].bits, 8);
 }
 
-size_t format_scale_bytes(enum format format, size_t count) {
-    return formats[format].block ? count / formats[format].block : 0;
+static size_t stated_group(struct rounding rounding) {
+    return formats[rounding.format].group ? formats[rounding.format].group : rounding.group;
 }
 
-struct rounding rounding_for_amax(enum format format, float amax) {
-    if (format_is_dense(format))
-        return (struct rounding){format, 0};
-    /* The floor keeps the product with the smallest block scale normal. */
-    const float smallest = 0x1p-100F;
-    float scale = amax / formats[format].range;
-    return (struct rounding){format, amax == 0 ? 1 : scale < smallest ? smallest : scale};
+size_t rounding_group(struct rounding rounding, size_t columns) {
+    return stated_group(rounding) ? stated_group(rounding) : size_max(columns, 1);
 }
 
-struct weights weights_slice(const struct weights *weights, size_t first, size_t count) {
-    struct weights slice = *weights;
-    slice.rows = count;
-    slice.codes += format_code_bytes(slice.rounding.format, first * slice.columns);
-    if (slice.block_scales)
-        slice.block_scales += format_scale_bytes(slice.rounding.format, first * slice.columns);
-    return slice;
+size_t rounding_groups(struct rounding rounding, size_t columns) {
+    return divide_up(columns, rounding_group(rounding, columns));
 }
 
-void weights_decode(float *values, const struct weights *weights) {
-    formats[weights->rounding.format].decode(values, weights->codes, weights->block_scales,
-                                             weights->rows * weights->columns,
-                                             weights->rounding.scale);
+size_t rounding_scale_bytes(struct rounding rounding, size_t columns) {
+    const struct grid_codec *grids = formats[rounding.format].grids;
+    return grids ? rounding_groups(rounding, columns) / grids->frame_groups * grids->frame_bytes
+                 : 0;
 }
 
-size_t weights_bytes(const struct weights *weights) {
-    size_t count = weights->rows * weights->columns;
-    return format_code_bytes(weights->rounding.format, count) +
-           format_scale_bytes(weights->rounding.format, count);
+size_t rounding_multiple(struct rounding rounding) {
+    const struct format_traits *format = &formats[rounding.format];
+    if (!stated_group(rounding) || format->tile_rows)
+        return format->bits == 4 ? 2 : 1;
+    return stated_group(rounding) * format->grids->frame_groups;
 }
 
-float weights_dither(const struct weights *weights, size_t index, float value, float draw) {
-    const struct format_traits *format = &formats[weights->rounding.format];
-    struct minifloat type = format->code_bits == 4 ? E2M1 : E4M3;
-    float step = weights->rounding.scale;
-    if (format->block)
-        step *= minifloat_decode(E4M3, weights->block_scales[index / format->block]);
-    float steps = fabsf(value / step);
-    if (!(steps < type.largest))
-        return value;
-    uint32_t code = minifloat_encode(type, steps);
-    float near = minifloat_decode(type, code);
-    float far = minifloat_decode(type, steps < near ? code - 1 : code + 1);
-    /* A value on the grid is off by its last bit at most, and must stay. */
-    return (steps - near) / (far - near) > fmaxf(draw, 0x1p-10F) ? copysignf(far * step, value)
-                                                                 : value;
+struct rounding rounding_for_amax(struct rounding rounding, float amax) {
+    if (format_has_scale(rounding.format))
+        rounding.scale = amax == 0 ? 1 : fmaxf(amax / formats[rounding.format].range, LEAST_STEP);
+    return rounding;
 }
 
-/* Whether no code of `bits` bits has all of the bits of `mask`, which ends below the sign. Adding
- * the mask's lowest bit carries into the sign for just those, so a word tests several at once. */
-static bool none_has(uint64_t mask, size_t bits, const uint8_t *codes, size_t bytes) {
-    uint64_t each = UINT64_MAX / ((UINT64_C(1) << bits) - 1), word, carries = 0;
-    size_t at = 0;
-    for (; at + sizeof word <= bytes; at += sizeof word) {
-        memcpy(&word, codes + at, sizeof word);
-        carries |= (word & mask * each) + (mask & -mask) * each;
-    }
-    word = 0;
-    if (at < bytes)
-        memcpy(&word, codes + at, bytes - at);
-    carries |= (word & mask * each) + (mask & -mask) * each;
-    return !(carries & each << (bits - 1));
-}
-
-bool codes_are_finite(const struct weights *weights) {
-    const struct format_traits *format = &formats[weights->rounding.format];
-    return !format->not_finite ||
-           none_has(format->not_finite, format->code_bits, weights->codes,
-                    format_code_bytes(weights->rounding.format, weights->rows * weights->columns));
-}
-
-bool block_scales_are_finite(const struct weights *weights) {
-    return none_has(formats[FORMAT_FP8].not_finite, 8, weights->block_scales,
-                    format_scale_bytes(weights->rounding.format, weights->rows * weights->columns));
+struct rounding_name rounding_name(struct rounding rounding) {
+    const struct format_traits *format = &formats[rounding.format];
+    struct rounding_name name;
+    const char *shape = rounding.group                    ? "%s in groups of %zu"
+                        : format->grids && !format->group ? "%s by row"
+                                                          : "%s";
+    snprintf(name.text, sizeof name.text, shape, format->name, rounding.group);
+    return name;
 }

@@ -1,35 +1,19 @@
-/* NVFP4, in Model Optimizer's order of operations: another order changes last bits, and through
- * ties, codes. A byte holds two codes, the earlier one in its low half. */
+/* NVFP4: an E4M3 step for each block. The order of operations is Model Optimizer's: another order
+ * changes last bits, and through ties, codes. */
 #include "numeric/codecs.h"
-#include "numeric/minifloat.h"
 
-static uint8_t block_scale(const float *block, float scale) {
-    float amax = 0;
-    for (size_t i = 0; i < NVFP4_BLOCK; i++)
-        amax = fmaxf(amax, fabsf(block[i]));
-    float wanted = amax / (E2M1.largest * scale);
-    return (uint8_t)minifloat_encode(E4M3,
-                                     wanted == 0 ? 1 : fmaxf(wanted, NVFP4_SMALLEST_BLOCK_SCALE));
+static struct grid fit(float low, float high, struct rounding rounding) {
+    float wanted = fmaxf(-low, high) / (E2M1.largest * rounding.scale);
+    return (struct grid){wanted == 0 ? 1 : wanted, 0};
 }
 
-void nvfp4_encode_row(uint8_t *codes, uint8_t *block_scales, const float *values, size_t count,
-                      float scale) {
-    for (size_t block = 0; block < count / NVFP4_BLOCK; block++) {
-        block_scales[block] = block_scale(values + block * NVFP4_BLOCK, scale);
-        float step = minifloat_decode(E4M3, block_scales[block]) * scale;
-        for (size_t i = block * NVFP4_BLOCK; i < (block + 1) * NVFP4_BLOCK; i += 2)
-            codes[i / 2] = (uint8_t)(minifloat_encode(E2M1, values[i] / step) |
-                                     minifloat_encode(E2M1, values[i + 1] / step) << 4);
-    }
+static void write(uint8_t *frame, UNUSED size_t index, struct grid wanted,
+                  UNUSED struct rounding rounding) {
+    *frame = (uint8_t)minifloat_encode(E4M3, fmaxf(wanted.step, NVFP4_SMALLEST_BLOCK_SCALE));
 }
 
-void nvfp4_decode_row(float *values, const uint8_t *codes, const uint8_t *block_scales,
-                      size_t count, float scale) {
-    for (size_t block = 0; block < count / NVFP4_BLOCK; block++) {
-        float step = minifloat_decode(E4M3, block_scales[block]) * scale;
-        for (size_t i = block * NVFP4_BLOCK; i < (block + 1) * NVFP4_BLOCK; i += 2) {
-            values[i] = minifloat_decode(E2M1, codes[i / 2] & 15) * step;
-            values[i + 1] = minifloat_decode(E2M1, codes[i / 2] >> 4) * step;
-        }
-    }
+static struct grid read(const uint8_t *frame, UNUSED size_t index) {
+    return (struct grid){minifloat_decode(E4M3, *frame), 0};
 }
+
+const struct grid_codec nvfp4_grids = {1, 1, false, fit, NULL, write, read};

@@ -1,14 +1,18 @@
 #include "quant/quantize.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "checkpoint/manifest.h"
 #include "eval/scores.h"
 #include "model/calibration.h"
 #include "model/rewrite.h"
-#include "model/walker.h"
-#include "quant/max.h"
-#include "quant/selection.h"
+#include "quant/estimate.h"
+#include "quant/sweep.h"
+#include "store/fingerprint.h"
+#include "store/folder.h"
+#include "store/workplace.h"
+#include "train/latents.h"
 
 /* Four times what plain NVFP4 does to the smallest, most fragile models. */
 #define COLLAPSE_DIVERGENCE 1.5
@@ -16,80 +20,134 @@
 struct run {
     const struct quantize_request *request;
     pare_quantize_result *result;
-    bool *selected;
-    struct max_job job;
+    struct plan plan;
+    enum layout layout;
     struct rewrite rewrite;
+    struct workplace *workplace;
     struct row_set rows;
+    struct fisher fisher;
+    struct ledger ledger;
     struct model *written;
 };
 
-/* The peak of the steps that are to come, roughly. */
-static size_t memory_need(const struct run *run, bool calibrates) {
-    const pare_quantize_options *options = &run->request->options;
-    const struct model *model = run->request->model;
-    size_t length = options->calibration.seq_length;
-    size_t need = walk_bytes(model, calibrates ? options->calibration.size * length : 0,
-                             size_max(options->calibration.batch_size, 1) * length);
-    if (!options->no_verify)
-        need = size_max(need, walk_bytes(model, 0, length) + 2 * scoring_bytes(model));
-    if (!options->calibration.data && (calibrates || !options->no_verify))
-        need =
-            size_max(need, calibration_writing_bytes(model, length, !options->calibration.no_pack));
-    /* Token ids are held as documents and as rows, in arrays that grow by doubling. */
-    return need + 4 * options->calibration.size * length * sizeof(int32_t);
+static bool has_budget(const pare_quantize_options *options) {
+    return options->target_bits > 0 || options->target_bytes;
 }
 
-static pare_status prepare(struct run *run) {
+static bool verifies(const struct quantize_request *request) {
+    return !request->options.no_verify && model_can_run(request->model);
+}
+
+static struct rewrite_request rewrite_of(const struct run *run) {
+    const pare_quantize_options *options = &run->request->options;
+    return (struct rewrite_request){
+        .model = run->request->model,
+        .path = options->output,
+        .overwrite = options->overwrite,
+        .inputs = &options->calibration.data,
+        .input_count = 1,
+        .layout = run->layout,
+        .layers = run->plan.layers,
+        .unties = run->plan.unties,
+        .shard_bytes = options->max_shard_bytes,
+    };
+}
+
+/* Chooses the layout, and makes every refusal that it makes. */
+static pare_status lay_out(struct run *run, const pare_reporter *reporter) {
+    const pare_quantize_options *options = &run->request->options;
+    const struct model *model = run->request->model;
+    if (!options->no_rounding)
+        TRY(layout_choose(&run->layout, (struct layout_wish){options->to, options->runtime},
+                          run->plan.layers, model_layer_count(model), reporter));
+    run->result->layout = layout_name(run->layout);
+    run->result->quantized_layers = 0;
+    for (size_t i = 0; !options->no_rounding && i < model->linear_count; i++)
+        run->result->quantized_layers += run->plan.fates[i].selected;
+    struct rewrite trial = {0};
+    struct rewrite_request request = rewrite_of(run);
+    pare_status status = rewrite_plan(&trial, &request);
+    if (status == PARE_OK)
+        run->result->expected_output_bytes = trial.writer->bytes;
+    rewrite_close(&trial);
+    return status;
+}
+
+static uint64_t latent_bytes(const struct plan *plan) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; plan->options->keep_latents && i < plan->model->linear_count; i++)
+        bytes += plan->fates[i].selected * linear_weight_count(plan->model->linears[i]) * sizeof(float);
+    return bytes;
+}
+
+static pare_status announce(struct run *run) {
+    const struct quantize_request *request = run->request;
+    pare_quantize_result *result = run->result;
+    struct estimate estimate;
+    TRY(estimate_run(&estimate, &run->plan, has_budget(&request->options)));
+    result->expected_memory_bytes = estimate.memory_bytes;
+    result->expected_disk_bytes =
+        result->expected_output_bytes + latent_bytes(&run->plan) + estimate.work_bytes;
+    result->expected_seconds = estimate.seconds;
+    bool minutes = estimate.seconds >= 100;
+    report(request->reporter, PARE_NOTE,
+           "%zu layers go to %s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
+           "the output), and %.0f %s",
+           result->quantized_layers, result->qformat, result->algorithm,
+           divide_up(estimate.memory_bytes, 1000000), divide_up(result->expected_disk_bytes, 1000000),
+           divide_up(result->expected_output_bytes, 1000000),
+           ceil(estimate.seconds / (minutes ? 60 : 1)), minutes ? "min" : "s");
+    size_t twice = 0;
+    for (size_t i = 0; i < request->model->linear_count; i++)
+        twice += run->plan.fates[i].selected && !run->plan.fates[i].kept &&
+                 is_quantized(&request->model->linears[i]->stored);
+    if (twice)
+        report(request->reporter, PARE_WARNING,
+               "%zu layers were already quantized and are now rounded twice; the dense source would "
+               "give a better model",
+               twice);
+    return PARE_OK;
+}
+
+static pare_status gather_rows(struct run *run) {
     const struct quantize_request *request = run->request;
     const pare_quantize_options *options = &request->options;
-    struct model *model = request->model;
-    TRY(ALLOC(run->selected, model->linear_count));
-    run->job = (struct max_job){model, request->scheme, run->selected, NULL};
-    TRY(ALLOC(run->job.input_amax, model->linear_count));
-    TRY(select_linears(run->selected, model, request->scheme, options->include, options->exclude,
-                       request->reporter));
-    TRY(rewrite_open(&run->rewrite, &(struct rewrite_request){
-                                        .model = model,
-                                        .path = options->output,
-                                        .overwrite = options->overwrite,
-                                        .inputs = &options->calibration.data,
-                                        .input_count = 1,
-                                        .scheme = request->scheme,
-                                        .quantized = run->selected,
-                                        .shard_bytes = options->max_shard_bytes,
-                                    }));
-    for (size_t i = 0; i < model->linear_count; i++)
-        run->result->quantized_layers += run->selected[i];
-    bool calibrates = max_needs_calibration(&run->job);
-    report(request->reporter, PARE_NOTE,
-           "%zu layers go to %s; expect about %zu MB of memory, and %zu MB of disk for the output",
-           run->result->quantized_layers, request->scheme->name,
-           divide_up(memory_need(run, calibrates), 1000000),
-           divide_up(checkpoint_writer_bytes(run->rewrite.writer), 1000000));
+    bool calibrates = has_budget(options) || plan_needs_data(&run->plan);
     if (!calibrates)
         report(request->reporter, PARE_NOTE, "calibration: none, as no input needs a new scale");
     else if (!options->calibration.data)
         report(request->reporter, PARE_NOTE,
                "the model writes its own calibration text; a data file would save that time");
-    model_check_context(model, options->calibration.seq_length, request->reporter);
-    return calibration_rows(&run->rows, &(struct calibration_request){
-                                            .model = model,
-                                            .tokenizer = request->tokenizer,
-                                            .path = options->calibration.data,
-                                            .rows = options->calibration.size,
-                                            .length = options->calibration.seq_length,
-                                            .packed = !options->calibration.no_pack,
-                                            .seed = options->seed,
-                                            .wants_calibration = calibrates,
-                                            .wants_held_out = !options->no_verify,
-                                            .reporter = request->reporter,
-                                        });
+    if (!model_can_run(request->model))
+        return PARE_OK;
+    model_check_context(request->model, options->calibration.seq_length, request->reporter);
+    TRY(calibration_rows(&run->rows, &(struct calibration_request){
+                                         .model = request->model,
+                                         .tokenizer = request->tokenizer,
+                                         .path = options->calibration.data,
+                                         .rows = options->calibration.size,
+                                         .length = options->calibration.seq_length,
+                                         .packed = !options->calibration.no_pack,
+                                         .seed = options->seed,
+                                         .wants_calibration = calibrates,
+                                         .wants_held_out = verifies(request),
+                                         .reporter = request->reporter,
+                                     }));
+    run->result->calibration_rows = run->rows.calibration.count;
+    run->result->calibration_tokens = run->rows.calibration.tokens.count;
+    return PARE_OK;
 }
 
 /* Reads back what was written, so that what is measured is what ships. */
 static pare_status verify(struct run *run) {
     const struct quantize_request *request = run->request;
     pare_quantize_result *result = run->result;
+    if (!model_can_run(request->model)) {
+        result->bytes = run->rewrite.writer->bytes;
+        result->parameters = request->model->parameters;
+        result->bits_per_weight = 8 * (double)result->bytes / (double)result->parameters;
+        return PARE_OK;
+    }
     TRY(model_open(&run->written, output_folder(run->rewrite.output), request->model->backend,
                    NULL));
     TRY(path_format(run->written->checkpoint.name, "%s", request->options.output));
@@ -128,48 +186,183 @@ static json_t *describe_calibration(const struct run *run) {
         manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids));
 }
 
-static json_t *describe_run(const struct run *run) {
+/* The options that decide the result, but for the layout. */
+static json_t *describe_options(const struct run *run) {
     const pare_quantize_options *options = &run->request->options;
+    return json_pack("{ss ss so so sI so* ss* ss* ss* so* so* so* so* so*}", "qformat",
+                     run->result->qformat, "algorithm", run->result->algorithm, "include",
+                     json_names(options->include), "exclude", json_names(options->exclude), "seed",
+                     (json_int_t)options->seed, "group_size",
+                     options->group_size ? json_count(options->group_size) : NULL, "head_qformat",
+                     options->head_qformat, "embedding_qformat", options->embedding_qformat,
+                     "kv_cache_qformat", options->kv_cache_qformat, "target_bits",
+                     options->target_bits > 0 ? json_real(options->target_bits) : NULL,
+                     "target_size", options->target_bytes ? json_count(options->target_bytes) : NULL,
+                     "candidates", options->candidates.count ? json_names(options->candidates) : NULL,
+                     "keep_latents", options->keep_latents ? json_true() : NULL, "no_rounding",
+                     options->no_rounding ? json_true() : NULL);
+}
+
+static json_t *with(json_t *object, json_t *more) {
+    if (json_object_update_new(object, more) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *describe_run(const struct run *run) {
     const pare_quantize_result *result = run->result;
     json_t *verification =
-        options->no_verify ? json_null()
-                           : json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens,
-                                       "kl", result->kl, "top1_agreement", result->top1_agreement);
-    return json_pack("{ss ss so so sI so so}", "qformat", result->qformat, "algorithm",
-                     result->algorithm, "include", json_names(options->include), "exclude",
-                     json_names(options->exclude), "seed", (json_int_t)options->seed, "calibration",
-                     describe_calibration(run), "verification", verification);
+        verifies(run->request)
+            ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
+                        result->kl, "top1_agreement", result->top1_agreement)
+            : json_null();
+    return with(describe_options(run), json_pack("{so so}", "calibration", describe_calibration(run),
+                                                 "verification", verification));
+}
+
+static pare_status bind_job(struct run *run) {
+    const struct rows *rows = &run->rows.calibration;
+    const struct backend *backend = run->request->model->backend;
+    uint64_t hash;
+    TRY(model_hash(run->request->model, &hash));
+    json_t *identity = with(
+        describe_options(run),
+        json_pack("{si ss so so so ss ss}", "version", LEDGER_VERSION, "command", "quantize", "model",
+                  json_hash(hash), "calibration_tokens",
+                  manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids),
+                  "calibration_rows", manifest_hash(rows->ends, rows->count * sizeof *rows->ends),
+                  "layout", run->result->layout, "precision", precision_name(backend->precision)));
+    pare_status status = identity ? workplace_bind(run->workplace, "job", identity)
+                                  : fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    json_decref(identity);
+    return status;
+}
+
+static pare_status open_workplace(struct run *run) {
+    const struct quantize_request *request = run->request;
+    const pare_quantize_options *options = &request->options;
+    const char *inputs[] = {request->model->checkpoint.location.folder, options->calibration.data};
+    struct rewrite trial = {0};
+    struct rewrite_request rewrite = rewrite_of(run);
+    pare_status status = rewrite_begin_output(&trial, &rewrite, run->result->expected_disk_bytes);
+    rewrite_close(&trial);
+    TRY(status);
+    TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
+    return workplace_open(&run->workplace, options->output, options->restart, request->reporter);
+}
+
+static pare_status fill_ledger(struct run *run) {
+    const struct quantize_request *request = run->request;
+    const char *folder = workplace_folder(run->workplace);
+    const struct rows *rows = &run->rows.calibration;
+    if (rows->count && (request->method.fisher || has_budget(&request->options)))
+        TRY(fisher_open(&run->fisher, request->model, rows, folder, request->options.seed,
+                        request->reporter));
+    struct sweep sweep = {
+        .plan = &run->plan, .rows = rows, .fisher = &run->fisher, .reporter = request->reporter};
+    TRY(ledger_open(&run->ledger, &run->plan, folder));
+    pare_status status = sweep_open(&sweep, "calibrating");
+    if (status == PARE_OK)
+        status = sweep_quantize(&sweep, &run->ledger);
+    sweep_close(&sweep);
+    if ((run->result->resumed_blocks = sweep.resumed_blocks))
+        report(request->reporter, PARE_NOTE, "%zu block%s came finished from %s",
+               COUNTED(sweep.resumed_blocks), folder);
+    return status;
+}
+
+/* Tells the writer of the vectors that have changed or, once it has started, gives them. */
+static pare_status pass_vectors(const struct run *run, bool started) {
+    const struct model *model = run->request->model;
+    struct checkpoint_writer *writer = run->rewrite.writer;
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        for (size_t j = 0; j < block->vector_count + block->linear_count; j++) {
+            const struct vector *vector = j < block->vector_count
+                                              ? &block->vectors[j]
+                                              : &block->linears[j - block->vector_count].bias;
+            struct weights stored = ledger_vector(&run->ledger, i, vector);
+            if (stored.codes && !started)
+                WRITE(writer, expect, vector->module, vector->part);
+            if (!stored.codes || !started)
+                continue;
+            float *values;
+            TRY(ALLOC(values, stored.columns));
+            weights_decode(values, &stored);
+            pare_status status =
+                WRITE(writer, put_values, vector->module, vector->part, values, stored.columns);
+            mem_free(values);
+            TRY(status);
+        }
+    }
+    return PARE_OK;
+}
+
+static pare_status write_output(struct run *run) {
+    const pare_quantize_options *options = &run->request->options;
+    struct rewrite_request request = rewrite_of(run);
+    plan_tie(&run->plan);
+    TRY(rewrite_open(&run->rewrite, &request));
+    const char *folder = output_folder(run->rewrite.output);
+    TRY(pass_vectors(run, false));
+    TRY(WRITE(run->rewrite.writer, start, folder, run->request->reporter));
+    TRY(pass_vectors(run, true));
+    TRY(run->rewrite.writer->ops->finish(run->rewrite.writer));
+    if (!options->keep_latents)
+        return PARE_OK;
+    char latents[PATH_MAX], file[PATH_MAX];
+    TRY(path_join(latents, folder, LATENTS_FOLDER));
+    TRY(path_join(file, latents, SAFETENSORS_FILE));
+    TRY(folder_make_parents(file));
+    return ledger_copy_latents(&run->ledger, latents,
+                               options->max_shard_bytes ? options->max_shard_bytes
+                                                        : DEFAULT_SHARD_BYTES);
 }
 
 static pare_status execute(struct run *run) {
     const struct quantize_request *request = run->request;
-    const struct rows *rows = &run->rows.calibration;
-    TRY(prepare(run));
-    run->result->calibration_rows = rows->count;
-    run->result->calibration_tokens = rows->tokens.count;
-    if (rows->count)
-        TRY(max_calibrate(&run->job, rows, request->options.calibration.batch_size,
-                          request->reporter));
-    TRY(checkpoint_writer_start(run->rewrite.writer, output_folder(run->rewrite.output),
-                                request->reporter));
-    TRY(max_write(&run->job, run->rewrite.writer, request->reporter));
-    TRY(checkpoint_writer_finish(run->rewrite.writer));
+    TRY(plan_layers(&run->plan, request->reporter));
+    if (!model_can_run(request->model) && (has_budget(&request->options) || plan_needs_data(&run->plan)))
+        return fail(PARE_UNSUPPORTED,
+                    "pare cannot run %s, and so cannot calibrate it; use a format without input "
+                    "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",
+                    request->model->checkpoint.name);
+    TRY(lay_out(run, request->reporter));
+    TRY(announce(run));
+    if (request->options.dry_run)
+        return PARE_OK;
+    TRY(open_workplace(run));
+    TRY(gather_rows(run));
+    TRY(bind_job(run));
+    TRY(fill_ledger(run));
+    TRY(write_output(run));
     TRY(verify(run));
-    return rewrite_publish(&run->rewrite, "quantize", describe_run(run));
+    TRY(rewrite_publish(&run->rewrite, "quantize", describe_run(run)));
+    return workplace_remove(run->workplace);
 }
 
 pare_status quantize_model(const struct quantize_request *request, pare_quantize_result *result) {
     *result = (pare_quantize_result){
-        .qformat = request->scheme->name,
+        .qformat = request->formats.preset.name,
         .algorithm = request->options.algorithm,
         .source_bytes = tensor_set_file_bytes(request->model->checkpoint.tensors),
     };
-    struct run run = {.request = request, .result = result};
+    struct run run = {
+        .request = request,
+        .result = result,
+        .plan = {.model = request->model,
+                 .options = &request->options,
+                 .formats = &request->formats,
+                 .method = &request->method},
+    };
     pare_status status = execute(&run);
     model_close(run.written);
-    row_set_free(&run.rows);
     rewrite_close(&run.rewrite);
-    mem_free(run.job.input_amax);
-    mem_free(run.selected);
+    ledger_close(&run.ledger);
+    fisher_close(&run.fisher);
+    workplace_close(run.workplace);
+    row_set_free(&run.rows);
+    plan_free(&run.plan);
     return status;
 }

@@ -1,16 +1,16 @@
-/* The whole of `pare quantize`: select, calibrate, round, verify, publish. */
+/* The whole of `pare quantize`: plan, calibrate, round, verify, publish. */
 #ifndef PARE_QUANT_QUANTIZE_H
 #define PARE_QUANT_QUANTIZE_H
 
-#include "model/model.h"
-#include "pare/quantize.h"
+#include "quant/plan.h"
 #include "text/tokenizer.h"
 
 struct quantize_request {
     struct model *model;
-    struct tokenizer *tokenizer;
+    struct tokenizer *tokenizer;   /* NULL if the model cannot be run */
     pare_quantize_options options; /* checked, and with every default filled in */
-    const struct scheme *scheme;
+    struct formats formats;
+    struct method method;
     const pare_reporter *reporter;
 };
 

@@ -119,7 +119,7 @@ static pare_status go_back(const struct head_loss *head, float *gradient, const 
     const struct block *block = head->model->head;
     struct backend *backend = head->model->backend;
     float *own = head->normed_gradient;
-    TRY(linear_backward(backend, &(struct back_projection){
+    TRY(linear_backward(backend, NULL, &(struct back_projection){
                                      block->linears, 1, {head->logits}, head->normed, count, own}));
     TRY(RUN(backend, rms_norm_backward,
             &(struct norm_gradients){own, block->vectors->gradient, own, head->gathered,

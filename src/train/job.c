@@ -88,20 +88,21 @@ static int by_size(const void *left, const void *right) {
            (*(const double *)left < *(const double *)right);
 }
 
-static pare_status root_mean_square(double *result, const struct weights *weights) {
+static pare_status root_mean_square(double *result, const struct stored_linear *linear) {
+    const struct weights *weights = &linear->weights;
     size_t rows = size_min(weights->rows, 32);
     double squares = 0;
     float *values;
     TRY(ALLOC(values, weights->columns));
-    for (size_t i = 0; i < rows; i++) {
-        struct weights row = weights_slice(weights, i * weights->rows / rows, 1);
-        weights_decode(values, &row);
-        for (size_t j = 0; j < row.columns; j++)
+    pare_status status = PARE_OK;
+    for (size_t i = 0; status == PARE_OK && i < rows; i++) {
+        status = stored_linear_decode(values, linear, i * weights->rows / rows, 1);
+        for (size_t j = 0; j < weights->columns; j++)
             squares += isfinite(values[j]) ? (double)values[j] * values[j] : 0;
     }
     mem_free(values);
     *result = sqrt(squares / (double)(rows * weights->columns));
-    return PARE_OK;
+    return status;
 }
 
 /* The median over the linear layers. It differs tenfold between well-known models. */
@@ -110,7 +111,7 @@ static pare_status typical_weight(double *size, const struct model *model) {
     TRY(ALLOC(sizes, model->linear_count));
     pare_status status = PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < model->linear_count; i++)
-        status = root_mean_square(&sizes[i], &model->linears[i]->stored.weights);
+        status = root_mean_square(&sizes[i], &model->linears[i]->stored);
     qsort(sizes, model->linear_count, sizeof *sizes, by_size);
     *size = sizes[model->linear_count / 2];
     mem_free(sizes);

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/training.h"
 #include "base/report.h"
 #include "checkpoint/modelopt.h"
 
@@ -12,13 +11,9 @@ pare_status round_latents(struct backend *backend, const struct stored_linear *l
     *rounded = linear->weights;
     rounded->codes = rounder->codes;
     rounded->block_scales = rounder->block_scales;
-    size_t count = rounded->rows * rounded->columns;
-    if (!rounder->block_scales)
-        return RUN(backend, encode, rounder->codes, NULL, rounder->values, count,
-                   rounded->rounding);
-    return RUN(
-        backend, encode_scaled, rounder->codes,
-        &(struct scaled_values){rounder->values, rounder->block_scales, count, rounded->rounding},
+    return RUN(backend, encode_scaled, rounder->codes,
+               &(struct scaled_values){rounder->values, rounder->block_scales, rounded->rows,
+                                       rounded->columns, rounded->rounding},
         rounder->log_scales);
 }
 
@@ -46,6 +41,19 @@ static pare_status add_source(struct latents *latents, const char *folder) {
     return PARE_OK;
 }
 
+static pare_status is_dense(bool *dense, const char *folder) {
+    char settings[PATH_MAX], path[PATH_MAX];
+    json_t *config;
+    TRY(path_join(settings, folder, MODELOPT_FILE));
+    TRY(path_join(path, folder, "config.json"));
+    if (path_is_file(settings) || !path_is_file(path))
+        return PARE_OK;
+    TRY(json_read_object(&config, path, CONFIG_MAX_BYTES));
+    *dense = !json_field(config, "quantization_config");
+    json_decref(config);
+    return PARE_OK;
+}
+
 /* The next stored latents or dense ancestor. */
 static pare_status search(struct latents *latents) {
     char *folder = latents->ancestor, path[PATH_MAX];
@@ -58,8 +66,10 @@ static pare_status search(struct latents *latents) {
         TRY(path_join(path, folder, LATENTS_FOLDER));
         if (path_is_folder(path))
             return add_source(latents, path);
-        TRY(path_join(path, folder, MODELOPT_FILE));
-        if (latents->depth > 1 && !path_is_file(path)) {
+        bool dense = false;
+        if (latents->depth > 1)
+            TRY(is_dense(&dense, folder));
+        if (dense) {
             TRY(add_source(latents, folder));
             break;
         }
@@ -98,7 +108,7 @@ static pare_status gives_codes(bool *same, struct backend *backend,
                                const struct stored_linear *linear, const struct rounder *rounder) {
     struct weights rounded;
     TRY(round_latents(backend, linear, rounder, &rounded));
-    size_t bytes = format_code_bytes(rounded.rounding.format, rounded.rows * rounded.columns);
+    size_t bytes = weights_code_bytes(&rounded);
     uint8_t codes[16 * KIB];
     *same = true;
     for (size_t at = 0; *same && at < bytes; at += sizeof codes) {
@@ -114,7 +124,7 @@ static pare_status upload_block_scales(struct backend *backend, const struct wei
     if (!rounder->block_scales)
         return PARE_OK;
     return RUN(backend, upload, rounder->block_scales, weights->block_scales,
-               format_scale_bytes(weights->rounding.format, weights->rows * weights->columns));
+               weights_scale_bytes(weights));
 }
 
 pare_status upload_codes(struct backend *backend, const struct weights *weights,
@@ -129,7 +139,7 @@ pare_status upload_codes(struct backend *backend, const struct weights *weights,
         /* Only a value below zero rounds to the code of a negative zero. */
         for (size_t j = 0; j < row.columns; j++)
             values[j] =
-                values[j] == 0 && signbit(values[j]) ? -0x1p-20F * row.rounding.scale : values[j];
+                values[j] == 0 && signbit(values[j]) ? -0x1p-20F * weights_grid(&row, 0, j).step : values[j];
         status =
             RUN(backend, upload, device + i * row.columns, values, row.columns * sizeof *values);
     }
@@ -137,10 +147,10 @@ pare_status upload_codes(struct backend *backend, const struct weights *weights,
     return status;
 }
 
-pare_status latents_upload(struct latents *latents, const struct stored_linear *linear,
-                           const struct rounder *rounder) {
+/* The codes of `linear` are at hand. */
+static pare_status upload_best(struct latents *latents, const struct stored_linear *linear,
+                               const struct rounder *rounder) {
     struct backend *backend = latents->model->backend;
-    TRY(stored_linear_check(linear));
     TRY(upload_block_scales(backend, &linear->weights, rounder));
     for (size_t i = 0;; i++) {
         struct weights candidate;
@@ -159,6 +169,18 @@ pare_status latents_upload(struct latents *latents, const struct stored_linear *
     }
     latents->missing++;
     return upload_codes(backend, &linear->weights, rounder);
+}
+
+pare_status latents_upload(struct latents *latents, const struct stored_linear *linear,
+                           const struct rounder *rounder) {
+    struct held_rows held = {0};
+    pare_status status = stored_linear_read(&held, linear, 0, linear->weights.rows);
+    if (status == PARE_OK)
+        status = upload_best(
+            latents, &(struct stored_linear){.module = linear->module, .weights = held.weights},
+            rounder);
+    held_rows_free(&held);
+    return status;
 }
 
 void latents_report(const struct latents *latents) {

@@ -19,9 +19,7 @@ struct merger {
 static pare_status download_base(struct merger *merger, const struct stored_linear *stored,
                                  const struct rounder *trained) {
     struct weights rounded, *base = &merger->base;
-    size_t count = base->rows * base->columns;
-    size_t code_bytes = format_code_bytes(base->rounding.format, count),
-           scale_bytes = format_scale_bytes(base->rounding.format, count);
+    size_t code_bytes = weights_code_bytes(base), scale_bytes = weights_scale_bytes(base);
     TRY(round_latents(merger->backend, stored, trained, &rounded));
     TRY(ALLOC(merger->codes, code_bytes));
     base->codes = merger->codes;
@@ -45,7 +43,7 @@ static pare_status merge(struct merger *merger, const struct linear *linear,
         TRY(RUN(backend, download, merger->row, room->values + i * columns, bytes));
         for (size_t j = 0, at = i * columns; j < columns; j++, at++)
             merger->row[j] = weights_dither(
-                base, at, merger->row[j], random_uniform(seed, MERGING_STREAM + linear->index, at));
+                base, i, j, merger->row[j], random_uniform(seed, MERGING_STREAM + linear->index, at));
         TRY(RUN(backend, upload, room->values + i * columns, merger->row, bytes));
     }
     return PARE_OK;
@@ -54,12 +52,16 @@ static pare_status merge(struct merger *merger, const struct linear *linear,
 pare_status merge_quantized(struct backend *backend, const struct linear *linear,
                             const struct rounder *trained, const struct rounder *room,
                             uint64_t seed) {
-    struct merger merger = {.backend = backend, .base = linear->stored.weights};
-    pare_status status = trained ? download_base(&merger, &linear->stored, trained) : PARE_OK;
+    struct held_rows held = {0};
+    pare_status status = stored_linear_read(&held, &linear->stored, 0, linear->stored.weights.rows);
+    struct merger merger = {.backend = backend, .base = held.weights};
+    if (status == PARE_OK && trained)
+        status = download_base(&merger, &linear->stored, trained);
     if (status == PARE_OK)
         status = merge(&merger, linear, room, seed);
     mem_free(merger.codes);
     mem_free(merger.block_scales);
     mem_free(merger.row);
+    held_rows_free(&held);
     return status;
 }

@@ -13,8 +13,7 @@ size_t parameter_room(const struct parameter *parameter) {
 
 static size_t block_scale_count(const struct parameter *parameter) {
     return parameter_is_quantized(parameter)
-               ? format_scale_bytes(parameter->linear->stored.weights.rounding.format,
-                                    parameter_count(parameter))
+               ? weights_scale_bytes(&parameter->linear->stored.weights)
                : 0;
 }
 
@@ -48,7 +47,7 @@ size_t parameters_bytes(const struct parameters *parameters) {
     size_t dense_bytes = parameters->model->backend->precision == PRECISION_BF16 ? 2 : 4;
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
-        if (parameter->linear && !parameter->linear->stored.scheme)
+        if (parameter->linear && !is_quantized(&parameter->linear->stored))
             bytes += dense_bytes * parameter_count(parameter) -
                      weights_bytes(&parameter->linear->stored.weights);
     }
@@ -97,7 +96,7 @@ static const struct weights *stored_dense(const struct model *model,
     if (parameter->kind == PARAMETER_VECTOR)
         return &parameter->vector->stored;
     if (parameter->kind == PARAMETER_EMBEDDING)
-        return &model->embedding;
+        return &model->embedding.weights;
     bool dense = parameter->kind == PARAMETER_WEIGHTS && !parameter_is_quantized(parameter);
     return dense ? &parameter->linear->stored.weights : NULL;
 }
@@ -109,7 +108,7 @@ pare_status parameters_apply_as_stored(const struct parameters *parameters) {
         const struct weights *stored = stored_dense(parameters->model, parameter);
         if (stored)
             TRY(RUN(backend, round_values, parameter->gradients, parameter->values,
-                    parameter_count(parameter), stored->rounding));
+                    parameter->rows, parameter->columns, stored->rounding));
         TRY(apply(parameters, parameter, stored ? parameter->gradients : parameter->values));
     }
     return PARE_OK;
@@ -127,22 +126,31 @@ static float random_factor(const struct parameter *parameter, uint64_t seed, siz
     return (2 * random_uniform(seed, stream, i) - 1) / sqrtf((float)parameter->columns);
 }
 
-static float log_scale(const struct parameter *parameter, size_t i) {
-    float scale = minifloat_decode(E4M3, parameter->linear->stored.weights.block_scales[i]);
-    return scale > 0 ? log2f(scale) : -32; /* which rounds to a scale of 0 */
+static pare_status fill_log_scales(float *values, const struct stored_linear *linear) {
+    struct held_rows held = {0};
+    pare_status status = stored_linear_read(&held, linear, 0, linear->weights.rows);
+    for (size_t i = 0; status == PARE_OK && i < weights_scale_bytes(&held.weights); i++) {
+        float scale = minifloat_decode(E4M3, held.weights.block_scales[i]);
+        values[i] = scale > 0 ? log2f(scale) : -32; /* which rounds to a scale of 0 */
+    }
+    held_rows_free(&held);
+    return status;
 }
 
 /* For what no file holds. */
 static pare_status invent_values(const struct parameters *parameters, size_t index, uint64_t seed) {
     const struct parameter *parameter = &parameters->items[index];
-    bool is_up = parameter->kind == PARAMETER_FACTOR && !strstr(parameter->name, PEFT_DOWN ".");
     float *values;
     TRY(ALLOC(values, parameter_count(parameter)));
-    for (size_t i = 0; !is_up && i < parameter_count(parameter); i++)
-        values[i] = parameter->kind == PARAMETER_FACTOR ? random_factor(parameter, seed, index, i)
-                                                        : log_scale(parameter, i);
-    pare_status status = RUN(parameters->model->backend, upload, parameter->values, values,
-                             parameter_count(parameter) * sizeof *values);
+    pare_status status = PARE_OK;
+    if (parameter->kind == PARAMETER_LOG_SCALES)
+        status = fill_log_scales(values, &parameter->linear->stored);
+    else if (strstr(parameter->name, PEFT_DOWN "."))
+        for (size_t i = 0; i < parameter_count(parameter); i++)
+            values[i] = random_factor(parameter, seed, index, i);
+    if (status == PARE_OK)
+        status = RUN(parameters->model->backend, upload, parameter->values, values,
+                     parameter_count(parameter) * sizeof *values);
     mem_free(values);
     return status;
 }
@@ -154,11 +162,14 @@ static pare_status reset(const struct parameters *parameters, size_t index, uint
         return latents_upload(
             latents, &parameter->linear->stored,
             &(struct rounder){parameter->values, parameter->block_scales, NULL, parameters->codes});
-    const struct weights *stored =
-        parameter->vector ? &parameter->vector->stored : stored_dense(parameters->model, parameter);
-    if (!stored || !stored->codes)
+    struct backend *backend = parameters->model->backend;
+    if (parameter->kind == PARAMETER_EMBEDDING)
+        return upload_layer(backend, parameter->values, &parameters->model->embedding);
+    if (parameter->kind == PARAMETER_WEIGHTS)
+        return upload_layer(backend, parameter->values, &parameter->linear->stored);
+    if (!parameter->vector || !parameter->vector->stored.codes)
         return invent_values(parameters, index, seed);
-    return upload_decoded(parameters->model->backend, parameter->values, stored, parameter->module,
+    return upload_decoded(backend, parameter->values, &parameter->vector->stored, parameter->module,
                           parameter->part);
 }
 
@@ -204,11 +215,10 @@ pare_status parameters_finish_gradients(const struct parameters *parameters) {
         if (!weights->has_log_scales)
             continue;
         struct scaled_values values = {weights->values, weights->block_scales,
-                                       parameter_count(weights),
-                                       weights->linear->stored.weights.rounding};
+                                       weights->rows, weights->columns, weights->linear->stored.weights.rounding};
         TRY(RUN(backend, scale_gradients, weights[1].gradients, &values, weights->gradients));
         if (weights->frozen)
-            TRY(RUN(backend, clear, weights->gradients, values.count * sizeof(float)));
+            TRY(RUN(backend, clear, weights->gradients, parameter_count(weights) * sizeof(float)));
     }
     return PARE_OK;
 }

@@ -85,7 +85,7 @@ static inline size_t parameter_count(const struct parameter *parameter) {
 size_t parameter_room(const struct parameter *parameter);
 
 static inline bool parameter_is_quantized(const struct parameter *parameter) {
-    return parameter->kind == PARAMETER_WEIGHTS && parameter->linear->stored.scheme;
+    return parameter->kind == PARAMETER_WEIGHTS && is_quantized(&parameter->linear->stored);
 }
 
 /* For quantized weights. */

@@ -27,7 +27,7 @@ static pare_status add_vector(struct parameters *parameters, enum parameter_kind
 static pare_status add_weights(struct parameters *parameters, struct linear *linear,
                                bool learn_scales) {
     const struct weights *weights = &linear->stored.weights;
-    size_t blocks = format_scale_bytes(weights->rounding.format, weights->columns);
+    size_t blocks = weights->rounding.format == FORMAT_NVFP4 ? weights->columns / NVFP4_BLOCK : 0;
     struct parameter parameter = {.kind = PARAMETER_WEIGHTS,
                                   .module = linear->stored.module,
                                   .part = "weight",
@@ -61,8 +61,10 @@ static pare_status add_block(struct parameters *parameters, struct block *block,
 
 static pare_status list_all(struct parameters *parameters, bool learn_scales) {
     const struct model *model = parameters->model;
+    /* A quantized embedding stays as it is, and so does a head that is tied to it. */
+    if (!is_quantized(&model->embedding))
     TRY(add(parameters, (struct parameter){.kind = PARAMETER_EMBEDDING,
-                                           .module = model->embedding_module,
+                                           .module = model->embedding.module,
                                            .part = "weight",
                                            .rows = model->vocabulary,
                                            .columns = model->width,
@@ -186,7 +188,7 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
     TRY(list_all(parameters, selection->learn_scales));
     if (selection->learn_scales && !has_kind(parameters, PARAMETER_LOG_SCALES))
         return fail(PARE_BAD_OPTION,
-                    "learn-scales needs weights with block scales, and %s has none",
+                    "learn-scales needs weights with NVFP4 block scales, and %s has none",
                     model->checkpoint.name);
     TRY(check_patterns(parameters, selection->trainable, "trainable"));
     TRY(check_patterns(parameters, selection->frozen, "frozen"));

@@ -22,7 +22,7 @@ pare_status shipment_open(struct shipment *shipment, const struct parameters *pa
         .overwrite = options->overwrite,
         .inputs = inputs,
         .input_count = input_count,
-        .keeps_schemes = true,
+        .layout = parameters->model->checkpoint.layout,
         .merges_adapters = true,
         .shard_bytes = options->max_shard_bytes,
     };
@@ -138,7 +138,7 @@ static pare_status pack_dense(struct packer *packer, const struct linear *linear
     bool merges = adapter_exists(&linear->adapter);
     float *values = merges ? packer->room.values : parameter->values;
     if (!parameter)
-        TRY(upload_decoded(backend, values, &stored->weights, stored->module, "weight"));
+        TRY(upload_layer(backend, values, stored));
     else if (merges)
         TRY(RUN(backend, copy_rows,
                 &(struct row_copy){values, parameter->values, NULL, NULL, parameter->rows,
@@ -155,11 +155,11 @@ static pare_status pack_linear(struct packer *packer, const struct linear *linea
     const struct parameter *parameter = packer->trained[linear->index];
     bool merges = adapter_exists(&linear->adapter);
     if (!parameter && !merges)
-        return stored->scheme ? rewrite_copy_codes(packer->rewrite, stored) : PARE_OK;
-    if (!stored->scheme)
+        return PARE_OK;
+    if (!is_quantized(stored))
         return pack_dense(packer, linear, parameter);
     struct rounder trained = {0}, merged = packer->room;
-    merged.block_scales = stored->weights.block_scales ? merged.block_scales : NULL;
+    merged.block_scales = weights_scale_bytes(&stored->weights) ? merged.block_scales : NULL;
     if (parameter)
         trained = parameter_rounder(packer->parameters, parameter);
     if (merges)
@@ -182,7 +182,7 @@ static pare_status prepare_packer(struct packer *packer) {
         if (parameter->kind == PARAMETER_WEIGHTS)
             packer->trained[parameter->linear->index] = parameter;
         if (parameter->kind == PARAMETER_WEIGHTS || is_plain_tensor(parameter))
-            checkpoint_writer_expect(packer->rewrite->writer, parameter->module, parameter->part);
+            WRITE(packer->rewrite->writer, expect, parameter->module, parameter->part);
     }
     size_t largest = model_largest_adapted(model);
     TRY(DEVICE_ALLOC(model->backend, packer->room.values, largest));
@@ -194,7 +194,7 @@ static pare_status pack_model(struct packer *packer, const pare_reporter *report
     const struct parameters *parameters = packer->parameters;
     struct rewrite *rewrite = packer->rewrite;
     TRY(prepare_packer(packer));
-    TRY(checkpoint_writer_start(rewrite->writer, output_folder(rewrite->output), reporter));
+    TRY(WRITE(rewrite->writer, start, output_folder(rewrite->output), reporter));
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
         if (is_plain_tensor(parameter))
@@ -203,7 +203,7 @@ static pare_status pack_model(struct packer *packer, const pare_reporter *report
     }
     for (size_t i = 0; i < parameters->model->linear_count; i++)
         TRY(pack_linear(packer, parameters->model->linears[i]));
-    return checkpoint_writer_finish(rewrite->writer);
+    return rewrite->writer->ops->finish(rewrite->writer);
 }
 
 static pare_status write_latents(const struct shipment *shipment) {

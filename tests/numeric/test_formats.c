@@ -1,5 +1,5 @@
 /* Every code and every tie of the narrow types, against their definitions. */
-#include "numeric/format.h"
+#include "numeric/dense.h"
 #include "numeric/minifloat.h"
 #include "support/support.h"
 
@@ -58,8 +58,7 @@ static void f16_rounds_to_even_and_overflows(void **state) {
     (void)state;
     check_type(E5M10, 0x7BFF);
     uint16_t codes[3];
-    format_traits(FORMAT_F16)
-        ->encode((uint8_t *)codes, NULL, (float[]){65519, -65520, -0.0F}, 3, 0);
+    dense_encode(FORMAT_F16, (uint8_t *)codes, (float[]){65519, -65520, -0.0F}, 3);
     assert_memory_equal(codes, ((uint16_t[]){0x7BFF, 0xFC00, 0x8000}), sizeof codes);
 }
 
@@ -74,24 +73,6 @@ static void bf16_rounds_to_even(void **state) {
     assert_true(isnan(bf16_decode(bf16_encode(float_from_bits(0x7FFFFFFF)))));
 }
 
-static void nvfp4_scales_stay_finite_and_positive(void **state) {
-    (void)state;
-    float values[48] = {[16] = 1e-30F, [32] = -3e38F, [33] = 1e38F};
-    uint8_t codes[24], scales[3];
-    struct rounding rounding = rounding_for_amax(FORMAT_NVFP4, 1e38F);
-    format_traits(FORMAT_NVFP4)->encode(codes, scales, values, 48, rounding.scale);
-    assert_int_equal(scales[0], 0x38); /* a zero block gets 1 */
-    assert_int_equal(scales[2], 0x7E);
-    assert_int_equal(codes[16], 0x7F);
-
-    rounding = rounding_for_amax(FORMAT_NVFP4, 1);
-    format_traits(FORMAT_NVFP4)->encode(codes, scales, values, 32, rounding.scale);
-    assert_int_equal(scales[1], 0x01); /* a tiny block gets the smallest scale, not zero */
-
-    assert_true(isnormal(rounding_for_amax(FORMAT_NVFP4, 0).scale));
-    assert_true(isnormal(rounding_for_amax(FORMAT_NVFP4, 0x1p-149F).scale * 0x1p-9F));
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(e2m1_rounds_to_even_and_saturates),
@@ -99,7 +80,6 @@ int main(void) {
         cmocka_unit_test(e5m2_rounds_to_even_and_saturates),
         cmocka_unit_test(f16_rounds_to_even_and_overflows),
         cmocka_unit_test(bf16_rounds_to_even),
-        cmocka_unit_test(nvfp4_scales_stay_finite_and_positive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

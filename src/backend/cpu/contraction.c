@@ -28,12 +28,14 @@ static void pack_right(const struct plan *plan, const struct stretch *stretch, s
     }
     size_t output = stretch->first_depth + first;
     struct stored_panel panel = {
-        .kernels = &plan->level->formats[matrix->format]->in[ARITHMETIC_F32],
+        .kernels = &plan->level->storages[matrix->storage]->in[ARITHMETIC_F32],
         .blocks = output < matrix->matrix.outputs
                       ? matrix_panel(matrix, output / plan->level->panel_width)
                       : NULL,
         .block_bytes = matrix->block_bytes,
     };
+    if (panel.blocks)
+        panel.grids = matrix_grids(matrix, output / plan->level->panel_width, 0);
     plan->level->factors->pack_matrix(stretch, first, &panel);
 }
 
@@ -53,6 +55,8 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
     };
     for (size_t i = first_tile; i < end_tile; i++) {
         size_t row = stretch->first_row + i * tiling->rows;
+        if (job->lower && row + tiling->rows <= column)
+            continue;
         tile.rows = size_min(tiling->rows, job->rows - row);
         tile.operand = stretch->left + i * tiling->rows * stretch->blocks * tiling->operand_bytes;
         tile.output = job->output + row * job->columns + column;
@@ -82,9 +86,13 @@ static void contract_stretch(const struct plan *plan, const struct stretch *stre
     }
 }
 
+static bool is_narrow(const struct backend *backend, const struct contraction *job) {
+    return backend->precision == PRECISION_BF16 && !job->exact;
+}
+
 static struct plan make_plan(const struct cpu *cpu, const struct contraction *job) {
     const struct cpu_level *level = cpu->level;
-    bool paired = cpu->backend.precision == PRECISION_BF16 && level->tilings[ARITHMETIC_BF16];
+    bool paired = is_narrow(&cpu->backend, job) && level->tilings[ARITHMETIC_BF16];
     struct plan plan = {
         .job = job,
         .level = level,
@@ -100,7 +108,7 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
     if (plan.panels < 4 * (size_t)cpu->backend.threads)
         plan.band_tiles = size_min(plan.band_tiles, PACKED_TILES);
     if (plan.matrix)
-        plan.scale *= level->formats[plan.matrix->format]->in[ARITHMETIC_F32].gain *
+        plan.scale *= level->storages[plan.matrix->storage]->in[ARITHMETIC_F32].gain *
                       tensor_scale(plan.matrix->matrix.rounding);
     return plan;
 }
@@ -123,7 +131,7 @@ pare_status cpu_contract(struct backend *backend, const struct contraction *job)
                 .blocks = divide_up(size_min(plan.depth, job->depth - depth), BLOCK),
                 .left = scratch + right_bytes,
                 .right = scratch,
-                .narrow = backend->precision == PRECISION_BF16,
+                .narrow = is_narrow(backend, job),
             };
             contract_stretch(&plan, &stretch);
         }

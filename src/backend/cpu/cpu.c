@@ -147,6 +147,11 @@ static const struct backend_ops ops = {
     .attend_backward = cpu_attend_backward,
     .loss = cpu_loss,
     .adamw = cpu_adamw,
+    .rearrange = cpu_rearrange,
+    .profile = cpu_profile,
+    .factorize = cpu_factorize,
+    .solve = cpu_solve,
+    .search = cpu_search,
 };
 
 pare_status cpu_open_at(struct backend **backend, const struct backend_settings *settings,

@@ -5,7 +5,7 @@
 #include "backend/cpu/level.h"
 #include "backend/cpu/slab.h"
 
-/* Values that a thread takes at a time. A multiple of every format's block. */
+/* Values that a thread takes at a time. */
 #define CPU_RUN ((size_t)4096)
 
 struct cpu {
@@ -38,15 +38,14 @@ pare_status cpu_load_matrix(struct backend *, struct matrix **, const struct wei
 void cpu_release_matrix(struct backend *, struct matrix *);
 pare_status cpu_multiply(struct backend *, const struct multiplication *);
 pare_status cpu_attend(struct backend *, const struct attention *);
-pare_status cpu_encode(struct backend *, uint8_t *codes, uint8_t *block_scales, const float *values,
-                       size_t count, struct rounding);
+pare_status cpu_encode(struct backend *, uint8_t *codes, const struct scaled_values *);
 pare_status cpu_add_rows(struct backend *, float *to, const uint32_t *to_rows, const float *from,
                          size_t count, size_t width);
 pare_status cpu_sum_squares(struct backend *, double *host, const float *values, size_t count);
 pare_status cpu_update_matrix(struct backend *, struct matrix **, const struct weights *);
 pare_status cpu_contract(struct backend *, const struct contraction *);
-pare_status cpu_round_values(struct backend *, float *output, const float *values, size_t count,
-                             struct rounding);
+pare_status cpu_round_values(struct backend *, float *output, const float *values, size_t rows,
+                             size_t columns, struct rounding);
 pare_status cpu_encode_scaled(struct backend *, uint8_t *codes, const struct scaled_values *,
                               const float *log_scales);
 pare_status cpu_scale_gradients(struct backend *, float *log_scale_gradients,
@@ -57,5 +56,11 @@ pare_status cpu_swiglu_backward(struct backend *, float *gate, float *up,
 pare_status cpu_attend_backward(struct backend *, const struct attention_gradients *);
 pare_status cpu_loss(struct backend *, const struct loss *);
 pare_status cpu_adamw(struct backend *, const struct adamw *);
+pare_status cpu_rearrange(struct backend *, const struct rearrangement *);
+pare_status cpu_profile(struct backend *, const struct profile *);
+pare_status cpu_factorize(struct backend *, const struct factorization *);
+pare_status cpu_solve(struct backend *, float *values, size_t rows, const float *factor,
+                      size_t size);
+pare_status cpu_search(struct backend *, const struct search *);
 
 #endif

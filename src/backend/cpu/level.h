@@ -3,11 +3,13 @@
  *
  * A product's inputs are cut into blocks of BLOCK, the last one padded with zeros, and its outputs
  * into panels two vectors wide. Weights lie panel after panel and, within one, block after block.
+ * Most quantized formats then have their grids as floats, group after group.
  * The input is packed into an operand: tile after tile of rows, block after block, row after row.
  */
 #ifndef PARE_BACKEND_CPU_LEVEL_H
 #define PARE_BACKEND_CPU_LEVEL_H
 
+#include "backend/fitting.h"
 #include "backend/training.h"
 #include "base/size.h"
 
@@ -26,10 +28,18 @@ enum arithmetic {
     ARITHMETIC_COUNT,
 };
 
+/* A panel's grids: for each group a step for each output and, if the format has them, an offset. */
+struct panel_grids {
+    const float *values;
+    size_t first_block; /* of the run at hand, within the panel */
+    size_t group_blocks;
+};
+
 /* output = scale * operand * weights + bias (+ output), for some rows and one panel. */
 struct tile {
     const uint8_t *operand, *weights;
     size_t blocks;
+    struct panel_grids grids;
     size_t height; /* rows in the operand: 1, 2, 4, 8 or the kernel's most */
     size_t rows, columns;
     float *output;
@@ -66,7 +76,7 @@ struct tiling {
 /* One format in one arithmetic. */
 struct weight_kernels {
     /* NULL where the stored form is the unpacked one. */
-    void (*unpack)(uint8_t *unpacked, const uint8_t *stored, size_t blocks);
+    void (*unpack)(uint8_t *unpacked, const uint8_t *stored, size_t blocks, struct panel_grids);
     /* From the stored form, up to DIRECT_ROWS high. Optional in ARITHMETIC_BF16. */
     tile_kernel *direct;
     float gain; /* makes up for powers of two that the kernels leave out */
@@ -74,15 +84,38 @@ struct weight_kernels {
     tile_kernel *tall;
 };
 
-struct format_kernels {
+/* How weights lie in a panel. Formats of one element share a storage, but for the two that have
+ * arithmetics of their own. */
+enum storage {
+    STORAGE_F32 = FORMAT_F32,
+    STORAGE_F16 = FORMAT_F16,
+    STORAGE_BF16 = FORMAT_BF16,
+    STORAGE_FP8 = FORMAT_FP8,
+    STORAGE_NVFP4 = FORMAT_NVFP4,
+    STORAGE_E2M1, /* from here on, with grids */
+    STORAGE_E4M3,
+    STORAGE_INT8,
+    STORAGE_INT6,
+    STORAGE_INT6_OFFSET,
+    STORAGE_INT4,
+    STORAGE_INT4_OFFSET,
+    STORAGE_COUNT,
+};
+
+struct storage_kernels {
+    size_t block_bytes; /* of one block of a panel */
     /* From up to a panel's width of rows. The BF16 packer also takes F32 and F16. */
     void (*pack_panel)(uint8_t *panel, const struct weights *rows);
-    format_encoder *encode;                                                       /* optional */
-    void (*round)(float *output, const float *values, size_t count, float scale); /* optional */
-    /* For formats with block scales. */
-    void (*encode_scaled)(uint8_t *codes, struct scaled_values, const float *log_scales);
-    void (*scale_gradients)(float *result, struct scaled_values, const float *gradients);
     struct weight_kernels in[ARITHMETIC_COUNT];
+};
+
+/* For some whole rows of a quantized format. */
+struct rounding_kernels {
+    void (*encode)(uint8_t *codes, const struct scaled_values *);
+    void (*encode_scaled)(uint8_t *codes, const struct scaled_values *, const float *log_scales);
+    /* The grids are scratch, for the rows that share theirs. What is not finite becomes NaN. */
+    void (*round)(float *output, const struct scaled_values *);
+    void (*scale_gradients)(float *result, const struct scaled_values *, const float *gradients);
 };
 
 /* The part of a contraction that is packed: some rows, some of the depth, and all columns. The left
@@ -98,6 +131,7 @@ struct stored_panel {
     const struct weight_kernels *kernels; /* in F32 */
     const uint8_t *blocks;                /* NULL past the matrix's end */
     size_t block_bytes;
+    struct panel_grids grids;
 };
 
 /* `first` counts within the stretch. On the right, each call packs a panel's width of depth. */
@@ -174,6 +208,25 @@ struct gradient_kernels {
     double (*sum_squares)(const float *values, size_t count);
 };
 
+/* Those that take rows take half a panel's width of them, one in each lane. */
+struct fitting_kernels {
+    void (*rearrange)(const struct rearrangement *, size_t row);
+    void (*profile_columns)(const struct profile *, size_t first, size_t count);
+    /* Takes out of some rows of a factorization, in a panel's width of columns, all later rows. */
+    void (*eliminate)(const struct factorization *, size_t first_row, size_t end_row,
+                      size_t column);
+    /* row = (row - gain * other) * scale */
+    void (*combine)(float *row, const float *other, float gain, float scale, size_t count);
+    /* Needs a float of scratch for each value. */
+    void (*solve)(float *values, size_t rows, const float *factor, size_t size, float *scratch);
+    /* Needs SEARCH_SCRATCH floats of scratch for each value. */
+    void (*search)(const struct search *, size_t first_row, float *scratch);
+};
+
+enum {
+    SEARCH_SCRATCH = 7
+};
+
 typedef void thinning_kernel(const struct thinning *, size_t row);
 /* Needs a float of scratch for each sparse entry. */
 typedef void loss_kernel(const struct loss *, size_t row, float *scratch);
@@ -183,13 +236,15 @@ struct cpu_level {
     const char *name;
     size_t panel_width;
     const struct tiling *tilings[ARITHMETIC_COUNT]; /* NULL for an arithmetic that it lacks */
-    const struct format_kernels *formats[FORMAT_COUNT];
+    const struct storage_kernels *storages[STORAGE_COUNT];
+    const struct rounding_kernels *rounding, *nvfp4_rounding;
     const struct attention_kernels *attention;
     const struct row_kernels *rows;
     const struct logit_kernels *logits;
     const struct factor_kernels *factors;
     const struct attention_gradient_kernels *attention_gradients;
     const struct gradient_kernels *gradients;
+    const struct fitting_kernels *fitting;
     thinning_kernel *thin;
     loss_kernel *loss;
     adamw_kernel *adamw;
@@ -197,6 +252,11 @@ struct cpu_level {
 
 /* The best level that the processor runs, but not above the one that PARE_CPU names. */
 pare_status cpu_level_detect(const struct cpu_level **level);
+
+static inline const struct rounding_kernels *level_rounding(const struct cpu_level *level,
+                                                            enum format format) {
+    return format == FORMAT_NVFP4 ? level->nvfp4_rounding : level->rounding;
+}
 
 /* The first key that the query at `position` sees. */
 static inline size_t window_start(size_t window, size_t position) {

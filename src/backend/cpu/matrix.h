@@ -6,8 +6,9 @@
 
 struct cpu_matrix {
     struct matrix matrix;
-    enum format format; /* of the panels: under BF16 precision, all dense weights become BF16 */
+    enum storage storage; /* under BF16 precision, all dense weights become BF16 */
     size_t block_bytes, panel_bytes;
+    size_t grids_at, group_blocks;
     struct slab *slab;
     _Alignas(LINE) uint8_t panels[];
 };
@@ -16,8 +17,10 @@ static inline const uint8_t *matrix_panel(const struct cpu_matrix *matrix, size_
     return matrix->panels + panel * matrix->panel_bytes;
 }
 
-static inline float tensor_scale(struct rounding rounding) {
-    return format_is_dense(rounding.format) ? 1 : rounding.scale;
+static inline struct panel_grids matrix_grids(const struct cpu_matrix *matrix, size_t panel,
+                                              size_t first_block) {
+    return (struct panel_grids){(const void *)(matrix_panel(matrix, panel) + matrix->grids_at),
+                                first_block, matrix->group_blocks};
 }
 
 #endif

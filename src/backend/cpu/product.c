@@ -29,23 +29,31 @@ struct plan {
     size_t tiles, bands;
     size_t threads;
     struct run *runs; /* [stretches, threads] */
+    /* Rounds the input where the tiling's packer does not; else NULL. */
+    const struct rounding_kernels *rounder;
     uint8_t *operand, *unpacked;
-    size_t unpacked_bytes; /* for each thread */
+    size_t unpacked_bytes; /* for each thread, which also rounds its tiles there */
 };
 
 static const struct cpu_matrix *matrix_of(const struct product *product) {
     return (const struct cpu_matrix *)product->matrix;
 }
 
+static bool is_mx(enum format format) {
+    return format == FORMAT_MXFP4 || format == FORMAT_MXFP8;
+}
+
 static enum arithmetic choose_arithmetic(const struct cpu *cpu, const struct multiplication *job) {
-    enum format input = job->input_rounding.format, format = matrix_of(job->products)->format;
-    if (input == FORMAT_NVFP4)
+    enum format input = job->input_rounding.format;
+    enum storage storage = matrix_of(job->products)->storage;
+    if (input == FORMAT_NVFP4 && storage == STORAGE_NVFP4)
         return ARITHMETIC_INTEGER;
-    bool exact = input == FORMAT_FP8 && format == FORMAT_FP8;
+    bool exact = (input == FORMAT_FP8 && storage == STORAGE_FP8) ||
+                 (is_mx(input) && is_mx(job->products->matrix->rounding.format));
     if (!cpu->level->tilings[ARITHMETIC_BF16] ||
         (cpu->backend.precision != PRECISION_BF16 && !exact))
         return ARITHMETIC_F32;
-    bool has_direct = cpu->level->formats[format]->in[ARITHMETIC_BF16].direct;
+    bool has_direct = cpu->level->storages[storage]->in[ARITHMETIC_BF16].direct;
     return job->rows > DIRECT_ROWS || has_direct ? ARITHMETIC_BF16 : ARITHMETIC_F32;
 }
 
@@ -55,7 +63,7 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
     struct plan plan = {
         .job = job,
         .tiling = tiling,
-        .kernels = &cpu->level->formats[matrix_of(job->products)->format]->in[arithmetic],
+        .kernels = &cpu->level->storages[matrix_of(job->products)->storage]->in[arithmetic],
         .direct = job->rows <= DIRECT_ROWS,
         .narrow = cpu->backend.precision == PRECISION_BF16,
         .panel_width = cpu->level->panel_width,
@@ -63,6 +71,9 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
         .blocks = divide_up(job->products->matrix->inputs, BLOCK),
         .tiles = divide_up(job->rows, tiling->rows),
     };
+    enum format input = job->input_rounding.format;
+    if (!format_is_dense(input) && input != FORMAT_FP8 && arithmetic != ARITHMETIC_INTEGER)
+        plan.rounder = level_rounding(cpu->level, input);
     for (size_t i = 0; i < job->product_count; i++)
         plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
     plan.threads = (size_t)cpu_threads_for(&cpu->backend, job->rows * plan.inputs * plan.panels *
@@ -97,7 +108,7 @@ static uint8_t *tile_operand(const struct plan *plan, size_t tile) {
     return plan->operand + tile * plan->tiling->rows * plan->blocks * plan->tiling->operand_bytes;
 }
 
-static void pack_tile(const struct plan *plan, size_t tile) {
+static void pack_tile(const struct plan *plan, size_t tile, size_t thread) {
     struct input_rows rows = {
         .values = plan->job->input + tile * plan->tiling->rows * plan->inputs,
         .rows = tile_rows(plan, tile),
@@ -106,6 +117,13 @@ static void pack_tile(const struct plan *plan, size_t tile) {
         .rounding = plan->job->input_rounding,
         .narrow = plan->narrow,
     };
+    if (plan->rounder) {
+        float *rounded = (void *)(plan->unpacked + thread * plan->unpacked_bytes);
+        plan->rounder->round(rounded, &(struct scaled_values){
+                                          rows.values, (uint8_t *)(rounded + rows.rows * rows.width),
+                                          rows.rows, rows.width, rows.rounding});
+        rows.values = rounded;
+    }
     if (rows.rows < rows.height)
         memset(tile_operand(plan, tile), 0,
                plan->blocks * rows.height * plan->tiling->operand_bytes);
@@ -124,17 +142,18 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
     struct tile tile = {
         .weights = matrix_panel(matrix, panel) + first_block * matrix->block_bytes,
         .blocks = size_min(plan->stretch_blocks, plan->blocks - first_block),
+        .grids = matrix_grids(matrix, panel, first_block),
         .columns = size_min(plan->panel_width, matrix->matrix.outputs - column),
         .stride = matrix->matrix.outputs,
         .bias = product->bias && first_block == 0 ? product->bias + column : NULL,
         .scale = plan->kernels->gain * tensor_scale(matrix->matrix.rounding) *
-                 tensor_scale(plan->job->input_rounding),
+                 (plan->rounder ? 1 : tensor_scale(plan->job->input_rounding)),
         .accumulate = product->accumulate || first_block > 0,
         .ahead_bytes = divide_up(matrix->block_bytes, end - first),
     };
     tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : matrix->panel_bytes);
     if (plan->unpacks) {
-        plan->kernels->unpack(unpacked, tile.weights, tile.blocks);
+        plan->kernels->unpack(unpacked, tile.weights, tile.blocks, tile.grids);
         tile.weights = unpacked;
     }
     for (size_t i = first; i < end; i++) {
@@ -168,7 +187,11 @@ static pare_status take_scratch(struct plan *plan, struct cpu *cpu) {
     const struct tiling *tiling = plan->tiling;
     size_t run_count = plan->stretches * plan->threads;
     size_t operand_bytes = plan->tiles * tiling->rows * plan->blocks * tiling->operand_bytes;
-    plan->unpacked_bytes = round_up(plan->stretch_blocks * tiling->weight_bytes, LINE);
+    size_t rounded_bytes = tiling->rows * plan->inputs * sizeof(float) +
+                           rounding_scale_bytes(plan->job->input_rounding, plan->inputs);
+    plan->unpacked_bytes = round_up(
+        size_max(plan->stretch_blocks * tiling->weight_bytes, plan->rounder ? rounded_bytes : 0),
+        LINE);
     plan->runs = cpu_scratch(cpu, run_count * sizeof *plan->runs +
                                       plan->threads * plan->unpacked_bytes + operand_bytes);
     if (!plan->runs)
@@ -186,13 +209,13 @@ pare_status cpu_multiply(struct backend *backend, const struct multiplication *j
     struct plan plan = make_plan(cpu_of(backend), job);
     TRY(take_scratch(&plan, cpu_of(backend)));
     if (plan.tiles == 1)
-        pack_tile(&plan, 0);
+        pack_tile(&plan, 0, 0);
 #pragma omp parallel num_threads((int)plan.threads)
     {
         if (plan.tiles > 1) {
 #pragma omp for schedule(static)
             for (size_t tile = 0; tile < plan.tiles; tile++)
-                pack_tile(&plan, tile);
+                pack_tile(&plan, tile, (size_t)omp_get_thread_num());
         }
         for (size_t stretch = 0; stretch < plan.stretches; stretch++) {
             if (stretch) {

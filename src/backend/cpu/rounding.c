@@ -1,69 +1,93 @@
-/* Rounding to a format, a run at a time. */
+/* Rounding to a format, some rows at a time. */
+#include <omp.h>
+
 #include "backend/cpu/cpu.h"
-#include "base/size.h"
+#include "numeric/dense.h"
 
-static const struct format_kernels *kernels_of(struct backend *backend, struct rounding rounding) {
-    return cpu_of(backend)->level->formats[rounding.format];
+static const struct rounding_kernels *kernels_of(struct backend *backend,
+                                                 const struct scaled_values *job) {
+    return level_rounding(cpu_of(backend)->level, job->rounding.format);
 }
 
-pare_status cpu_encode(struct backend *backend, uint8_t *codes, uint8_t *block_scales,
-                       const float *values, size_t count, struct rounding rounding) {
-    enum format format = rounding.format;
-    format_encoder *encoder = kernels_of(backend, rounding)->encode;
-    if (!encoder)
-        encoder = format_traits(format)->encode;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
-    for (size_t i = 0; i < count; i += CPU_RUN)
-        encoder(codes + format_code_bytes(format, i),
-                block_scales ? block_scales + format_scale_bytes(format, i) : NULL, values + i,
-                size_min(CPU_RUN, count - i), rounding.scale);
-    return PARE_OK;
+static size_t run_rows(const struct scaled_values *job) {
+    size_t tile = format_traits(job->rounding.format)->tile_rows;
+    return tile ? tile : divide_up(CPU_RUN, size_max(job->columns, 1));
 }
 
-static void round_through_codes(float *output, const float *values, size_t count,
-                                struct rounding rounding) {
-    const struct format_traits *format = format_traits(rounding.format);
-    uint8_t codes[sizeof(float[CPU_RUN])], block_scales[CPU_RUN];
-    format->encode(codes, block_scales, values, count, rounding.scale);
-    format->decode(output, codes, block_scales, count, rounding.scale);
+static struct scaled_values run_at(const struct scaled_values *job, size_t first) {
+    return scaled_slice(job, first, size_min(run_rows(job), job->rows - first));
 }
 
-pare_status cpu_round_values(struct backend *backend, float *output, const float *values,
-                             size_t count, struct rounding rounding) {
-    const struct format_kernels *kernels = kernels_of(backend, rounding);
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
-    for (size_t i = 0; i < count; i += CPU_RUN) {
-        if (kernels->round)
-            kernels->round(output + i, values + i, size_min(CPU_RUN, count - i), rounding.scale);
+static int threads_for(const struct backend *backend, const struct scaled_values *job) {
+    return cpu_threads_for(backend, job->rows * job->columns);
+}
+
+pare_status cpu_encode(struct backend *backend, uint8_t *codes, const struct scaled_values *job) {
+    enum format format = job->rounding.format;
+#pragma omp parallel for num_threads(threads_for(backend, job))
+    for (size_t row = 0; row < job->rows; row += run_rows(job)) {
+        struct scaled_values run = run_at(job, row);
+        uint8_t *own = codes + format_code_bytes(format, row * job->columns);
+        if (format_is_dense(format))
+            weights_encode(own, &run);
         else
-            round_through_codes(output + i, values + i, size_min(CPU_RUN, count - i), rounding);
+            kernels_of(backend, job)->encode(own, &run);
     }
     return PARE_OK;
 }
 
-static struct scaled_values run_at(const struct scaled_values *all, size_t first) {
-    return (struct scaled_values){
-        all->values + first, all->block_scales + format_scale_bytes(all->rounding.format, first),
-        size_min(CPU_RUN, all->count - first), all->rounding};
+static void round_dense(struct backend *backend, float *output, const float *values, size_t count,
+                        enum format format) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t i = 0; i < count; i += CPU_RUN) {
+        uint8_t codes[sizeof(float[CPU_RUN])];
+        dense_encode(format, codes, values + i, size_min(CPU_RUN, count - i));
+        dense_decode(format, output + i, codes, size_min(CPU_RUN, count - i));
+    }
+}
+
+pare_status cpu_round_values(struct backend *backend, float *output, const float *values,
+                             size_t rows, size_t columns, struct rounding rounding) {
+    if (format_is_dense(rounding.format)) {
+        round_dense(backend, output, values, rows * columns, rounding.format);
+        return PARE_OK;
+    }
+    struct scaled_values job = {values, NULL, rows, columns, rounding};
+    size_t own = round_up(run_rows(&job) * rounding_scale_bytes(rounding, columns) + 1, LINE);
+    uint8_t *scratch = cpu_scratch(cpu_of(backend), (size_t)backend->threads * own);
+    if (!scratch)
+        return PARE_NO_MEMORY;
+#pragma omp parallel for num_threads(threads_for(backend, &job))
+    for (size_t row = 0; row < rows; row += run_rows(&job)) {
+        struct scaled_values run = run_at(&job, row);
+        run.block_scales = scratch + (size_t)omp_get_thread_num() * own;
+        kernels_of(backend, &job)->round(output + row * columns, &run);
+    }
+    return PARE_OK;
 }
 
 pare_status cpu_encode_scaled(struct backend *backend, uint8_t *codes,
-                              const struct scaled_values *values, const float *log_scales) {
-    enum format format = values->rounding.format;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, values->count))
-    for (size_t i = 0; i < values->count; i += CPU_RUN)
-        kernels_of(backend, values->rounding)
-            ->encode_scaled(codes + format_code_bytes(format, i), run_at(values, i),
-                            log_scales ? log_scales + format_scale_bytes(format, i) : NULL);
+                              const struct scaled_values *job, const float *log_scales) {
+    size_t groups = rounding_groups(job->rounding, job->columns);
+#pragma omp parallel for num_threads(threads_for(backend, job))
+    for (size_t row = 0; row < job->rows; row += run_rows(job)) {
+        struct scaled_values run = run_at(job, row);
+        kernels_of(backend, job)
+            ->encode_scaled(codes + format_code_bytes(job->rounding.format, row * job->columns),
+                            &run, log_scales ? log_scales + row * groups : NULL);
+    }
     return PARE_OK;
 }
 
 pare_status cpu_scale_gradients(struct backend *backend, float *log_scale_gradients,
-                                const struct scaled_values *values, const float *gradients) {
-#pragma omp parallel for num_threads(cpu_threads_for(backend, values->count))
-    for (size_t i = 0; i < values->count; i += CPU_RUN)
-        kernels_of(backend, values->rounding)
-            ->scale_gradients(log_scale_gradients + format_scale_bytes(values->rounding.format, i),
-                              run_at(values, i), gradients + i);
+                                const struct scaled_values *job, const float *gradients) {
+    size_t groups = rounding_groups(job->rounding, job->columns);
+#pragma omp parallel for num_threads(threads_for(backend, job))
+    for (size_t row = 0; row < job->rows; row += run_rows(job)) {
+        struct scaled_values run = run_at(job, row);
+        kernels_of(backend, job)
+            ->scale_gradients(log_scale_gradients + row * groups, &run,
+                              gradients + row * job->columns);
+    }
     return PARE_OK;
 }

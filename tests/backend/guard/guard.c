@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "backend/fitting.h"
 #include "backend/training.h"
 #include "base/memory.h"
 
@@ -129,7 +130,7 @@ static pare_status multiply(struct backend *backend, const struct multiplication
     for (size_t i = 0; i < m.product_count; i++) {
         struct product *p = &products[i];
         *p = m.products[i];
-        if (p->matrix->rounding.format != m.products->matrix->rounding.format)
+        if (!rounding_alike(p->matrix->rounding, m.products->matrix->rounding))
             broken("the matrices of one multiplication differ in format");
         p->output = floats_at(backend, p->output, m.rows * p->matrix->outputs);
         p->bias = floats_at(backend, p->bias, p->matrix->outputs);
@@ -191,11 +192,27 @@ static pare_status raise_amax(struct backend *backend, float *host, const float 
     return FORWARD(raise_amax, host, floats_at(backend, values, count), count);
 }
 
-static pare_status encode(struct backend *backend, uint8_t *codes, uint8_t *block_scales,
-                          const float *values, size_t count, struct rounding rounding) {
-    return FORWARD(encode, bytes_at(backend, codes, format_code_bytes(rounding.format, count)),
-                   bytes_at(backend, block_scales, format_scale_bytes(rounding.format, count)),
-                   floats_at(backend, values, count), count, rounding);
+static uint8_t *grids_at(struct backend *backend, const uint8_t *address, size_t rows,
+                         size_t columns, struct rounding rounding) {
+    if (columns % rounding_multiple(rounding))
+        broken("a width does not fit its format");
+    return bytes_at(backend, address, rows * rounding_scale_bytes(rounding, columns));
+}
+
+static struct scaled_values translate_scaled(struct backend *backend, struct scaled_values s) {
+    s.values = floats_at(backend, s.values, s.rows * s.columns);
+    s.block_scales = grids_at(backend, s.block_scales, s.rows, s.columns, s.rounding);
+    return s;
+}
+
+static uint8_t *codes_at(struct backend *backend, uint8_t *codes, const struct scaled_values *s) {
+    return bytes_at(backend, codes, format_code_bytes(s->rounding.format, s->rows * s->columns));
+}
+
+static pare_status encode(struct backend *backend, uint8_t *codes,
+                          const struct scaled_values *given) {
+    struct scaled_values s = translate_scaled(backend, *given);
+    return FORWARD(encode, codes_at(backend, codes, &s), &s);
 }
 
 static pare_status score(struct backend *backend, const struct scoring *given) {
@@ -240,10 +257,8 @@ static pare_status update_matrix(struct backend *backend, struct matrix **matrix
     if (!fresh && ((*matrix)->outputs != w.rows || (*matrix)->inputs != w.columns ||
                    !rounding_equal((*matrix)->rounding, w.rounding)))
         broken("a matrix was updated with weights of another shape or rounding");
-    size_t count = w.rows * w.columns;
-    w.codes = bytes_at(backend, w.codes, format_code_bytes(w.rounding.format, count));
-    w.block_scales =
-        bytes_at(backend, w.block_scales, format_scale_bytes(w.rounding.format, count));
+    w.codes = bytes_at(backend, w.codes, weights_code_bytes(&w));
+    w.block_scales = grids_at(backend, w.block_scales, w.rows, w.columns, w.rounding);
     TRY(FORWARD(update_matrix, matrix, &w));
     guard_of(backend)->matrices += fresh;
     return PARE_OK;
@@ -261,34 +276,31 @@ static pare_status contract(struct backend *backend, const struct contraction *g
 }
 
 static pare_status round_values(struct backend *backend, float *output, const float *values,
-                                size_t count, struct rounding rounding) {
-    return FORWARD(round_values, floats_at(backend, output, count),
-                   floats_at(backend, values, count), count, rounding);
+                                size_t rows, size_t columns, struct rounding rounding) {
+    return FORWARD(round_values, floats_at(backend, output, rows * columns),
+                   floats_at(backend, values, rows * columns), rows, columns, rounding);
 }
 
-/* Returns the number of blocks. */
-static size_t translate_scaled(struct backend *backend, struct scaled_values *s) {
-    size_t blocks = format_scale_bytes(s->rounding.format, s->count);
-    s->values = floats_at(backend, s->values, s->count);
-    s->block_scales = bytes_at(backend, s->block_scales, blocks);
-    return blocks;
+/* A float for each block. */
+static float *log_scales_at(struct backend *backend, const float *address,
+                            const struct scaled_values *s) {
+    if (address && s->rounding.format != FORMAT_NVFP4)
+        broken("only NVFP4 has scales that are learned");
+    return floats_at(backend, address, s->rows * rounding_groups(s->rounding, s->columns));
 }
 
 static pare_status encode_scaled(struct backend *backend, uint8_t *codes,
                                  const struct scaled_values *given, const float *log_scales) {
-    struct scaled_values s = *given;
-    size_t blocks = translate_scaled(backend, &s);
-    return FORWARD(encode_scaled,
-                   bytes_at(backend, codes, format_code_bytes(s.rounding.format, s.count)), &s,
-                   floats_at(backend, log_scales, blocks));
+    struct scaled_values s = translate_scaled(backend, *given);
+    return FORWARD(encode_scaled, codes_at(backend, codes, &s), &s,
+                   log_scales_at(backend, log_scales, &s));
 }
 
 static pare_status scale_gradients(struct backend *backend, float *result,
                                    const struct scaled_values *given, const float *gradients) {
-    struct scaled_values s = *given;
-    size_t blocks = translate_scaled(backend, &s);
-    return FORWARD(scale_gradients, floats_at(backend, result, blocks), &s,
-                   floats_at(backend, gradients, s.count));
+    struct scaled_values s = translate_scaled(backend, *given);
+    return FORWARD(scale_gradients, log_scales_at(backend, result, &s), &s,
+                   floats_at(backend, gradients, s.rows * s.columns));
 }
 
 static pare_status rms_norm_backward(struct backend *backend, const struct norm_gradients *given) {
@@ -333,6 +345,56 @@ static pare_status adamw(struct backend *backend, const struct adamw *given) {
     return FORWARD(adamw, &a);
 }
 
+/* The floats up to the end of the last row. */
+static size_t extent(size_t rows, size_t columns, size_t stride) {
+    return rows ? (rows - 1) * (stride ? stride : columns) + columns : 0;
+}
+
+static pare_status rearrange(struct backend *backend, const struct rearrangement *given) {
+    struct rearrangement r = *given;
+    if (r.to == r.from && (r.row_order || r.column_order))
+        broken("a rearrangement with an order is in place");
+    size_t rows = rows_reached(r.row_order, r.rows),
+           columns = rows_reached(r.column_order, r.columns);
+    if (r.symmetric)
+        rows = size_max(rows, columns);
+    r.from = floats_at(backend, r.from,
+                       extent(rows, columns, r.from_stride ? r.from_stride : r.columns));
+    r.to = floats_at(backend, r.to, extent(r.rows, r.columns, r.to_stride));
+    return FORWARD(rearrange, &r);
+}
+
+static pare_status profile(struct backend *backend, const struct profile *given) {
+    struct profile p = *given;
+    p.values = floats_at(backend, p.values, p.rows * p.columns);
+    return FORWARD(profile, &p);
+}
+
+static pare_status factorize(struct backend *backend, const struct factorization *given) {
+    struct factorization f = *given;
+    f.matrix = floats_at(backend, f.matrix, f.size * f.size);
+    return FORWARD(factorize, &f);
+}
+
+static pare_status solve(struct backend *backend, float *values, size_t rows, const float *factor,
+                         size_t size) {
+    return FORWARD(solve, floats_at(backend, values, rows * size), rows,
+                   floats_at(backend, factor, size * size), size);
+}
+
+static pare_status search(struct backend *backend, const struct search *given) {
+    struct search s = *given;
+    const struct format_traits *format = format_traits(s.rounding.format);
+    if (s.trial_count && (!format->grids || format->tile_rows))
+        broken("a search has trials for a format whose rows have no grids of their own");
+    s.values = floats_at(backend, s.values, s.rows * s.columns);
+    s.rounded = floats_at(backend, s.rounded, s.rows * s.columns);
+    s.block_scales = grids_at(backend, s.block_scales, s.rows, s.columns, s.rounding);
+    s.hessian = floats_at(backend, s.hessian, s.columns * s.columns);
+    s.factor = floats_at(backend, s.factor, s.columns * s.columns);
+    return FORWARD(search, &s);
+}
+
 /* Positional, so that the compiler warns of an operation that is missing here. */
 static const struct backend_ops ops = {
     guard_close,     allocate,        release,
@@ -345,7 +407,8 @@ static const struct backend_ops ops = {
     update_matrix,   contract,        round_values,
     encode_scaled,   scale_gradients, rms_norm_backward,
     swiglu_backward, attend_backward, loss,
-    adamw,
+    adamw,           rearrange,       profile,
+    factorize,       solve,           search,
 };
 
 static pare_status guard_open(struct backend **backend, const struct backend_settings *settings) {

@@ -1,30 +1,36 @@
 #include <math.h>
 
 #include "backend/training.h"
-#include "harness.h"
+#include "formats.h"
 #include "numeric/minifloat.h"
 
 struct sizes {
     size_t rows, columns, depth;
 };
 
-static double seen(const struct trial *trial, float value) {
-    return trial->backend->precision == PRECISION_BF16 ? bf16_decode(bf16_encode(value)) : value;
+static double seen(float value, bool narrow) {
+    return narrow ? bf16_decode(bf16_encode(value)) : value;
 }
 
-/* `host` has both factors as values in host memory. `exact_right` is not rounded to BF16. */
+static bool is_narrow(const struct trial *trial, const struct contraction *job) {
+    return trial->backend->precision == PRECISION_BF16 && !job->exact;
+}
+
+/* `host` has both factors as values in host memory. `final_right` is not rounded any further. */
 static void compare(struct trial *trial, struct contraction host, const float *start,
-                    bool exact_right) {
+                    bool final_right) {
+    bool narrow = is_narrow(trial, &host);
     for (size_t i = 0; i < host.rows * host.columns; i++) {
         size_t row = i / host.columns, column = i % host.columns;
+        if (host.lower && column > row)
+            continue;
         double sum = host.accumulate ? start[i] : 0, magnitude = host.accumulate;
         for (size_t k = 0; k < host.depth; k++) {
             float left =
                 host.left.values[host.left.transposed ? k * host.rows + row : row * host.depth + k];
             float right = host.right.values[host.right.transposed ? column * host.depth + k
                                                                   : k * host.columns + column];
-            double term =
-                host.scale * seen(trial, left) * (exact_right ? right : seen(trial, right));
+            double term = host.scale * seen(left, narrow) * seen(right, narrow && !final_right);
             sum += term;
             magnitude += fabs(term);
         }
@@ -45,49 +51,59 @@ static void run(struct trial *trial, struct contraction host, const struct matri
     device.right.matrix = matrix;
     must(RUN(trial->backend, contract, &device));
     host.output = from_device(trial, device.output, count * 4);
-    compare(trial, host, start, matrix && !format_is_dense(matrix->rounding.format));
+    compare(trial, host, start, matrix != NULL);
 }
 
-static void check_values(struct trial *trial, struct sizes s, bool left, bool right) {
-    begin_case(trial, "contract %zu by %zu over %zu, transposed %d and %d", s.rows, s.columns,
-               s.depth, left, right);
-    struct factor values = {random_floats(trial, s.depth * s.columns, 1), right, NULL};
-    run(trial,
-        (struct contraction){NULL,
-                             {.transposed = left},
-                             values,
-                             s.rows,
-                             s.columns,
-                             s.depth,
-                             right ? 0.75F : 1,
-                             left},
-        NULL);
+enum {
+    LEFT_TRANSPOSED = 1,
+    RIGHT_TRANSPOSED = 2,
+    EXACT = 4,
+    LOWER = 8,
+};
+
+static void check_values(struct trial *trial, struct sizes s, int traits) {
+    begin_case(trial, "contract %zu by %zu over %zu with traits %d", s.rows, s.columns, s.depth,
+               traits);
+    struct contraction job = {
+        .left.transposed = traits & LEFT_TRANSPOSED,
+        .right = {random_floats(trial, s.depth * s.columns, 1), traits & RIGHT_TRANSPOSED, NULL},
+        .rows = s.rows,
+        .columns = s.columns,
+        .depth = s.depth,
+        .scale = traits & RIGHT_TRANSPOSED ? 0.75F : 1,
+        .accumulate = traits & LEFT_TRANSPOSED,
+        .exact = traits & EXACT,
+        .lower = traits & LOWER,
+    };
+    run(trial, job, NULL);
 }
 
 /* The matrix is filled twice, so that what is left of the first values would show. */
-static void check_matrix(struct trial *trial, struct sizes s, enum format format) {
-    s.columns = round_up(s.columns, size_max(format_traits(format)->block, 1));
+static void check_matrix(struct trial *trial, struct sizes s, struct rounding rounding) {
+    s.columns = fitting_width(rounding, s.columns);
     begin_case(trial, "contract %zu by %zu over %zu with a matrix in %s", s.rows, s.columns,
-               s.depth, format_traits(format)->name);
-    size_t count = s.depth * s.columns;
-    size_t code_bytes = format_code_bytes(format, count),
-           scale_bytes = format_scale_bytes(format, count);
-    uint8_t *codes = host_alloc(trial, code_bytes, 1), *scales = host_alloc(trial, scale_bytes, 1);
-    struct weights host = {rounding_for_amax(format, 0.5F), s.depth, s.columns, codes, scales};
+               s.depth, rounding_name(rounding).text);
+    struct weights host;
     struct matrix *matrix = NULL;
-    float *values = NULL;
     for (int turn = 0; turn < 2; turn++) {
-        values = random_floats(trial, count, 0.5F);
-        format_traits(format)->encode(codes, scales, values, count, host.rounding.scale);
+        host = host_encode(trial, random_floats(trial, s.depth * s.columns, 0.5F), s.depth,
+                           s.columns, rounding_for_amax(rounding, 0.5F));
         struct weights device = host;
-        device.codes = to_device(trial, codes, code_bytes);
-        device.block_scales = to_device(trial, scales, scale_bytes);
+        device.codes = to_device(trial, host.codes, weights_code_bytes(&host));
+        if (host.block_scales)
+            device.block_scales = to_device(trial, host.block_scales, weights_scale_bytes(&host));
         must(RUN(trial->backend, update_matrix, &matrix, &device));
     }
-    weights_decode(values, &host);
-    run(trial,
-        (struct contraction){NULL, {0}, plain(values), s.rows, s.columns, s.depth, 1, s.rows % 2},
-        matrix);
+    struct contraction job = {
+        .rows = s.rows,
+        .columns = s.columns,
+        .depth = s.depth,
+        .scale = 1,
+        .accumulate = s.rows % 2,
+        .exact = s.rows == 13 && !format_is_dense(rounding.format),
+    };
+    job.right = plain(is_narrow(trial, &job) ? narrowed(trial, &host) : host_decode(trial, &host));
+    run(trial, job, matrix);
     RUN(trial->backend, release_matrix, matrix);
 }
 
@@ -96,11 +112,16 @@ void check_contractions(struct trial *trial) {
     static const struct sizes sizes[] = {{1, 1, 1},   {5, 8, 16},  {12, 33, 17},  {13, 32, 48},
                                          {50, 7, 33}, {17, 70, 8}, {7, 17, 1100}, {1600, 3, 5}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        for (int turned = 0; turned < 4; turned++)
-            check_values(trial, sizes[i], turned & 1, turned & 2);
-        for (enum format format = 0; format < FORMAT_COUNT; format++)
-            check_matrix(trial, sizes[i], format);
+        for (int traits = 0; traits <= EXACT; traits++)
+            check_values(trial, sizes[i], traits);
+        for (size_t r = 0; r < rounding_count(); r++)
+            if (!trial->quick || r <= FORMAT_NVFP4 || (i < 6 && (i + r) % 3 == 0))
+                check_matrix(trial, sizes[i], rounding_at(r));
     }
-    if (!trial->quick)
-        check_values(trial, (struct sizes){1543, 5, 530}, true, false);
+    check_values(trial, (struct sizes){77, 77, 9}, LEFT_TRANSPOSED | LOWER);
+    check_values(trial, (struct sizes){65, 65, 20}, RIGHT_TRANSPOSED | EXACT | LOWER);
+    if (!trial->quick) {
+        check_values(trial, (struct sizes){1543, 5, 530}, LEFT_TRANSPOSED);
+        check_values(trial, (struct sizes){1570, 1570, 2}, LEFT_TRANSPOSED | LOWER);
+    }
 }

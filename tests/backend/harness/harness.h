@@ -45,5 +45,7 @@ void check_contractions(struct trial *trial);
 void check_gradients(struct trial *trial);
 void check_rounding(struct trial *trial);
 void check_losses(struct trial *trial);
+void check_algebra(struct trial *trial);
+void check_searches(struct trial *trial);
 
 #endif

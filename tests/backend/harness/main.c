@@ -38,8 +38,13 @@ int main(int count, char **arguments) {
         check_logits(&trial);
         check_contractions(&trial);
         check_gradients(&trial);
-        check_rounding(&trial);
         check_losses(&trial);
+        /* These ignore the precision, which only the narrower one can show. */
+        if (precision == PRECISION_BF16) {
+            check_rounding(&trial);
+            check_algebra(&trial);
+            check_searches(&trial);
+        }
         printf("%s, %s: %zu of %zu cases failed\n", level->name, precision_name(precision),
                trial.failures, trial.cases);
         begin_case(&trial, "the end");

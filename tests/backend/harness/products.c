@@ -1,62 +1,71 @@
 #include <math.h>
 #include <string.h>
 
-#include "harness.h"
-#include "numeric/minifloat.h"
+#include "formats.h"
 
 struct shape {
     size_t rows, inputs, outputs;
 };
 
 struct pairing {
-    enum format weights, input;
+    struct rounding weights, input;
 };
 
-static struct weights quantize(struct trial *trial, const float *values, size_t rows,
-                               size_t columns, struct rounding rounding) {
-    size_t count = rows * columns;
-    /* Files promise no alignment. */
-    uint8_t *codes =
-        (uint8_t *)host_alloc(trial, format_code_bytes(rounding.format, count) + 1, 1) + 1;
-    uint8_t *scales = host_alloc(trial, format_scale_bytes(rounding.format, count), 1);
-    format_traits(rounding.format)->encode(codes, scales, values, count, rounding.scale);
-    return (struct weights){rounding, rows, columns, codes, scales};
+/* A product in host memory. `start` and `bias` may be NULL. */
+struct outcome {
+    struct shape shape;
+    const float *actual, *start, *bias, *input;
+};
+
+static const float *seen_values(struct trial *trial, const struct weights *weights, bool narrow) {
+    return narrow && trial->backend->precision == PRECISION_BF16 ? narrowed(trial, weights)
+                                                                 : host_decode(trial, weights);
 }
 
-/* The values that the product is defined on. */
-static float *seen_values(struct trial *trial, const struct weights *weights) {
-    size_t count = weights->rows * weights->columns;
-    float *values = host_alloc(trial, count, sizeof *values);
-    weights_decode(values, weights);
-    if (trial->backend->precision == PRECISION_BF16 && format_is_dense(weights->rounding.format))
-        for (size_t i = 0; i < count; i++)
-            values[i] = bf16_decode(bf16_encode(values[i]));
-    return values;
-}
-
-static void compare(struct trial *trial, struct shape shape, const float *actual,
-                    const float *start, const float *bias, const float *input,
-                    const float *weights) {
-    for (size_t i = 0; i < shape.rows * shape.outputs; i++) {
-        size_t row = i / shape.outputs, output = i % shape.outputs;
-        double sum = (start ? start[i] : 0.0) + (bias ? bias[output] : 0.0);
-        double magnitude = start ? 2 : 0;
-        for (size_t k = 0; k < shape.inputs; k++) {
+/* Whether the outcome is the product with these weights. If it is not, and `report` is set, the
+ * case fails. */
+static bool matches(struct trial *trial, struct outcome o, const float *weights, bool report) {
+    for (size_t i = 0; i < o.shape.rows * o.shape.outputs; i++) {
+        size_t row = i / o.shape.outputs, output = i % o.shape.outputs;
+        double sum = (o.start ? o.start[i] : 0.0) + (o.bias ? o.bias[output] : 0.0);
+        double magnitude = o.start ? 2 : 0;
+        for (size_t k = 0; k < o.shape.inputs; k++) {
             double term =
-                (double)input[row * shape.inputs + k] * weights[output * shape.inputs + k];
+                (double)o.input[row * o.shape.inputs + k] * weights[output * o.shape.inputs + k];
             sum += term;
             magnitude += fabs(term);
         }
         /* Rounding errors of a sum grow as a random walk. */
-        expect_near(trial, i, actual[i], sum,
-                    (6 + sqrt((double)shape.inputs)) * EPSILON * magnitude);
+        double bound = (6 + sqrt((double)o.shape.inputs)) * EPSILON * magnitude;
+        if (report)
+            expect_near(trial, i, o.actual[i], sum, bound);
+        if (!(fabs(o.actual[i] - sum) <= bound))
+            return false;
     }
+    return true;
+}
+
+/* Dense weights must be rounded to the precision. Quantized ones may be: all of them, or none. */
+static void compare(struct trial *trial, struct outcome outcome, const struct weights *weights) {
+    if (format_is_dense(weights->rounding.format) ||
+        !matches(trial, outcome, seen_values(trial, weights, false), false))
+        matches(trial, outcome, seen_values(trial, weights, true), true);
+}
+
+/* Of the formats under a tensor's scale, only these meet the weights before it is applied. */
+static const float *seen_input(struct trial *trial, struct pairing pairing, struct weights input) {
+    bool exact = pairing.input.format == FORMAT_FP8 ||
+                 (pairing.input.format == FORMAT_NVFP4 && pairing.weights.format == FORMAT_NVFP4);
+    float *values = host_decode(trial, &input);
+    input = host_encode(trial, values, input.rows, input.columns, rounding_at(FORMAT_F32));
+    return seen_values(trial, &input, !exact);
 }
 
 /* Two products at once: a plain one, and a narrower one with a bias that adds to its output. */
 static void check_product(struct trial *trial, struct pairing pairing, struct shape shape) {
+    shape.inputs = fitting_width(pairing.weights, shape.inputs);
     begin_case(trial, "multiply %s by %s, %zu rows, %zu inputs, %zu outputs",
-               format_traits(pairing.input)->name, format_traits(pairing.weights)->name, shape.rows,
+               rounding_name(pairing.input).text, rounding_name(pairing.weights).text, shape.rows,
                shape.inputs, shape.outputs);
     struct backend *backend = trial->backend;
     size_t count = shape.rows * shape.inputs;
@@ -64,7 +73,8 @@ static void check_product(struct trial *trial, struct pairing pairing, struct sh
     memset(input, 0, size_min(count / 2, 16) * sizeof *input);
     /* The range is too short, so some inputs saturate. */
     struct rounding input_rounding = rounding_for_amax(pairing.input, 3.3F);
-    struct weights rounded = quantize(trial, input, shape.rows, shape.inputs, input_rounding);
+    const float *seen = seen_input(
+        trial, pairing, host_encode(trial, input, shape.rows, shape.inputs, input_rounding));
 
     struct shape shapes[2] = {shape, {shape.rows, shape.inputs, shape.outputs / 3 + 1}};
     struct product products[2];
@@ -74,8 +84,8 @@ static void check_product(struct trial *trial, struct pairing pairing, struct sh
     float *bias = random_floats(trial, shapes[1].outputs, 1);
     for (size_t i = 0; i < 2; i++) {
         size_t outputs = shapes[i].outputs;
-        weights[i] = quantize(trial, random_floats(trial, outputs * shape.inputs, 0.5F), outputs,
-                              shape.inputs, rounding_for_amax(pairing.weights, i ? 900 : 0.5F));
+        weights[i] = host_encode(trial, random_floats(trial, outputs * shape.inputs, 0.5F), outputs,
+                                 shape.inputs, rounding_for_amax(pairing.weights, i ? 900 : 0.5F));
         must(RUN(backend, load_matrix, &matrices[i], &weights[i]));
         products[i] = (struct product){
             to_device(trial, start, shape.rows * outputs * sizeof *start), matrices[i],
@@ -85,10 +95,12 @@ static void check_product(struct trial *trial, struct pairing pairing, struct sh
                                  input_rounding, products, 2};
     must(RUN(backend, multiply, &job));
     for (size_t i = 0; i < 2; i++)
-        compare(trial, shapes[i],
-                from_device(trial, products[i].output, shape.rows * shapes[i].outputs * 4),
-                i ? start : NULL, i ? bias : NULL, seen_values(trial, &rounded),
-                seen_values(trial, &weights[i]));
+        compare(trial,
+                (struct outcome){
+                    shapes[i],
+                    from_device(trial, products[i].output, shape.rows * shapes[i].outputs * 4),
+                    i ? start : NULL, i ? bias : NULL, seen},
+                &weights[i]);
 
     /* Quantizers saturate, which must not hide an input that is not finite. */
     float poison = shape.rows % 2 ? NAN : INFINITY;
@@ -102,26 +114,50 @@ static void check_product(struct trial *trial, struct pairing pairing, struct sh
         RUN(backend, release_matrix, matrices[i]);
 }
 
-void check_products(struct trial *trial) {
-    static const struct pairing pairings[] = {
-        {FORMAT_F32, FORMAT_F32},   {FORMAT_F16, FORMAT_F32},     {FORMAT_BF16, FORMAT_F32},
-        {FORMAT_FP8, FORMAT_F32},   {FORMAT_FP8, FORMAT_FP8},     {FORMAT_NVFP4, FORMAT_F32},
-        {FORMAT_NVFP4, FORMAT_FP8}, {FORMAT_NVFP4, FORMAT_NVFP4},
-    };
-    /* Below, at and above every tile height and panel width; then several stretches and bands. */
+/* With `every` above 1, only so many of the shapes, from `first` on. */
+static void check_pairing(struct trial *trial, struct pairing pairing, size_t first, size_t every) {
+    /* Below, at and above every tile height and panel width; then several stretches. */
     static const struct shape shapes[] = {
         {1, 1, 1},    {1, 300, 70}, {2, 33, 32},  {3, 64, 15},    {4, 17, 33}, {5, 16, 16},
         {6, 95, 8},   {7, 272, 31}, {8, 32, 64},  {9, 48, 17},    {12, 31, 7}, {13, 128, 65},
         {17, 80, 40}, {33, 256, 9}, {2, 4200, 5}, {14, 4200, 33},
     };
-    for (size_t p = 0; p < COUNT_OF(pairings); p++) {
-        size_t block = size_max(format_traits(pairings[p].weights)->block, 1);
-        for (size_t s = 0; s < COUNT_OF(shapes); s++) {
-            struct shape shape = shapes[s];
-            shape.inputs = round_up(shape.inputs, block);
-            check_product(trial, pairings[p], shape);
-        }
-        if (!trial->quick)
-            check_product(trial, pairings[p], (struct shape){701, 1040, 35});
+    for (size_t s = first % every; s < COUNT_OF(shapes) - (every > 1); s += every)
+        check_product(trial, pairing, shapes[s]);
+    /* Stretches that begin within a group; and several bands. */
+    check_product(trial, pairing, (struct shape){5, 1100, 3});
+    if (!trial->quick && pairing.weights.format <= FORMAT_MXFP4)
+        check_product(trial, pairing, (struct shape){701, 1040, 35});
+}
+
+#define AS(name)                                                                                   \
+    { .format = FORMAT_##name }
+#define BY(name, size)                                                                             \
+    { .format = FORMAT_##name, .group = (size) }
+
+void check_products(struct trial *trial) {
+    static const struct pairing pairings[] = {
+        {AS(FP8), AS(FP8)},
+        {AS(NVFP4), AS(FP8)},
+        {AS(NVFP4), AS(NVFP4)},
+        {AS(NVFP4_32), AS(FP8)},
+        {AS(NVFP4_32), AS(NVFP4)},
+        {AS(MXFP4), AS(MXFP4)},
+        {AS(MXFP4), AS(FP8)},
+        {AS(MXFP8), AS(MXFP8)},
+        {AS(FP8_GROUPED), AS(FP8_GROUPED)},
+        {AS(FP8_TILED), BY(FP8_GROUPED, 128)},
+        {AS(INT8), AS(INT8_TENSOR)},
+        {AS(INT8), AS(INT8)},
+        {BY(INT4, 64), AS(FP8)},
+        {BY(INT4, 64), AS(FP8_GROUPED)},
+        {BY(INT4, 128), AS(INT8)},
+    };
+    /* Formats with grids share their loops, so an emulator spreads the shapes over them. */
+    for (size_t i = 0; i < rounding_count() + COUNT_OF(pairings); i++) {
+        struct pairing pairing = i < rounding_count() ? (struct pairing){rounding_at(i), AS(F32)}
+                                                      : pairings[i - rounding_count()];
+        check_pairing(trial, pairing, i,
+                      trial->quick && pairing.weights.format > FORMAT_NVFP4 ? 5 : 1);
     }
 }

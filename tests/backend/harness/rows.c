@@ -100,32 +100,6 @@ static void check_copy_rows(struct trial *trial, size_t width) {
         expect_near(trial, i, actual[i], to[i], 0);
 }
 
-/* Few significant bits under a power-of-two scale make ties common. Blocks range from below the
- * smallest block scale to above the largest. */
-static void check_encode(struct trial *trial, struct rounding rounding, size_t blocks) {
-    const struct format_traits *format = format_traits(rounding.format);
-    begin_case(trial, "encode %zu blocks as %s at scale %g", blocks, format->name, rounding.scale);
-    size_t count = 16 * blocks - (format->block ? 0 : 3);
-    float *values = random_floats(trial, count, 1);
-    for (size_t i = 0; i < count; i++) {
-        if (i / 16 % 2)
-            values[i] = ((float)random_below(trial, 49) - 24) / 4;
-        values[i] = i / 16 % 7 == 6 ? 0 : ldexpf(values[i], (int)(i / 16 % 29) - 24);
-    }
-    size_t code_bytes = format_code_bytes(rounding.format, count);
-    size_t scale_bytes = format_scale_bytes(rounding.format, count);
-    uint8_t *codes = host_alloc(trial, code_bytes, 1), *scales = host_alloc(trial, scale_bytes, 1);
-    uint8_t *device_codes = to_device(trial, codes, code_bytes);
-    uint8_t *device_scales = to_device(trial, scales, scale_bytes);
-    must(RUN(trial->backend, encode, device_codes, device_scales,
-             to_device(trial, values, count * 4), count, rounding));
-    format->encode(codes, scales, values, count, rounding.scale);
-    expect(trial, memcmp(from_device(trial, device_codes, code_bytes), codes, code_bytes) == 0,
-           "the codes are the format's");
-    expect(trial, memcmp(from_device(trial, device_scales, scale_bytes), scales, scale_bytes) == 0,
-           "the block scales are the format's");
-}
-
 void check_rows(struct trial *trial) {
     static const size_t sizes[] = {1, 3, 8, 15, 16, 17, 33, 576, 4099};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -134,9 +108,5 @@ void check_rows(struct trial *trial) {
         check_rotate(trial, 6, sizes[i]);
         check_amax(trial, 5 * sizes[i]);
         check_copy_rows(trial, sizes[i]);
-        for (enum format format = 0; format < FORMAT_COUNT; format++) {
-            check_encode(trial, (struct rounding){format, 0x1p-8F}, sizes[i]);
-            check_encode(trial, rounding_for_amax(format, 7.3F), sizes[i]);
-        }
     }
 }

@@ -4,10 +4,6 @@
 #define WIDE_BLOCK sizeof(float[BLOCK][PANEL])
 #define NARROW_BLOCK sizeof(uint16_t[BLOCK][PANEL])
 
-INLINE void place_plain(uint8_t *panel, size_t index, size_t half, vbits words) {
-    store(panel + vector_offset(index, half), (vfloat)words);
-}
-
 static void pack_f32(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_plain);
 }
@@ -16,7 +12,8 @@ static void direct_f32(const struct tile *tile) {
     multiply_direct(tile, WIDE_BLOCK, false, read_plain, NULL);
 }
 
-const struct format_kernels AT_LEVEL(f32_kernels) = {
+const struct storage_kernels AT_LEVEL(f32_kernels) = {
+    .block_bytes = WIDE_BLOCK,
     .pack_panel = pack_f32,
     .in[ARITHMETIC_F32] = {.direct = direct_f32, .gain = 1},
 };
@@ -41,7 +38,7 @@ static void pack_f16(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_f16);
 }
 
-static void unpack_f16(uint8_t *unpacked, const uint8_t *stored, size_t blocks) {
+static void unpack_f16(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, NARROW_BLOCK, false, read_f16, NULL);
 }
 
@@ -49,7 +46,8 @@ static void direct_f16(const struct tile *tile) {
     multiply_direct(tile, NARROW_BLOCK, false, read_f16, NULL);
 }
 
-const struct format_kernels AT_LEVEL(f16_kernels) = {
+const struct storage_kernels AT_LEVEL(f16_kernels) = {
+    .block_bytes = NARROW_BLOCK,
     .pack_panel = pack_f16,
     .in[ARITHMETIC_F32] = {.unpack = unpack_f16, .direct = direct_f16, .gain = 1},
 };
@@ -80,7 +78,7 @@ static void pack_bf16(uint8_t *panel, const struct weights *rows) {
         place_codes(panel, rows, place_plain);
 }
 
-static void unpack_bf16(uint8_t *unpacked, const uint8_t *stored, size_t blocks) {
+static void unpack_bf16(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, NARROW_BLOCK, false, read_bf16, NULL);
 }
 
@@ -98,7 +96,8 @@ static void direct_bf16_paired(const struct tile *tile) {
 }
 #endif
 
-const struct format_kernels AT_LEVEL(bf16_kernels) = {
+const struct storage_kernels AT_LEVEL(bf16_kernels) = {
+    .block_bytes = NARROW_BLOCK,
     .pack_panel = pack_bf16,
     .in[ARITHMETIC_F32] = {.unpack = unpack_bf16,
                            .direct = direct_bf16,

@@ -5,16 +5,25 @@
 #include "backend/cpu/level.h"
 #include "backend/cpu/vector/math.h"
 #include "base/size.h"
-#include "numeric/codecs.h"
+#include "numeric/minifloat.h"
 
 #define PANEL ((size_t)2 * LANES)
 
-/* Long sums run in F32 over this many values, and in F64 across such runs. */
-#define SUM_RUN ((size_t)32 * LANES)
+/* For the arguments that a kernel has no use for. */
+#define UNUSED __attribute__((unused))
+
+/* Long sums run in F32 over this many values, and in F64 across such runs. A single lane has no
+ * others to average its errors with. */
+#define SUM_RUN ((size_t)(LANES == 1 ? 4 : 32) * LANES)
 
 extern const struct tiling AT_LEVEL(f32_tiling), AT_LEVEL(bf16_tiling), AT_LEVEL(integer_tiling);
-extern const struct format_kernels AT_LEVEL(f32_kernels), AT_LEVEL(f16_kernels),
-    AT_LEVEL(bf16_kernels), AT_LEVEL(fp8_kernels), AT_LEVEL(nvfp4_kernels);
+extern const struct storage_kernels AT_LEVEL(f32_kernels), AT_LEVEL(f16_kernels),
+    AT_LEVEL(bf16_kernels), AT_LEVEL(fp8_kernels), AT_LEVEL(nvfp4_kernels), AT_LEVEL(e2m1_kernels),
+    AT_LEVEL(e4m3_kernels), AT_LEVEL(int8_kernels), AT_LEVEL(int6_kernels),
+    AT_LEVEL(int6_offset_kernels), AT_LEVEL(int4_kernels), AT_LEVEL(int4_offset_kernels);
+extern const struct rounding_kernels AT_LEVEL(rounding_kernels), AT_LEVEL(nvfp4_rounding_kernels);
+extern const struct fitting_kernels AT_LEVEL(fitting_kernels);
+void AT_LEVEL(search_rows)(const struct search *, size_t first_row, float *scratch);
 extern const struct attention_kernels AT_LEVEL(attention_kernels);
 extern const struct row_kernels AT_LEVEL(row_kernels);
 extern const struct logit_kernels AT_LEVEL(logit_kernels);

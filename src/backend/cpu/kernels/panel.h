@@ -22,6 +22,10 @@ INLINE vfloat read_plain(const uint8_t *block, size_t unit, size_t half) {
     return load(block + vector_offset(unit, half));
 }
 
+INLINE void place_plain(uint8_t *panel, size_t index, size_t half, vbits words) {
+    store(panel + vector_offset(index, half), (vfloat)words);
+}
+
 INLINE size_t block_units(bool paired) {
     return paired ? BLOCK / 2 : BLOCK;
 }
@@ -55,6 +59,16 @@ INLINE void place_codes(uint8_t *panel, const struct weights *rows, word_placer 
                 format_code_bytes(format, round_up(rows->columns, BLOCK)) / 4, place);
 }
 
+INLINE void store_units(uint8_t *unpacked, vfloat values[BLOCK], size_t half, bool paired) {
+    UNROLL for (size_t unit = 0; unit < block_units(paired); unit++) {
+#if NATIVE_BF16
+        if (paired)
+            values[unit] = pair_bf16(values[2 * unit], values[2 * unit + 1]);
+#endif
+        store(unpacked + vector_offset(unit, half), values[unit]);
+    }
+}
+
 /* `read` gives single inputs, and `read_scale` may be NULL. */
 INLINE void unpack_blocks(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
                           size_t block_bytes, bool paired, unit_reader *read,
@@ -67,13 +81,7 @@ INLINE void unpack_blocks(uint8_t *unpacked, const uint8_t *stored, size_t block
                 if (read_scale)
                     values[k] *= read_scale(stored, half);
             }
-            UNROLL for (size_t unit = 0; unit < block_units(paired); unit++) {
-#if NATIVE_BF16
-                if (paired)
-                    values[unit] = pair_bf16(values[2 * unit], values[2 * unit + 1]);
-#endif
-                store(unpacked + vector_offset(unit, half), values[unit]);
-            }
+            store_units(unpacked, values, half, paired);
         }
         stored += block_bytes;
         unpacked += vector_offset(block_units(paired), 0);

@@ -1,0 +1,67 @@
+/* How codes lie in a panel's block, and how they are read. A reader gives an element times a power
+ * of two, which its gain undoes. */
+#ifndef PARE_BACKEND_CPU_ELEMENTS_H
+#define PARE_BACKEND_CPU_ELEMENTS_H
+
+#include "backend/cpu/kernels/panel.h"
+
+/* E4M3: a byte each, input after input. */
+
+INLINE void place_e4m3(uint8_t *panel, size_t index, size_t half, vbits words) {
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        store_low_bytes(panel + (4 * index + i) * PANEL + half * LANES, (vint)(words >> 8 * i));
+    }
+}
+
+INLINE vfloat read_e4m3(const uint8_t *block, size_t k, size_t half) {
+    return load_e4m3(block + k * PANEL + half * LANES);
+}
+
+/* Four bits: two words for each output. A word holds eight codes, those of even inputs in its low
+ * half, so that one shift brings a pair into place. */
+
+/* Exchanges the bits under `mask` with those `distance` above them. */
+INLINE vbits swap_bits(vbits words, uint32_t mask, int distance) {
+    vbits different = (words ^ words >> distance) & mask;
+    return words ^ different ^ different << distance;
+}
+
+INLINE vbits spread_nibbles(vbits words) {
+    return swap_bits(swap_bits(words, 0x00F000F0, 4), 0x0000FF00, 8);
+}
+
+/* Where the code of input `k` lies among the four-bit fields of its word. */
+INLINE size_t nibble_of(size_t k) {
+    return k % 8 / 2 + k % 2 * 4;
+}
+
+/* A byte from `table` for each of a word's even nibbles, or for each of its odd ones. */
+INLINE vbits look_up_codes(const int8_t table[16], const uint8_t *block, size_t word, size_t half,
+                           size_t odd) {
+    return lookup_bytes(table, (vbits)read_plain(block, word, half) >> 4 * odd & 0x0F0F0F0F);
+}
+
+/* The table's entry, as the top byte of an integer. */
+#define TOP_BYTE_GAIN 0x1p-24F
+
+INLINE vfloat read_nibble(const int8_t table[16], const uint8_t *block, size_t k, size_t half) {
+#if LANES == 16
+    const vint entries = {table[0],  table[1],  table[2],  table[3], table[4],  table[5],
+                          table[6],  table[7],  table[8],  table[9], table[10], table[11],
+                          table[12], table[13], table[14], table[15]};
+    return lookup_floats(to_floats(entries) / TOP_BYTE_GAIN,
+                         (vbits)read_plain(block, k / 8, half) >> 4 * nibble_of(k));
+#else
+    vbits bytes = look_up_codes(table, block, k / 8, half, nibble_of(k) % 2);
+    return to_floats(top_byte(bytes, (int)nibble_of(k) / 2));
+#endif
+}
+
+#define E2M1_GAIN (TOP_BYTE_GAIN / 2)
+
+INLINE vfloat read_e2m1(const uint8_t *block, size_t k, size_t half) {
+    static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    return read_nibble(doubled, block, k, half);
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* How much an error in each linear's output changes the model's predictions.
+ *
+ * Tokens drawn from the model's own predictions give gradients whose squares average to the Fisher
+ * information, which is the curvature of the KL. For one layer it is near to the product of two
+ * factors: the gradients' Gram matrix, and that of the inputs with each token weighted by its
+ * gradient. A backward pass over the rows leaves the first and the weights in a file. */
+#ifndef PARE_QUANT_FISHER_H
+#define PARE_QUANT_FISHER_H
+
+#include "model/model.h"
+#include "quant/fitter.h"
+
+/* Zeroed, it may be closed. */
+struct fisher {
+    const struct model *model;
+    const struct rows *rows;
+    size_t tokens;
+    uint64_t *offsets; /* of each linear's part of the file, in floats; then the end */
+    char path[PATH_MAX];
+    int file;
+};
+
+/* Takes the file that an earlier run left in `folder`, or makes it. */
+pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
+                        const char *folder, uint64_t seed, const pare_reporter *reporter);
+void fisher_close(struct fisher *fisher);
+
+/* A wide layer gets only the diagonal. */
+pare_status fisher_outputs(const struct fisher *fisher, const struct linear *linear,
+                           struct room *room, struct metric *outputs);
+
+/* In host memory, for the group that `first` begins. They are scaled so that, with the inputs' Gram
+ * matrix under them, trace(error' * outputs * error * inputs) is the KL that an error adds. */
+pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
+                                 struct room *room, float **weights);
+
+uint64_t fisher_file_bytes(const struct model *model, size_t tokens);
+size_t fisher_memory_bytes(const struct model *model, size_t row_tokens);
+
+#endif

@@ -1,0 +1,50 @@
+/* From a layer's values to its codes, by the method's search and feedback. */
+#ifndef PARE_QUANT_FITTER_H
+#define PARE_QUANT_FITTER_H
+
+#include "quant/matrices.h"
+#include "quant/method.h"
+
+/* What errors along one side of a matrix cost. Either may be NULL. */
+struct metric {
+    float *square;   /* its lower triangle */
+    float *diagonal; /* host */
+};
+
+/* How often the damping had to rise, and how often no damping was enough. */
+struct setbacks {
+    size_t damped, singular;
+    const char *example; /* of the latter */
+};
+
+/* Serves the layers that read one input. It comes with the first six fields. */
+struct fitter {
+    struct room *room;
+    const struct method *method;
+    size_t columns;
+    struct metric inputs;
+    bool rounds_inputs;
+    struct setbacks *setbacks;
+
+    float *factor;
+    uint32_t *order;
+    size_t ordered_group;
+    bool is_factored, is_singular;
+};
+
+struct layer_values {
+    const char *module;
+    float *values; /* they become the latents */
+    uint8_t *codes, *block_scales;
+    size_t rows;
+    struct rounding rounding;
+    struct metric outputs;
+};
+
+/* The rounding with the tensor's scale for values up to `amax`, and for the method's search. */
+struct rounding rounding_for_method(struct rounding rounding, const struct method *method,
+                                    float amax);
+
+pare_status round_layer(struct fitter *fitter, const struct layer_values *layer);
+
+#endif

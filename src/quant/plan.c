@@ -1,0 +1,340 @@
+#include "quant/plan.h"
+
+#include <string.h>
+
+#include "base/glob.h"
+#include "base/report.h"
+
+/* The fixed range of a cache that is only cast. */
+#define CAST_RANGE 448.0F
+
+static pare_status resolve_end(const struct scheme **scheme, const char *name,
+                               const char *otherwise) {
+    name = name ? name : otherwise;
+    *scheme = NULL;
+    return name && strcmp(name, "none") != 0 ? scheme_find(scheme, name) : PARE_OK;
+}
+
+pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options) {
+    TRY(preset_find(&formats->preset, options->qformat ? options->qformat : "nvfp4"));
+    const struct scheme *scheme = formats->preset.scheme;
+    formats->head_is_given = options->head_qformat;
+    formats->embedding_is_given = options->embedding_qformat;
+    TRY(resolve_end(&formats->head, options->head_qformat, scheme->head));
+    TRY(resolve_end(&formats->embedding, options->embedding_qformat,
+                    scheme->head ? scheme->name : NULL));
+    if (options->group_size && !scheme->weights.group)
+        return fail(PARE_BAD_OPTION, "%s has no group-size to choose", formats->preset.name);
+    if (options->group_size % 16 || options->group_size > 1024)
+        return fail(PARE_BAD_OPTION, "group-size must be a multiple of 16, up to 1024");
+    return cache_format_find(&formats->cache, &formats->cache_is_calibrated,
+                             options->kv_cache_qformat ? options->kv_cache_qformat : "none");
+}
+
+size_t group_size(const struct model *model, size_t first) {
+    size_t count = 1;
+    while (first + count < model->linear_count && model->linears[first + count]->group == first)
+        count++;
+    return count;
+}
+
+static const struct stored_linear *source_layer(const struct plan *plan, size_t layer) {
+    const struct model *model = plan->model;
+    return layer < model->linear_count ? &model->linears[layer]->stored : &model->embedding;
+}
+
+struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme *scheme,
+                                   size_t layer) {
+    struct stored_linear target = *source_layer(plan, layer);
+    enum format dense = model_dense_format(plan->model);
+    target.input = scheme && target.role != ROLE_EMBEDDING ? scheme->input : (struct rounding){0};
+    target.cache = plan->layers[layer].cache;
+    if (!scheme && !is_quantized(&target))
+        return target;
+    struct rounding rounding = scheme ? scheme->weights : (struct rounding){.format = dense};
+    rounding.step_type = dense;
+    if (rounding.group && plan->options->group_size)
+        rounding.group = plan->options->group_size;
+    target.weights = (struct weights){rounding, target.weights.rows, target.weights.columns, NULL, NULL};
+    target.packing = NULL;
+    return target;
+}
+
+static size_t needed_multiple(const struct plan *plan, const struct scheme *scheme, size_t layer) {
+    return rounding_multiple(plan_layer_as(plan, scheme, layer).weights.rounding);
+}
+
+const struct scheme *plan_fitting_scheme(const struct plan *plan, const struct scheme *scheme,
+                                         size_t layer) {
+    size_t columns = source_layer(plan, layer)->weights.columns;
+    while (scheme && columns % needed_multiple(plan, scheme, layer))
+        if (!scheme->fallback || scheme_find(&scheme, scheme->fallback) != PARE_OK)
+            return NULL;
+    return scheme;
+}
+
+void plan_assign(struct plan *plan, size_t layer, const struct scheme *scheme) {
+    plan->layers[layer] = plan_layer_as(plan, scheme, layer);
+    plan->fates[layer] = (struct layer_fate){.selected = scheme};
+}
+
+/* Excluding the head or the embedding is what recipes for other tools do. */
+static pare_status check_patterns(const struct plan *plan, pare_names patterns, bool excluding) {
+    size_t candidates = excluding ? model_layer_count(plan->model) : plan->model->linear_count - 1;
+    for (size_t p = 0; p < patterns.count; p++) {
+        size_t i = 0;
+        while (i < candidates &&
+               !matches_any((pare_names){&patterns.items[p], 1}, plan->layers[i].module))
+            i++;
+        if (i == candidates)
+            return fail(PARE_BAD_OPTION,
+                        "the %s pattern '%s' matches no layer that can be quantized; it must match "
+                        "whole names, as '*.q_proj' matches %s",
+                        excluding ? "exclude" : "include", patterns.items[p],
+                        plan->layers[0].module);
+    }
+    return PARE_OK;
+}
+
+static bool is_wanted(const struct plan *plan, const char *module) {
+    static const char *const patterns[] = {"*experts*", "*.mlp.*", "*moe.*", "*.feed_forward.*",
+                                           "*.o_proj"};
+    static const size_t counts[] = {[EXPERTS_ONLY] = 1, [MLP_ONLY] = 4, [MLP_AND_OUTPUT] = 5};
+    pare_names scope = {patterns, counts[plan->formats->preset.scope]};
+    pare_names include = plan->options->include;
+    return (!scope.count || matches_any(scope, module)) &&
+           (!include.count || matches_any(include, module)) &&
+           !matches_any(plan->options->exclude, module);
+}
+
+/* llama.cpp's mix: the values and the last projection of the MLP, in the first and last eighth of
+ * the layers and in every third between. */
+static bool gets_more_bits(const struct model *model, size_t layer) {
+    const char *module = model->linears[layer]->stored.module, *kind = strrchr(module, '.');
+    if (!kind || (strcmp(kind, ".v_proj") != 0 && strcmp(kind, ".down_proj") != 0))
+        return false;
+    size_t place = 0, count = 0;
+    for (size_t i = 0; i < model->linear_count; i++) {
+        const char *other = strrchr(model->linears[i]->stored.module, '.');
+        count += other && strcmp(other, kind) == 0;
+        place = i == layer ? count - 1 : place;
+    }
+    return place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2;
+}
+
+/* The layers whose width did not fit. */
+struct misfits {
+    size_t count, example;
+    const struct scheme *wanted, *got;
+};
+
+static void assign_fitting(struct plan *plan, size_t layer, const struct scheme *wanted,
+                           struct misfits misfits[2]) {
+    const struct scheme *got = plan_fitting_scheme(plan, wanted, layer);
+    struct misfits *own = &misfits[got != NULL];
+    plan_assign(plan, layer, got);
+    if (got != wanted && !own->count++)
+        *own = (struct misfits){1, layer, wanted, got};
+}
+
+static pare_status assign_ends(struct plan *plan, struct misfits misfits[2]) {
+    const struct formats *formats = plan->formats;
+    const struct scheme *head = formats->head, *embedding = formats->embedding;
+    size_t at = plan->model->linear_count - 1;
+    if (plan->model->tied && !formats->head_is_given && formats->embedding_is_given)
+        head = embedding;
+    else if (plan->model->tied && !formats->embedding_is_given && embedding)
+        embedding = head;
+    bool same = head == embedding;
+    if (matches_any(plan->options->exclude, plan->layers[at].module))
+        head = NULL;
+    if (matches_any(plan->options->exclude, plan->layers[at + 1].module))
+        embedding = NULL;
+    if (plan->model->tied && same && head != embedding)
+        head = embedding = NULL;
+    plan->unties = plan->model->tied && head != embedding;
+    assign_fitting(plan, at, head, misfits);
+    assign_fitting(plan, at + 1, embedding, misfits);
+    if (plan->model->tied && !plan->unties)
+        plan->layers[at].input = (struct rounding){0};
+    return PARE_OK;
+}
+
+static pare_status report_misfits(const struct plan *plan, struct misfits misfits, bool any_fits,
+                                  const pare_reporter *reporter) {
+    if (!misfits.count)
+        return PARE_OK;
+    const struct stored_linear *example = &plan->layers[misfits.example];
+    size_t multiple = needed_multiple(plan, misfits.wanted, misfits.example);
+    bool adjustable = misfits.wanted->weights.group;
+    if (!any_fits)
+        return fail(PARE_UNSUPPORTED,
+                    "no layer can take %s: it needs a multiple of %zu inputs, and %s has %zu; use %s",
+                    misfits.wanted->name, multiple, example->module, example->weights.columns,
+                    adjustable ? "a group-size that divides it" : "fp8");
+    if (adjustable && !plan->options->group_size)
+        return fail(PARE_UNSUPPORTED,
+                    "%s has %zu inputs, which make no whole groups of %zu; give a group-size that "
+                    "divides them, or give this one to leave %zu layers unquantized",
+                    example->module, example->weights.columns, multiple, misfits.count);
+    report(reporter, PARE_WARNING, "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu",
+           misfits.count, misfits.got ? "fall back to formats such as " : "stay unquantized",
+           misfits.got ? misfits.got->name : "", misfits.wanted->name, multiple, example->module,
+           example->weights.columns);
+    return PARE_OK;
+}
+
+static pare_status check_groups(const struct plan *plan) {
+    for (size_t i = 0; i < plan->model->linear_count; i++) {
+        size_t first = plan->model->linears[i]->group;
+        bool selected = plan->fates[i].selected;
+        if (selected != plan->fates[first].selected)
+            return fail(PARE_BAD_OPTION,
+                        "the patterns select %s but not %s; runtimes fuse the two, so select both or "
+                        "neither",
+                        plan->layers[selected ? i : first].module,
+                        plan->layers[selected ? first : i].module);
+    }
+    return PARE_OK;
+}
+
+/* Without the option, a source's cache stays as it is. */
+static pare_status assign_caches(struct plan *plan) {
+    const struct formats *formats = plan->formats;
+    bool found = false;
+    for (size_t i = 0; plan->options->kv_cache_qformat && i < plan->model->linear_count; i++) {
+        struct stored_linear *layer = &plan->layers[i];
+        if (layer->role != ROLE_KEYS && layer->role != ROLE_VALUES)
+            continue;
+        found = true;
+        layer->cache = rounding_for_amax((struct rounding){.format = formats->cache}, CAST_RANGE);
+        if (layer->weights.rows % rounding_multiple(layer->cache))
+            return fail(PARE_UNSUPPORTED, "%s has %zu outputs, which make no whole blocks; use fp8",
+                        layer->module, layer->weights.rows);
+    }
+    if (!found && !format_is_dense(formats->cache))
+        return fail(PARE_UNSUPPORTED, "pare finds no KV cache in %s", plan->model->checkpoint.name);
+    return PARE_OK;
+}
+
+pare_status plan_layers(struct plan *plan, const pare_reporter *reporter) {
+    const struct preset *preset = &plan->formats->preset;
+    TRY(model_layers(&plan->layers, plan->model));
+    TRY(ALLOC(plan->fates, model_layer_count(plan->model)));
+    TRY(check_patterns(plan, plan->options->include, false));
+    TRY(check_patterns(plan, plan->options->exclude, true));
+    TRY(assign_caches(plan));
+    struct misfits misfits[2] = {0};
+    size_t count = 0;
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
+        bool more = preset->upper && gets_more_bits(plan->model, i);
+        const struct scheme *scheme = more ? preset->upper : preset->scheme;
+        assign_fitting(plan, i, is_wanted(plan, plan->layers[i].module) ? scheme : NULL, misfits);
+        count += plan->fates[i].selected;
+    }
+    TRY(check_groups(plan));
+    if (!count && !misfits[0].count)
+        return fail(PARE_BAD_OPTION, "%s no layer to quantize",
+                    preset->scope == EXPERTS_ONLY ? "a model without experts has"
+                                                  : "the patterns leave");
+    TRY(assign_ends(plan, misfits));
+    for (size_t i = 0; i < 2; i++)
+        TRY(report_misfits(plan, misfits[i], count, reporter));
+    plan_settle(plan);
+    return PARE_OK;
+}
+
+/* Runtimes keep one scale for a group, so a source with several is rounded again. */
+static void find_kept(struct plan *plan, size_t first, size_t count) {
+    const struct stored_linear *lead = source_layer(plan, first);
+    bool weights = plan->fates[first].selected && !plan->options->no_rounding, input = weights;
+    for (size_t i = first; i < first + count; i++) {
+        const struct stored_linear *source = source_layer(plan, i), *target = &plan->layers[i];
+        weights &= rounding_alike(source->weights.rounding, target->weights.rounding) &&
+                   source->weights.rounding.scale == lead->weights.rounding.scale;
+        input &= rounding_alike(source->input, target->input) &&
+                 source->input.scale == lead->input.scale;
+    }
+    for (size_t i = first; i < first + count; i++) {
+        const struct stored_linear *source = source_layer(plan, i);
+        struct layer_fate *fate = &plan->fates[i];
+        fate->kept = weights;
+        fate->input_kept = input && (weights || !method_folds(plan->method));
+        fate->rewritten = !weights && (fate->selected || is_quantized(source));
+        if (weights) {
+            plan->layers[i].weights = source->weights;
+            plan->layers[i].packing = source->packing;
+        }
+        if (fate->input_kept)
+            plan->layers[i].input = source->input;
+    }
+}
+
+void plan_settle(struct plan *plan) {
+    const struct model *model = plan->model;
+    for (size_t i = 0; i < model_layer_count(model); i += group_size(model, i))
+        find_kept(plan, i, group_size(model, i));
+    for (size_t i = 0; i < model->block_count; i++)
+        for (size_t j = 0; j < model->blocks[i]->junction_count; j++) {
+            const struct junction *junction = &model->blocks[i]->junctions[j];
+            if (plan_folds(plan, junction) && junction->source)
+                plan->fates[junction->source->index].rewritten = true;
+            if (plan_folds(plan, junction) && junction->gate)
+                plan->fates[junction->gate->index].rewritten = true;
+        }
+    if (model->tied && !plan->unties)
+        plan->fates[model->linear_count - 1].rewritten = false;
+}
+
+void plan_tie(struct plan *plan) {
+    struct stored_linear *head = &plan->layers[plan->model->linear_count - 1];
+    if (plan->model->tied && !plan->unties) {
+        head->weights = head[1].weights;
+        head->packing = head[1].packing;
+    }
+}
+
+static bool is_rounded_here(const struct plan *plan, const struct linear *linear) {
+    return plan->fates[linear->index].selected && !plan->fates[linear->index].kept;
+}
+
+bool plan_folds(const struct plan *plan, const struct junction *junction) {
+    const struct linear *source = junction->source;
+    /* Scaled values would need another range in the cache. */
+    bool is_fixed = source && (plan->fates[source->index].kept ||
+                               (!format_is_dense(plan->layers[source->index].cache.format) &&
+                                !plan->formats->cache_is_calibrated));
+    return method_folds(plan->method) && is_rounded_here(plan, junction->readers) && !is_fixed;
+}
+
+bool plan_changes_vectors(const struct plan *plan, const struct block *block) {
+    for (size_t i = 0; i < block->junction_count; i++)
+        if (plan_folds(plan, &block->junctions[i]) ||
+            (plan->method->tunes && is_rounded_here(plan, block->junctions[i].readers)))
+            return true;
+    return false;
+}
+
+bool plan_observes(const struct plan *plan, const struct block *block) {
+    for (size_t i = 0; i < block->linear_count; i++) {
+        const struct linear *linear = &block->linears[i];
+        const struct stored_linear *target = &plan->layers[linear->index];
+        if ((is_rounded_here(plan, linear) && method_needs_data(plan->method)) ||
+            (format_has_scale(target->input.format) && !plan->fates[linear->index].input_kept) ||
+            (!format_is_dense(target->cache.format) && plan->formats->cache_is_calibrated))
+            return true;
+    }
+    return false;
+}
+
+bool plan_needs_data(const struct plan *plan) {
+    for (size_t i = 0; i < plan->model->block_count; i++)
+        if (plan_observes(plan, plan->model->blocks[i]))
+            return true;
+    return plan_observes(plan, plan->model->head);
+}
+
+void plan_free(struct plan *plan) {
+    mem_free(plan->layers);
+    mem_free(plan->fates);
+}

@@ -1,0 +1,167 @@
+#include "quant/statistics.h"
+
+#include <math.h>
+
+#include "quant/knob.h"
+
+#define CHUNK ((size_t)512)
+
+/* Without the Fisher information, no token counts for more than so many typical ones. The first of
+ * a row can be ten thousand times the others, and matters, but must not rule. */
+#define MOST_TOKEN_SHARE KNOB(CAP, 4)
+
+static pare_status weigh_chunk(struct statistics *s, const struct input_statistics *input) {
+    size_t rows = input->waiting;
+    if (input->token_weights) {
+        for (size_t i = 0; i < rows; i++)
+            s->norms[i] = input->token_weights[input->tokens - rows + i];
+        return PARE_OK;
+    }
+    float typical;
+    TRY(PROFILE(s->bench->room.backend, input->chunk, rows, input->columns, .row_squares = s->norms));
+    TRY(median_of(&typical, s->norms, rows));
+    float most = MOST_TOKEN_SHARE * typical;
+    for (size_t i = 0; i < rows; i++)
+        s->norms[i] = s->norms[i] > most && most > 0 ? most / s->norms[i] : 1;
+    return PARE_OK;
+}
+
+static pare_status add_to_sample(const struct statistics *s, struct input_statistics *input) {
+    size_t stride = input->sample_stride, columns = input->columns;
+    size_t first = input->sample_rows * stride - (input->tokens - input->waiting);
+    if (first >= input->waiting)
+        return PARE_OK;
+    size_t count = divide_up(input->waiting - first, stride);
+    for (size_t i = 0; i < count; i++)
+        input->sample_weights[input->sample_rows + i] = (float)stride * s->norms[first + i * stride];
+    input->sample_rows += count;
+    return REARRANGE(s->bench->room.backend, input->sample + (input->sample_rows - count) * columns,
+                     input->chunk + first * columns, count, columns, .from_stride = stride * columns);
+}
+
+static pare_status add_squares(const struct statistics *s, struct input_statistics *input) {
+    struct backend *backend = s->bench->room.backend;
+    size_t rows = input->waiting, columns = input->columns;
+    for (size_t i = 0; i < rows; i++)
+        s->gains[i] = sqrtf(s->norms[i]);
+    if (input->other) {
+        TRY(RUN(backend, round_values, input->other, input->chunk, rows, columns, input->rounded));
+        TRY(REARRANGE(backend, input->other, input->other, rows, columns, .row_gains = s->gains));
+    }
+    TRY(REARRANGE(backend, input->chunk, input->chunk, rows, columns, .row_gains = s->gains));
+    TRY(add_gram(backend, input->gram.square, input->other ? input->other : input->chunk, rows,
+                 columns));
+    if (!input->other)
+        return PARE_OK;
+    TRY(REARRANGE(backend, input->chunk, input->other, rows, columns, .subtract = true));
+    TRY(PROFILE(backend, input->chunk, rows, columns, .column_squares = input->noise));
+    if (!input->cross)
+        return PARE_OK;
+    return CONTRACT(backend, input->cross, transposed(input->chunk), plain(input->other), columns,
+                    columns, rows, 1, .accumulate = true);
+}
+
+static pare_status flush(struct statistics *s, struct input_statistics *input) {
+    if (!input->waiting)
+        return PARE_OK;
+    TRY(weigh_chunk(s, input));
+    if (input->sample_stride)
+        TRY(add_to_sample(s, input));
+    if (input->wants_channels)
+        TRY(PROFILE(s->bench->room.backend, input->chunk, input->waiting, input->columns, NULL,
+                    s->norms, input->gram.diagonal, input->channel_amax));
+    if (input->wants_square)
+        TRY(add_squares(s, input));
+    input->waiting = 0;
+    return PARE_OK;
+}
+
+static pare_status raise_amax(const struct statistics *s, float *amax, const float *values,
+                              size_t count, const char *side, const struct linear *linear) {
+    TRY(RUN(s->bench->room.backend, raise_amax, amax, values, count));
+    if (!isfinite(*amax))
+        return fail(PARE_NOT_FINITE, "%s: the %s of %s is NaN or infinite; check the weights before it",
+                    s->bench->plan->model->checkpoint.name, side, linear->stored.module);
+    return PARE_OK;
+}
+
+static pare_status see(struct observer *observer, const struct linear *first, const float *values,
+                       size_t rows) {
+    struct statistics *s = (struct statistics *)observer;
+    struct input_statistics *input = &s->inputs[first - s->bench->block->linears];
+    size_t columns = input->columns;
+    TRY(raise_amax(s, &input->amax, values, rows * columns, "input", first));
+    for (size_t done = 0, count; input->chunk && done < rows; done += count) {
+        count = size_min(rows - done, CHUNK - input->waiting);
+        TRY(REARRANGE(s->bench->room.backend, input->chunk + input->waiting * columns,
+                      values + done * columns, count, columns, .subtract = false));
+        input->waiting += count;
+        input->tokens += count;
+        if (input->waiting == CHUNK)
+            TRY(flush(s, input));
+    }
+    return PARE_OK;
+}
+
+static pare_status see_cached(struct observer *observer, const struct linear *linear,
+                              const float *values, size_t rows) {
+    struct statistics *s = (struct statistics *)observer;
+    if (format_is_dense(piece_of(s->bench, linear)->target->cache.format))
+        return PARE_OK;
+    return raise_amax(s, &s->cache_amax[linear - s->bench->block->linears], values,
+                      rows * linear->stored.weights.rows, "output", linear);
+}
+
+pare_status statistics_open(struct statistics *statistics, struct room *room,
+                            const struct workbench *bench) {
+    size_t count = bench->block->linear_count;
+    *statistics = (struct statistics){.observer = {.see = see, .see_cached = see_cached}, .bench = bench};
+    TRY(ON_HOST(room, statistics->inputs, count));
+    TRY(ON_HOST(room, statistics->cache_amax, count));
+    TRY(ON_HOST(room, statistics->norms, CHUNK));
+    TRY(ON_HOST(room, statistics->gains, CHUNK));
+    for (size_t i = 0; i < count; i++) {
+        statistics->inputs[i].columns = piece_columns(&bench->pieces[i]);
+        statistics->inputs[i].token_weights = bench->pieces[i].token_weights;
+    }
+    return PARE_OK;
+}
+
+static pare_status begin_input(struct input_statistics *input, struct room *room, size_t tokens) {
+    size_t columns = input->columns;
+    if (!input->wants_channels && !input->wants_square)
+        return PARE_OK;
+    TRY(ON_DEVICE(room, input->chunk, CHUNK * columns));
+    TRY(ON_HOST(room, input->channel_amax, columns));
+    TRY(ON_HOST(room, input->gram.diagonal, columns));
+    if (input->sample_stride) {
+        TRY(ON_DEVICE(room, input->sample, divide_up(tokens, input->sample_stride) * columns));
+        TRY(ON_HOST(room, input->sample_weights, divide_up(tokens, input->sample_stride)));
+    }
+    if (!input->wants_square)
+        return PARE_OK;
+    if (!format_is_dense(input->rounded.format)) {
+        TRY(ON_DEVICE(room, input->other, CHUNK * columns));
+        TRY(ON_HOST(room, input->noise, columns));
+        if (KNOB(REFIT, 1) == 2)
+            TRY(new_square(room, &input->cross, columns));
+    }
+    return new_square(room, &input->gram.square, columns);
+}
+
+pare_status statistics_begin(struct statistics *statistics, struct room *room, size_t tokens) {
+    for (size_t i = 0; i < statistics->bench->block->linear_count; i++)
+        TRY(begin_input(&statistics->inputs[i], room, tokens));
+    return PARE_OK;
+}
+
+pare_status statistics_end(struct statistics *statistics) {
+    for (size_t i = 0; i < statistics->bench->block->linear_count; i++) {
+        struct input_statistics *input = &statistics->inputs[i];
+        TRY(flush(statistics, input));
+        if (input->wants_square)
+            TRY(read_diagonal(statistics->bench->room.backend, input->gram.diagonal,
+                              input->gram.square, input->columns));
+    }
+    return PARE_OK;
+}

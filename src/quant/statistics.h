@@ -1,0 +1,45 @@
+/* The observer that gathers what the algorithms need to know of a block's inputs. Tokens are taken
+ * in chunks of a fixed size, so that batches do not change the order of any sum. */
+#ifndef PARE_QUANT_STATISTICS_H
+#define PARE_QUANT_STATISTICS_H
+
+#include "quant/workbench.h"
+
+/* Of one group's input. Sums are over tokens, each with its weight. */
+struct input_statistics {
+    /* What is wanted, besides `amax`: */
+    bool wants_channels, wants_square;
+    size_t sample_stride;    /* every so many tokens go into the sample; 0 for none */
+    struct rounding rounded; /* of the inputs that `gram` is to be of; then `cross` comes too */
+
+    float amax;
+    float *channel_amax; /* host */
+    struct metric gram;
+    float *cross;          /* the sum of (input - rounded)' * rounded */
+    float *noise;          /* host */
+    float *sample;         /* [sample_rows, columns] */
+    float *sample_weights; /* host */
+    size_t sample_rows;
+
+    size_t columns, tokens, waiting;
+    const float *token_weights;
+    float *chunk, *other;
+};
+
+/* Comes zeroed, and lasts as long as the room. */
+struct statistics {
+    struct observer observer;
+    const struct workbench *bench;
+    struct input_statistics *inputs; /* for each of the block's linears; a group's first counts */
+    float *cache_amax;               /* the same */
+    float *norms, *gains;
+};
+
+pare_status statistics_open(struct statistics *statistics, struct room *room,
+                            const struct workbench *bench);
+
+/* Once the wishes are in. No more than `tokens` will come. */
+pare_status statistics_begin(struct statistics *statistics, struct room *room, size_t tokens);
+pare_status statistics_end(struct statistics *statistics);
+
+#endif

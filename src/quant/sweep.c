@@ -1,0 +1,304 @@
+#include "quant/sweep.h"
+
+#include <math.h>
+
+#include "quant/ends.h"
+#include "quant/knob.h"
+#include "quant/smoothing.h"
+#include "quant/tuning.h"
+
+/* Folds are chosen on the first rows, and judged on a sample of their tokens. */
+#define FOLD_TOKENS ((size_t)KNOB(FOLDT, 8192))
+#define SAMPLE_TOKENS ((size_t)KNOB(SAMPLET, 2048))
+
+pare_status sweep_open(struct sweep *sweep, const char *task) {
+    struct model *model = sweep->plan->model;
+    size_t tokens = sweep->rows->tokens.count;
+    sweep->meter = (struct meter){sweep->reporter, task, tokens, walk_work(model, tokens), 0};
+    sweep->walk = (struct walk){.model = model,
+                                .rows = sweep->rows,
+                                .row_count = sweep->rows->count,
+                                .batch_rows = sweep->plan->options->calibration.batch_size,
+                                .meter = &sweep->meter,
+                                .fetch_tokens = END_CHUNK};
+    if (!tokens)
+        return PARE_OK;
+    TRY(meter_advance(&sweep->meter, 0));
+    return walker_open(&sweep->walker, &sweep->walk, &sweep->stream);
+}
+
+void sweep_close(struct sweep *sweep) {
+    walker_close(&sweep->walker);
+    activations_close(&sweep->stream);
+}
+
+static pare_status fold_block(struct sweep *sweep, struct workbench *bench, struct room *room,
+                              float *input_amax) {
+    const struct block *block = bench->block;
+    struct statistics statistics;
+    size_t rows = 1;
+    while (rows < sweep->rows->count && row_start(sweep->rows, rows) < FOLD_TOKENS)
+        rows++;
+    size_t tokens = row_start(sweep->rows, rows);
+    TRY(statistics_open(&statistics, room, bench));
+    for (size_t i = 0; i < block->junction_count; i++) {
+        struct input_statistics *input =
+            &statistics.inputs[block->junctions[i].readers - block->linears];
+        input->wants_channels = plan_folds(sweep->plan, &block->junctions[i]);
+        /* Odd, so that it meets the first token of a row as often as any other. */
+        input->sample_stride = tokens / SAMPLE_TOKENS | 1;
+    }
+    TRY(statistics_begin(&statistics, room, tokens));
+    TRY(workbench_show_values(bench));
+    TRY(walker_run(&sweep->walker, block, (struct leg){&statistics.observer, true, rows}));
+    TRY(statistics_end(&statistics));
+    for (size_t i = block->junction_count; i-- > 0;) {
+        size_t place = (size_t)(block->junctions[i].readers - block->linears);
+        struct input_statistics *input = &statistics.inputs[place];
+        if (input->wants_channels)
+            TRY(smooth_junction(&(struct fold_site){bench, &block->junctions[i], input}));
+        input_amax[place] = input->wants_channels ? 0 : input->amax;
+        for (size_t j = 0; input->wants_channels && j < input->columns; j++)
+            input_amax[place] = fmaxf(input_amax[place], input->channel_amax[j]);
+    }
+    return workbench_round_vectors(bench);
+}
+
+pare_status sweep_fold(struct sweep *sweep, struct workbench *bench, float *input_amax) {
+    struct room room = {.backend = bench->room.backend};
+    if (!method_folds(sweep->plan->method) || !plan_changes_vectors(sweep->plan, bench->block))
+        return PARE_OK;
+    return room_leave(&room, fold_block(sweep, bench, &room, input_amax));
+}
+
+/* Then each block is fitted to the inputs that it will really get. Plain rounding has no use for
+ * that, and is calibrated on the source as other tools do it. */
+static bool follows_quantized(const struct plan *plan) {
+    return method_needs_data(plan->method);
+}
+
+static pare_status observe(struct sweep *sweep, struct workbench *bench,
+                           struct statistics *statistics, const float *input_amax) {
+    const struct method *method = sweep->plan->method;
+    for (size_t i = 0; i < bench->block->linear_count; i++) {
+        const struct piece *piece = &bench->pieces[i];
+        struct input_statistics *input = &statistics->inputs[i];
+        if (piece->linear->group != piece->linear->index || !piece_is_rounded(piece) ||
+            sweep->plan->options->no_rounding)
+            continue;
+        input->wants_square = method_needs_hessian(method);
+        input->wants_channels = method->search == SEARCH_IMPORTANCE && !input->wants_square;
+        if (method->feeds_back && KNOB(REFIT, 1) >= 0 &&
+            (input_amax[i] > 0 || !format_has_scale(piece->target->input.format)))
+            input->rounded = rounding_for_amax(piece->target->input, 2 * input_amax[i]);
+    }
+    TRY(statistics_begin(statistics, &bench->room, sweep->rows->tokens.count));
+    TRY(follows_quantized(sweep->plan) ? workbench_show_values(bench)
+                                       : block_load(bench->block, bench->room.backend));
+    TRY(walker_run(&sweep->walker, bench->block,
+                   (struct leg){&statistics->observer, follows_quantized(sweep->plan), 0}));
+    return statistics_end(statistics);
+}
+
+/* Least squares from the rounded inputs to the exact outputs. It turns the weights away from the
+ * directions that hold more noise than signal. */
+static pare_status refit(struct room *room, struct piece *pieces, size_t count,
+                         const struct input_statistics *input) {
+    size_t size = input->columns, rows = 0;
+    float *factor, *change, raised;
+    for (size_t i = 0; i < count; i++)
+        rows = size_max(rows, pieces[i].work.rows);
+    TRY(ON_DEVICE(room, factor, size * size));
+    TRY(ON_DEVICE(room, change, rows * size));
+    TRY(factor_with_damping(room->backend,
+                            &(struct factoring){factor, input->gram.square, input->gram.diagonal,
+                                                NULL, size, 0, KNOB(RDAMP, 0.03)},
+                            &raised));
+    for (size_t i = 0; raised > 0 && i < count; i++) {
+        const struct layer_values *work = &pieces[i].work;
+        if (input->cross)
+            TRY(CONTRACT(room->backend, change, plain(work->values), plain(input->cross), work->rows,
+                         size, size, -1, .accumulate = false));
+        else
+            TRY(REARRANGE(room->backend, change, work->values, work->rows, size,
+                          .column_gains = input->noise));
+        TRY(RUN(room->backend, solve, change, work->rows, factor, size));
+        TRY(REARRANGE(room->backend, work->values, change, work->rows, size, .subtract = true));
+    }
+    return PARE_OK;
+}
+
+/* Runtimes fuse a group into one matrix, with one scale for its weights and one for its input. */
+static pare_status round_group(struct sweep *sweep, struct room *room, struct piece *pieces,
+                               size_t count, const struct input_statistics *input) {
+    const struct method *method = sweep->plan->method;
+    struct fitter fitter = {
+        .room = room,
+        .method = method,
+        .columns = input->columns,
+        .inputs = input->gram,
+        .rounds_inputs = !format_is_dense(pieces->target->input.format),
+        .setbacks = &sweep->setbacks,
+    };
+    struct room own = {.backend = room->backend};
+    float amax = 0;
+    if (input->noise && KNOB(REFIT, 1) > 0)
+        TRY(room_leave(&own, refit(&own, pieces, count, input)));
+    for (size_t i = 0; i < count; i++)
+        if (pieces[i].work.values)
+            TRY(RUN(room->backend, raise_amax, &amax, pieces[i].work.values,
+                    pieces[i].work.rows * input->columns));
+    for (size_t i = 0; i < count; i++) {
+        struct piece *piece = &pieces[i];
+        if (!piece->fate->input_kept)
+            piece->target->input = rounding_for_amax(piece->target->input, input->amax);
+        if (!piece->work.values)
+            continue;
+        piece->work.rounding = piece->target->weights.rounding =
+            rounding_for_method(piece->work.rounding, method, amax);
+        TRY(round_layer(&fitter, &piece->work));
+    }
+    return PARE_OK;
+}
+
+static pare_status record(struct ledger *ledger, const struct workbench *bench) {
+    const struct block *block = bench->block;
+    bool vectors = plan_changes_vectors(bench->plan, block);
+    for (size_t i = 0; vectors && i < block->vector_count; i++)
+        TRY(ledger_put_vector(ledger, &block->vectors[i]));
+    for (size_t i = 0; i < block->linear_count; i++) {
+        const struct piece *piece = &bench->pieces[i];
+        struct weights codes = piece_codes(piece);
+        if (vectors)
+            TRY(ledger_put_vector(ledger, &piece->linear->bias));
+        if (!piece->work.values)
+            continue;
+        TRY(ledger_put_rows(ledger, piece->linear->index, &codes));
+        TRY(ledger_put_latents(ledger, piece->linear->index, piece->work.values,
+                               codes.rows * codes.columns));
+    }
+    return PARE_OK;
+}
+
+static pare_status quantize_block(struct sweep *sweep, struct workbench *bench, struct tuner *tuner) {
+    const struct plan *plan = sweep->plan;
+    const struct block *block = bench->block;
+    struct statistics statistics;
+    float *input_amax;
+    TRY(ON_HOST(&bench->room, input_amax, block->linear_count));
+    TRY(statistics_open(&statistics, &bench->room, bench));
+    bool observes = plan_observes(plan, block);
+    bool tunes = plan->method->tunes && plan_changes_vectors(plan, block);
+    if (observes) {
+        TRY(sweep_fold(sweep, bench, input_amax));
+        TRY(observe(sweep, bench, &statistics, input_amax));
+    }
+    if (plan->options->no_rounding)
+        for (size_t i = 0; i < block->linear_count; i++)
+            bench->pieces[i].work.rounding = (struct rounding){0};
+    if (tunes)
+        TRY(tuner_open(tuner, bench, &sweep->walker));
+    for (size_t i = 0, count; i < block->linear_count; i += count) {
+        struct room room = {.backend = bench->room.backend};
+        count = group_size(plan->model, block->linears[i].index);
+        TRY(room_leave(&room,
+                       round_group(sweep, &room, &bench->pieces[i], count, &statistics.inputs[i])));
+    }
+    for (size_t i = 0; plan->formats->cache_is_calibrated && i < block->linear_count; i++) {
+        struct rounding *cache = &bench->pieces[i].target->cache;
+        *cache = rounding_for_amax(*cache, statistics.cache_amax[i]);
+    }
+    return tunes ? tuner_run(tuner) : PARE_OK;
+}
+
+static pare_status load_vector(const struct ledger *ledger, size_t block, struct vector *vector) {
+    struct weights values = ledger_vector(ledger, block, vector);
+    return values.codes ? upload_decoded(ledger->plan->model->backend, vector->device, &values,
+                                         vector->module, vector->part)
+                        : PARE_OK;
+}
+
+/* Takes the block from the ledger, so that a resumed run sees just what the first one saw. */
+static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger,
+                                struct workbench *bench, size_t index) {
+    struct block *block = sweep->plan->model->blocks[index];
+    TRY(workbench_open_finished(bench, sweep->plan, block));
+    if (!follows_quantized(sweep->plan) || !KNOB(FOLLOW, 1)) {
+        TRY(block_load(block, bench->room.backend));
+        return walker_run(&sweep->walker, block, (struct leg){0});
+    }
+    for (size_t i = 0; i < block->vector_count; i++)
+        TRY(load_vector(ledger, index, &block->vectors[i]));
+    for (size_t i = 0; i < block->linear_count; i++)
+        TRY(load_vector(ledger, index, &block->linears[i].bias));
+    TRY(workbench_show_codes(bench));
+    return walker_run(&sweep->walker, block, (struct leg){0});
+}
+
+static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger, struct block_range range) {
+    const struct model *model = sweep->plan->model;
+    TRY(ledger_begin(ledger));
+    for (size_t i = range.first; i < size_min(range.end, model->block_count); i++) {
+        struct workbench bench;
+        struct tuner tuner = {0};
+        bool weighs = sweep->plan->method->fisher && plan_observes(sweep->plan, model->blocks[i]);
+        pare_status status =
+            workbench_open(&bench, sweep->plan, model->blocks[i], weighs ? sweep->fisher : NULL);
+        if (status == PARE_OK)
+            status = quantize_block(sweep, &bench, &tuner);
+        if (status == PARE_OK)
+            status = record(ledger, &bench);
+        tuner_close(&tuner);
+        workbench_close(&bench);
+        TRY(status);
+    }
+    if (range.end > model->block_count)
+        TRY(quantize_ends(ledger, &sweep->stream, sweep->rows->tokens.count, &sweep->setbacks));
+    return ledger_commit(ledger);
+}
+
+/* The blocks that the rows must go through, for the sake of those after them. */
+static size_t blocks_to_pass(const struct plan *plan) {
+    size_t count = plan->model->block_count;
+    if (plan_observes(plan, plan->model->head))
+        return count;
+    while (count && !plan_observes(plan, plan->model->blocks[count - 1]))
+        count--;
+    return count - (count > 0);
+}
+
+static void report_setbacks(const struct sweep *sweep) {
+    const struct setbacks *setbacks = &sweep->setbacks;
+    if (setbacks->damped)
+        report(sweep->reporter, PARE_NOTE, "%zu group%s needed more damping",
+               COUNTED(setbacks->damped));
+    if (setbacks->singular)
+        report(sweep->reporter, PARE_WARNING,
+               "%zu group%s got no GPTQ, such as %s: calibration gave their inputs no weight",
+               COUNTED(setbacks->singular), setbacks->example);
+}
+
+pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
+    const struct plan *plan = sweep->plan;
+    const struct model *model = plan->model;
+    size_t passed = blocks_to_pass(plan), tokens = sweep->rows->tokens.count;
+    for (struct block_range range; range = ledger_next(ledger), range.first < range.end;) {
+        bool resumed;
+        TRY(ledger_resume(ledger, &resumed));
+        sweep->resumed_blocks += resumed ? size_min(range.end, model->block_count) - range.first : 0;
+        if (!resumed)
+            TRY(fill_entry(sweep, ledger, range));
+        if (!tokens)
+            TRY(report_progress(sweep->reporter, "rounding", "blocks", range.end,
+                                model->block_count + 1));
+        if (range.first >= passed ||
+            (!resumed && !follows_quantized(plan) && plan_observes(plan, model->blocks[range.first])))
+            continue;
+        struct workbench bench;
+        pare_status status = pass_through(sweep, ledger, &bench, range.first);
+        workbench_close(&bench);
+        TRY(status);
+    }
+    report_setbacks(sweep);
+    return tokens ? meter_advance(&sweep->meter, sweep->meter.work - sweep->meter.done) : PARE_OK;
+}
