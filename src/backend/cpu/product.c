@@ -53,7 +53,9 @@ static enum arithmetic choose_arithmetic(const struct cpu *cpu, const struct mul
     if (!cpu->level->tilings[ARITHMETIC_BF16] ||
         (cpu->backend.precision != PRECISION_BF16 && !exact))
         return ARITHMETIC_F32;
-    bool has_direct = cpu->level->storages[storage]->in[ARITHMETIC_BF16].direct;
+    /* Offsets are then summed apart, and a zero point would no longer give exactly zero. */
+    bool has_direct = cpu->level->storages[storage]->in[ARITHMETIC_BF16].direct &&
+                      job->products->matrix->rounding.format != FORMAT_INT4_ASYMMETRIC;
     return job->rows > DIRECT_ROWS || has_direct ? ARITHMETIC_BF16 : ARITHMETIC_F32;
 }
 
@@ -119,9 +121,10 @@ static void pack_tile(const struct plan *plan, size_t tile, size_t thread) {
     };
     if (plan->rounder) {
         float *rounded = (void *)(plan->unpacked + thread * plan->unpacked_bytes);
-        plan->rounder->round(rounded, &(struct scaled_values){
-                                          rows.values, (uint8_t *)(rounded + rows.rows * rows.width),
-                                          rows.rows, rows.width, rows.rounding});
+        plan->rounder->round(rounded,
+                             &(struct scaled_values){rows.values,
+                                                     (uint8_t *)(rounded + rows.rows * rows.width),
+                                                     rows.rows, rows.width, rows.rounding});
         rows.values = rounded;
     }
     if (rows.rows < rows.height)

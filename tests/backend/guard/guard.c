@@ -130,7 +130,7 @@ static pare_status multiply(struct backend *backend, const struct multiplication
     for (size_t i = 0; i < m.product_count; i++) {
         struct product *p = &products[i];
         *p = m.products[i];
-        if (!rounding_alike(p->matrix->rounding, m.products->matrix->rounding))
+        if (p->matrix->rounding.format != m.products->matrix->rounding.format)
             broken("the matrices of one multiplication differ in format");
         p->output = floats_at(backend, p->output, m.rows * p->matrix->outputs);
         p->bias = floats_at(backend, p->bias, p->matrix->outputs);

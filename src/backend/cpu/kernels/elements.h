@@ -44,12 +44,18 @@ INLINE vbits look_up_codes(const int8_t table[16], const uint8_t *block, size_t 
 /* The table's entry, as the top byte of an integer. */
 #define TOP_BYTE_GAIN 0x1p-24F
 
-INLINE vfloat read_nibble(const int8_t table[16], const uint8_t *block, size_t k, size_t half) {
 #if LANES == 16
+INLINE vfloat top_byte_entries(const int8_t table[16]) {
     const vint entries = {table[0],  table[1],  table[2],  table[3], table[4],  table[5],
                           table[6],  table[7],  table[8],  table[9], table[10], table[11],
                           table[12], table[13], table[14], table[15]};
-    return lookup_floats(to_floats(entries) / TOP_BYTE_GAIN,
+    return to_floats(entries) / TOP_BYTE_GAIN;
+}
+#endif
+
+INLINE vfloat read_nibble(const int8_t table[16], const uint8_t *block, size_t k, size_t half) {
+#if LANES == 16
+    return lookup_floats(top_byte_entries(table),
                          (vbits)read_plain(block, k / 8, half) >> 4 * nibble_of(k));
 #else
     vbits bytes = look_up_codes(table, block, k / 8, half, nibble_of(k) % 2);
@@ -57,11 +63,27 @@ INLINE vfloat read_nibble(const int8_t table[16], const uint8_t *block, size_t k
 #endif
 }
 
+#if NATIVE_BF16
+/* Two of those values, in BF16. The table repeats, since a fifth bit takes part. */
+INLINE vfloat read_nibble_pair(const int8_t table[16], const uint8_t *block, size_t unit,
+                               size_t half) {
+    return lookup_halves((vbits)narrow_bf16(top_byte_entries(table), top_byte_entries(table)),
+                         (vbits)read_plain(block, unit / 4, half) >> 4 * (unit % 4));
+}
+#endif
+
 #define E2M1_GAIN (TOP_BYTE_GAIN / 2)
 
+static const int8_t doubled_e2m1[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 INLINE vfloat read_e2m1(const uint8_t *block, size_t k, size_t half) {
-    static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    return read_nibble(doubled, block, k, half);
+    return read_nibble(doubled_e2m1, block, k, half);
 }
+
+#if NATIVE_BF16
+INLINE vfloat read_e2m1_pair(const uint8_t *block, size_t unit, size_t half) {
+    return read_nibble_pair(doubled_e2m1, block, unit, half);
+}
+#endif
 
 #endif

@@ -69,48 +69,61 @@ INLINE void unpack_on_grids(uint8_t *unpacked, const uint8_t *stored, size_t blo
     }
 }
 
-/* A step can wait for the sum of its block. An offset cannot. */
+/* A step waits for the sum of its block. So does an offset where weights are paired, and it then
+ * meets the sum of the inputs. */
+INLINE void add_block(vfloat sums[][2], const uint8_t *operand, const uint8_t *block,
+                      const float *grids, size_t height, bool offsets, bool paired,
+                      unit_reader *read) {
+    const bool early = offsets && !paired, late = offsets && paired;
+    const vfloat ones = splat(float_from_bits(0x3F803F80));
+    vfloat parts[DIRECT_ROWS][2] = {0}, totals[DIRECT_ROWS] = {0};
+    UNROLL for (size_t unit = 0; unit < block_units(paired); unit++) {
+        vfloat first = read(block, unit, 0), second = read(block, unit, 1);
+        if (early) {
+            first = on_grid(first, grids, 0, true);
+            second = on_grid(second, grids, 1, true);
+        }
+        UNROLL for (size_t row = 0; row < height; row++) {
+            vfloat input = load_splat(operand + 4 * (row * block_units(paired) + unit));
+            parts[row][0] = multiply_add(paired, first, input, parts[row][0]);
+            parts[row][1] = multiply_add(paired, second, input, parts[row][1]);
+            if (late)
+                totals[row] = multiply_add(true, ones, input, totals[row]);
+        }
+    }
+    UNROLL for (size_t i = 0; i < 2 * height; i++) {
+        vfloat *sum = &sums[i / 2][i % 2], part = parts[i / 2][i % 2];
+        *sum = early ? *sum + part : fused(part, load(grids + i % 2 * LANES), *sum);
+        if (late)
+            *sum = fused(totals[i / 2], load(grids + PANEL + i % 2 * LANES), *sum);
+    }
+}
+
 INLINE void direct_on_grids(const struct tile *tile, size_t height, size_t block_bytes,
-                            bool offsets, unit_reader *read) {
+                            bool offsets, bool paired, unit_reader *read) {
     struct grid_walk walk = first_grids(tile->grids, offsets);
     vfloat sums[DIRECT_ROWS][2] = {0};
-    for (size_t i = 0; i < tile->blocks;
-         i++, next_grids(&walk, tile->grids.group_blocks, offsets)) {
-        const uint8_t *block = tile->weights + i * block_bytes;
-        const uint8_t *operand = tile->operand + i * height * sizeof(float[BLOCK]);
+    for (size_t i = 0; i < tile->blocks; i++) {
         fetch_ahead(tile, i);
-        ROLLED for (size_t half = 0; half < 2; half++) {
-            vfloat parts[DIRECT_ROWS] = {0};
-            UNROLL for (size_t k = 0; k < BLOCK; k++) {
-                vfloat weights = read(block, k, half);
-                if (offsets)
-                    weights = on_grid(weights, walk.grids, half, true);
-                UNROLL for (size_t row = 0; row < height; row++) {
-                    parts[row] =
-                        fused(weights, load_splat(operand + 4 * (row * BLOCK + k)), parts[row]);
-                }
-            }
-            vfloat steps = offsets ? splat(1) : load(walk.grids + half * LANES);
-            UNROLL for (size_t row = 0; row < height; row++) {
-                sums[row][half] = fused(parts[row], steps, sums[row][half]);
-            }
-        }
+        add_block(sums, tile->operand + i * height * 4 * block_units(paired),
+                  tile->weights + i * block_bytes, walk.grids, height, offsets, paired, read);
+        next_grids(&walk, tile->grids.group_blocks, offsets);
     }
     finish(tile, height, sums);
 }
 
 INLINE void multiply_on_grids(const struct tile *tile, size_t block_bytes, bool offsets,
-                              unit_reader *read) {
+                              bool paired, unit_reader *read) {
     if (tile->height == 1)
-        direct_on_grids(tile, 1, block_bytes, offsets, read);
+        direct_on_grids(tile, 1, block_bytes, offsets, paired, read);
     else if (tile->height == 2)
-        direct_on_grids(tile, 2, block_bytes, offsets, read);
+        direct_on_grids(tile, 2, block_bytes, offsets, paired, read);
     else
-        direct_on_grids(tile, DIRECT_ROWS, block_bytes, offsets, read);
+        direct_on_grids(tile, DIRECT_ROWS, block_bytes, offsets, paired, read);
 }
 
 /* Defines name_kernels. Only the arguments differ from one storage to the next. */
-#define GRID_STORAGE(name, bytes, offsets, pack, read, reader_gain)                                \
+#define GRID_STORAGE(name, bytes, offsets, pack, read, reader_gain, direct_paired)                 \
     static void unpack_##name(uint8_t *to, const uint8_t *from, size_t blocks,                     \
                               struct panel_grids grids) {                                          \
         unpack_on_grids(to, from, blocks, grids, bytes, offsets, false, read);                     \
@@ -121,7 +134,7 @@ INLINE void multiply_on_grids(const struct tile *tile, size_t block_bytes, bool 
             unpack_on_grids(to, from, blocks, grids, bytes, offsets, true, read);                  \
     }                                                                                              \
     static void direct_##name(const struct tile *tile) {                                           \
-        multiply_on_grids(tile, bytes, offsets, read);                                             \
+        multiply_on_grids(tile, bytes, offsets, false, read);                                      \
     }                                                                                              \
     const struct storage_kernels AT_LEVEL(name##_kernels) = {                                      \
         .block_bytes = (bytes),                                                                    \
@@ -129,7 +142,9 @@ INLINE void multiply_on_grids(const struct tile *tile, size_t block_bytes, bool 
         .in[ARITHMETIC_F32] = {.unpack = unpack_##name,                                            \
                                .direct = direct_##name,                                            \
                                .gain = (reader_gain)},                                             \
-        .in[ARITHMETIC_BF16] = {.unpack = pair_##name, .gain = (reader_gain)},                     \
+        .in[ARITHMETIC_BF16] = {.unpack = pair_##name,                                             \
+                                .direct = (direct_paired),                                         \
+                                .gain = (reader_gain)},                                            \
     }
 
 INLINE void place_nibbles(uint8_t *panel, size_t index, size_t half, vbits words) {
@@ -141,21 +156,45 @@ static void pack_nibbles(uint8_t *panel, const struct weights *rows) {
     pack_grids(panel, rows, BLOCK_BYTES(4), TOP_BYTE_GAIN, 1);
 }
 
+static const int8_t centred[16] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+
 INLINE vfloat read_int4(const uint8_t *block, size_t k, size_t half) {
-    static const int8_t centred[16] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
     return read_nibble(centred, block, k, half);
 }
 
-GRID_STORAGE(e2m1, BLOCK_BYTES(4), false, pack_nibbles, read_e2m1, E2M1_GAIN);
-GRID_STORAGE(int4, BLOCK_BYTES(4), false, pack_nibbles, read_int4, TOP_BYTE_GAIN);
-GRID_STORAGE(int4_offset, BLOCK_BYTES(4), true, pack_nibbles, read_int4, TOP_BYTE_GAIN);
+#if NATIVE_BF16
+#define PAIRED(name) direct_pairs_##name
+
+INLINE vfloat read_int4_pair(const uint8_t *block, size_t unit, size_t half) {
+    return read_nibble_pair(centred, block, unit, half);
+}
+
+static void direct_pairs_e2m1(const struct tile *tile) {
+    multiply_on_grids(tile, BLOCK_BYTES(4), false, true, read_e2m1_pair);
+}
+
+static void direct_pairs_int4(const struct tile *tile) {
+    multiply_on_grids(tile, BLOCK_BYTES(4), false, true, read_int4_pair);
+}
+
+static void direct_pairs_int4_offset(const struct tile *tile) {
+    multiply_on_grids(tile, BLOCK_BYTES(4), true, true, read_int4_pair);
+}
+#else
+#define PAIRED(name) NULL
+#endif
+
+GRID_STORAGE(e2m1, BLOCK_BYTES(4), false, pack_nibbles, read_e2m1, E2M1_GAIN, PAIRED(e2m1));
+GRID_STORAGE(int4, BLOCK_BYTES(4), false, pack_nibbles, read_int4, TOP_BYTE_GAIN, PAIRED(int4));
+GRID_STORAGE(int4_offset, BLOCK_BYTES(4), true, pack_nibbles, read_int4, TOP_BYTE_GAIN,
+             PAIRED(int4_offset));
 
 static void pack_e4m3(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_e4m3);
     pack_grids(panel, rows, BLOCK_BYTES(8), 1, 1);
 }
 
-GRID_STORAGE(e4m3, BLOCK_BYTES(8), false, pack_e4m3, read_e4m3, 1 / E4M3_AS_F16);
+GRID_STORAGE(e4m3, BLOCK_BYTES(8), false, pack_e4m3, read_e4m3, 1 / E4M3_AS_F16, NULL);
 
 static void pack_int8(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_plain);
@@ -170,7 +209,7 @@ INLINE vfloat read_int8(const uint8_t *block, size_t k, size_t half) {
     return read_top_bits((vbits)read_plain(block, k / 4, half), k % 4, 0xFF000000);
 }
 
-GRID_STORAGE(int8, BLOCK_BYTES(8), false, pack_int8, read_int8, TOP_BYTE_GAIN);
+GRID_STORAGE(int8, BLOCK_BYTES(8), false, pack_int8, read_int8, TOP_BYTE_GAIN, NULL);
 
 /* Five and six bits: three words, with a code in the top of each byte. The low bits of the three
  * hold the block's last four codes. */
@@ -213,5 +252,5 @@ INLINE vfloat read_int6(const uint8_t *block, size_t k, size_t half) {
     return read_top_bits(words, k % 4, 0xFC000000);
 }
 
-GRID_STORAGE(int6, BLOCK_BYTES(6), false, pack_int6, read_int6, TOP_BYTE_GAIN / 4);
-GRID_STORAGE(int6_offset, BLOCK_BYTES(6), true, pack_int6, read_int6, TOP_BYTE_GAIN / 4);
+GRID_STORAGE(int6, BLOCK_BYTES(6), false, pack_int6, read_int6, TOP_BYTE_GAIN / 4, NULL);
+GRID_STORAGE(int6_offset, BLOCK_BYTES(6), true, pack_int6, read_int6, TOP_BYTE_GAIN / 4, NULL);

@@ -5,12 +5,9 @@
 #include "backend/cpu/level.h"
 #include "backend/cpu/vector/math.h"
 #include "base/size.h"
-#include "numeric/minifloat.h"
+#include "numeric/codecs.h"
 
 #define PANEL ((size_t)2 * LANES)
-
-/* For the arguments that a kernel has no use for. */
-#define UNUSED __attribute__((unused))
 
 /* Long sums run in F32 over this many values, and in F64 across such runs. A single lane has no
  * others to average its errors with. */

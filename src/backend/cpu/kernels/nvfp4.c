@@ -17,7 +17,8 @@ static void pack(uint8_t *panel, const struct weights *rows) {
 
 #define INPUT_GAIN (E2M1_GAIN / E4M3_AS_F16)
 
-static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                   UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, false, read_e2m1, read_block_scale);
 }
 
@@ -27,22 +28,14 @@ static void direct(const struct tile *tile) {
 
 #if NATIVE_BF16
 
-/* The values of read_e2m1, in BF16. The table repeats, since a fifth bit takes part. */
-INLINE vfloat read_pair(const uint8_t *block, size_t unit, size_t half) {
-#define POSITIVE 0x0000, 0x4B80, 0x4C00, 0x4C40, 0x4C80, 0x4CC0, 0x4D00, 0x4D40
-#define NEGATIVE 0x8000, 0xCB80, 0xCC00, 0xCC40, 0xCC80, 0xCCC0, 0xCD00, 0xCD40
-    static const uint16_t table[32] = {POSITIVE, NEGATIVE, POSITIVE, NEGATIVE};
-    return lookup_halves((vbits)load(table),
-                         (vbits)read_plain(block, unit / 4, half) >> 4 * (unit % 4));
-}
-
 /* A code's value times a block scale is exact in BF16. */
-static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                          UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, true, read_e2m1, read_block_scale);
 }
 
 static void direct_paired(const struct tile *tile) {
-    multiply_direct(tile, STORED_BLOCK, true, read_pair, read_block_scale);
+    multiply_direct(tile, STORED_BLOCK, true, read_e2m1_pair, read_block_scale);
 }
 
 #endif

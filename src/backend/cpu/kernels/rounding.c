@@ -1,6 +1,8 @@
 /* Rounding to any quantized format, along rows. */
 #include "backend/cpu/kernels/rounding.h"
 
+#include "numeric/mx.h"
+
 static struct extent find_extent(const float *values, size_t count) {
     vfloat below = splat(0), above = splat(0);
     for (size_t i = 0; i < count; i += LANES) {
@@ -25,8 +27,9 @@ INLINE void encode_block(const struct format_traits *format, struct lane_grids g
                          uint8_t *codes, const float *values, size_t count) {
     uint8_t bytes[BLOCK] = {0};
     for (size_t i = 0; i < count; i += LANES)
-        store_low_bytes(bytes + i, encode_elements(
-                                       format, to_elements(grids, load_up_to(values + i, count - i))));
+        store_low_bytes(
+            bytes + i,
+            encode_elements(format, to_elements(grids, load_up_to(values + i, count - i))));
     if (format->bits == 4) {
         uint16_t pairs[BLOCK / 2];
         memcpy(pairs, bytes, sizeof pairs);
@@ -69,7 +72,22 @@ static void encode(uint8_t *codes, const struct scaled_values *job) {
     encode_scaled(codes, job, NULL);
 }
 
-static void round_rows(float *output, const struct scaled_values *job) {
+/* Steps are powers of two, so that their inverses are exact. */
+INLINE void round_mx(struct minifloat type, float *output, const float *values, size_t count) {
+    for (size_t first = 0; first < count; first += MX_BLOCK) {
+        vfloat amax = splat(0);
+        for (size_t i = first; i < first + MX_BLOCK; i += LANES)
+            amax = larger(amax, magnitude(load(values + i)));
+        float step = mx_bounded_step(mx_wanted_step(lane_max(amax), type.largest)), gain = 1 / step;
+        for (size_t i = first; i < first + MX_BLOCK; i += LANES) {
+            vfloat some = load(values + i);
+            store(output + i,
+                  round_to_minifloat(type, some * gain) * step + nan_unless_finite(some));
+        }
+    }
+}
+
+static void round_on_frames(float *output, const struct scaled_values *job) {
     const struct format_traits format = *format_traits(job->rounding.format);
     const size_t columns = job->columns, group = rounding_group(job->rounding, columns);
     const size_t height = size_max(format.tile_rows, 1);
@@ -91,6 +109,15 @@ static void round_rows(float *output, const struct scaled_values *job) {
             }
         }
     }
+}
+
+static void round_rows(float *output, const struct scaled_values *job) {
+    if (job->rounding.format == FORMAT_MXFP4)
+        round_mx(E2M1, output, job->values, job->rows * job->columns);
+    else if (job->rounding.format == FORMAT_MXFP8)
+        round_mx(E4M3, output, job->values, job->rows * job->columns);
+    else
+        round_on_frames(output, job);
 }
 
 const struct rounding_kernels AT_LEVEL(rounding_kernels) = {encode, encode_scaled, round_rows,
