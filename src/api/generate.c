@@ -141,7 +141,7 @@ static pare_status run(struct owned_generation *owned, pare_model *model,
     owned->options = options;
     owned->tokenizer = model->tokenizer;
     if (options->chat)
-        TRY(chat_template_open(&owned->chat_template, tokenizer_folder(model->tokenizer)));
+        TRY(tokenizer_open_template(&owned->chat_template, model->tokenizer));
     TRY(special_tokens_read(&owned->special, model->model, model->tokenizer));
     for (size_t i = 0; i < count; i++)
         TRY(add_prompt(owned, model->tokenizer, options->prompts.items[i]));

@@ -30,7 +30,7 @@ static pare_status render_question(struct author *author, struct span question) 
 /* A chat model that is given only the header of the user's turn writes a question of the kind that
  * it was tuned on. */
 static pare_status study_template(struct author *author) {
-    TRY(chat_template_open(&author->chat_template, tokenizer_folder(author->tokenizer)));
+    TRY(tokenizer_open_template(&author->chat_template, author->tokenizer));
     TRY(render_question(author, SPAN(PLACEHOLDER)));
     struct span text = {author->rendering.text, author->rendering.size};
     size_t begin = span_find(text, SPAN(PLACEHOLDER)), end = begin + strlen(PLACEHOLDER);

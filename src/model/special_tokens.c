@@ -36,8 +36,9 @@ pare_status special_tokens_read(struct special_tokens *special, const struct mod
                                 const struct tokenizer *tokenizer) {
     *special = (struct special_tokens){.bos = tokenizer_bos(tokenizer), .eos = NO_TOKEN};
     TRY(add_stop(special, tokenizer_eos(tokenizer)));
-    json_t *generation;
-    TRY(checkpoint_optional_json(&model->checkpoint, "generation_config.json", &generation));
+    json_t *generation = json_incref(tokenizer_generation(tokenizer));
+    if (!generation)
+        TRY(checkpoint_optional_json(&model->checkpoint, "generation_config.json", &generation));
     pare_status status = add_from(special, generation, model);
     json_decref(generation);
     TRY(error_within(status, "%s/generation_config.json", model->checkpoint.name));

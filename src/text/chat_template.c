@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/utf8.h"
 #include "store/model_files.h"
 #include "text/template/characters.h"
 #include "text/template/template.h"
@@ -14,30 +15,42 @@ struct chat_template {
     json_t *special_tokens;
 };
 
-static pare_status parse_file(struct template_program *program, const char *path) {
-    struct mapping file;
-    TRY(mapping_open(&file, path));
-    pare_status status;
-    if (!file.size)
-        status = fail(PARE_BAD_INPUT, "%s is empty; download or copy it again", path);
-    else if (memchr(file.data, '\0', file.size))
-        status = fail(PARE_BAD_INPUT, "%s is binary or UTF-16; it must be text in UTF-8", path);
-    else if (mapping_is_lfs_pointer(&file))
-        status =
-            fail(PARE_BAD_INPUT, "%s is a Git LFS pointer, not the file; run git lfs pull", path);
-    else
-        status = template_parse(program, (struct span){(const char *)file.data, file.size}, path);
-    mapping_close(&file);
-    return status;
+/* A template's text, and where it stands. */
+struct source {
+    json_t *text; /* NULL if there is no such template */
+    char name[PATH_MAX];
+};
+
+struct sources {
+    struct source plain, for_tools;
+    bool has_others;
+};
+
+static pare_status take_text(struct source *source, const struct mapping *file) {
+    const char *path = source->name;
+    if (!file->size)
+        return fail(PARE_BAD_INPUT, "%s is empty; download or copy it again", path);
+    if (memchr(file->data, '\0', file->size))
+        return fail(PARE_BAD_INPUT, "%s is binary or UTF-16; it must be text in UTF-8", path);
+    if (mapping_is_lfs_pointer(file))
+        return fail(PARE_BAD_INPUT, "%s is a Git LFS pointer, not the file; run git lfs pull",
+                    path);
+    /* The parser says where a text is not UTF-8. */
+    source->text = json_stringn_nocheck((const char *)file->data, file->size);
+    return source->text ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory while reading %s", path);
 }
 
 /* A broken link is a file that was lost, and so an error. */
-static pare_status parse_if_present(struct template_program *program, const char *folder,
-                                    const char *name) {
-    char path[PATH_MAX];
-    TRY(path_join(path, folder, name));
+static pare_status read_if_present(struct source *source, const char *folder, const char *name) {
+    TRY(path_join(source->name, folder, name));
     struct stat info;
-    return lstat(path, &info) == 0 ? parse_file(program, path) : PARE_OK;
+    struct mapping file;
+    if (lstat(source->name, &info) != 0)
+        return PARE_OK;
+    TRY(mapping_open(&file, source->name));
+    pare_status status = take_text(source, &file);
+    mapping_close(&file);
+    return status;
 }
 
 static pare_status has_template_files(bool *found, const char *folder) {
@@ -53,21 +66,20 @@ static pare_status has_template_files(bool *found, const char *folder) {
     return PARE_OK;
 }
 
-static pare_status parse_inline(struct template_program *program, const json_t *source,
-                                const char *folder, const char *key) {
-    char name[PATH_MAX];
-    TRY(path_format(name, "%s/tokenizer_config.json: %s", folder, key));
-    if (!source)
+static pare_status take_inline(struct source *source, json_t *text, const char *file,
+                               const char *key) {
+    if (!text)
         return PARE_OK;
-    if (!json_is_string(source))
-        return fail(PARE_BAD_INPUT, "%s must be a string", name);
-    return template_parse(
-        program, (struct span){json_string_value(source), json_string_length(source)}, name);
+    TRY(path_format(source->name, "%s: %s", file, key));
+    if (!json_is_string(text))
+        return fail(PARE_BAD_INPUT, "%s must be a string", source->name);
+    source->text = json_incref(text);
+    return PARE_OK;
 }
 
 /* From an object of templates, or a list of {"name": ..., "template": ...}. */
-static const json_t *named_template(const json_t *templates, const char *name) {
-    const json_t *found = json_field(templates, name);
+static json_t *named_template(const json_t *templates, const char *name) {
+    json_t *found = json_field(templates, name);
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *entry = json_array_get(templates, i);
         if (json_is_text(json_field(entry, "name"), name))
@@ -76,28 +88,58 @@ static const json_t *named_template(const json_t *templates, const char *name) {
     return found;
 }
 
-/* Any template in a file of its own hides all those in tokenizer_config.json. */
-static pare_status read_templates(struct chat_template *opened, const json_t *settings,
-                                  const char *folder) {
-    bool has_files;
-    TRY(has_template_files(&has_files, folder));
-    TRY(parse_if_present(&opened->plain, folder, TEMPLATE_FOLDER "/default.jinja"));
-    if (!opened->plain.root)
-        TRY(parse_if_present(&opened->plain, folder, "chat_template.jinja"));
-    TRY(parse_if_present(&opened->for_tools, folder, TEMPLATE_FOLDER "/tool_use.jinja"));
-    has_files |= opened->plain.root != NULL;
-
-    const json_t *given = has_files ? NULL : json_field(settings, "chat_template");
+static pare_status find_inline(struct sources *sources, const json_t *settings, const char *file) {
+    json_t *given = json_field(settings, "chat_template");
+    sources->has_others = given;
     if (!json_is_array(given) && !json_is_object(given))
-        TRY(parse_inline(&opened->plain, given, folder, "chat_template"));
-    TRY(parse_inline(&opened->plain, named_template(given, "default"), folder,
-                     "the chat_template \"default\""));
-    TRY(parse_inline(&opened->for_tools, named_template(given, "tool_use"), folder,
-                     "the chat_template \"tool_use\""));
-    if (opened->plain.root || opened->for_tools.root)
+        return take_inline(&sources->plain, given, file, "chat_template");
+    TRY(take_inline(&sources->plain, named_template(given, "default"), file,
+                    "the chat_template \"default\""));
+    return take_inline(&sources->for_tools, named_template(given, "tool_use"), file,
+                       "the chat_template \"tool_use\"");
+}
+
+/* Any template in a file of its own hides all those in tokenizer_config.json. */
+static pare_status find_in_folder(struct sources *sources, const json_t *settings,
+                                  const char *folder) {
+    TRY(has_template_files(&sources->has_others, folder));
+    TRY(read_if_present(&sources->plain, folder, TEMPLATE_FOLDER "/default.jinja"));
+    if (!sources->plain.text)
+        TRY(read_if_present(&sources->plain, folder, "chat_template.jinja"));
+    TRY(read_if_present(&sources->for_tools, folder, TEMPLATE_FOLDER "/tool_use.jinja"));
+    if (sources->has_others || sources->plain.text)
         return PARE_OK;
-    return fail(PARE_NOT_FOUND, "%s has no %schat template; add one as chat_template.jinja", folder,
-                has_files || given ? "default " : "");
+    char file[PATH_MAX];
+    TRY(path_join(file, folder, "tokenizer_config.json"));
+    return find_inline(sources, settings, file);
+}
+
+static void sources_free(struct sources *sources) {
+    json_decref(sources->plain.text);
+    json_decref(sources->for_tools.text);
+}
+
+static pare_status put_source(json_t *object, const char *key, const struct source *source) {
+    struct span text = json_span(source->text);
+    if (utf8_valid_prefix(text.text, text.size) < text.size)
+        return fail(PARE_BAD_INPUT, "%s must be text in UTF-8", source->name);
+    return source->text ? json_put(object, key, json_incref(source->text)) : PARE_OK;
+}
+
+pare_status chat_template_sources(json_t **sources, const json_t *settings, const char *folder) {
+    struct sources found = {0};
+    *sources = json_object(); /* json_put reports a failure of this */
+    pare_status status = find_in_folder(&found, settings, folder);
+    if (status == PARE_OK)
+        status = put_source(*sources, "default", &found.plain);
+    if (status == PARE_OK)
+        status = put_source(*sources, "tool_use", &found.for_tools);
+    sources_free(&found);
+    return status;
+}
+
+static pare_status parse(struct template_program *program, const struct source *source) {
+    return source->text ? template_parse(program, json_span(source->text), source->name) : PARE_OK;
 }
 
 /* Takes the tokens whose key ends in `suffix`. */
@@ -112,26 +154,41 @@ static pare_status take_tokens(json_t *tokens, json_t *from, struct span suffix)
     return PARE_OK;
 }
 
-static pare_status read_folder(struct chat_template *opened, json_t **settings,
-                               const char *folder) {
-    TRY(settings_read(settings, folder));
-    TRY(read_templates(opened, *settings, folder));
+static pare_status read_place(struct chat_template *opened, struct sources *sources,
+                              json_t **settings, const char *place) {
+    bool is_folder = !*settings;
+    if (is_folder)
+        TRY(settings_read(settings, place));
+    TRY((is_folder ? find_in_folder : find_inline)(sources, *settings, place));
+    if (!sources->plain.text && !sources->for_tools.text)
+        return fail(PARE_NOT_FOUND, "%s has no %schat template; add one as %s", place,
+                    sources->has_others ? "default " : "",
+                    is_folder ? "chat_template.jinja" : "the key tokenizer.chat_template");
+    TRY(parse(&opened->plain, &sources->plain));
+    TRY(parse(&opened->for_tools, &sources->for_tools));
     opened->special_tokens = json_object(); /* whatever puts into it reports a failure of this */
     TRY(take_tokens(opened->special_tokens, *settings, SPAN("_token")));
     return take_tokens(opened->special_tokens, json_field(*settings, "extra_special_tokens"),
                        SPAN(""));
 }
 
-pare_status chat_template_open(struct chat_template **opened, const char *folder) {
+pare_status chat_template_from_settings(struct chat_template **opened, json_t *settings,
+                                        const char *place) {
     TRY(ALLOC(*opened, 1));
-    json_t *settings = NULL;
-    pare_status status = read_folder(*opened, &settings, folder);
+    struct sources sources = {0};
+    json_incref(settings);
+    pare_status status = read_place(*opened, &sources, &settings, place);
+    sources_free(&sources);
     json_decref(settings);
     if (status != PARE_OK) {
         chat_template_close(*opened);
         *opened = NULL;
     }
     return status;
+}
+
+pare_status chat_template_open(struct chat_template **opened, const char *folder) {
+    return chat_template_from_settings(opened, NULL, folder);
 }
 
 void chat_template_close(struct chat_template *chat_template) {

@@ -13,6 +13,15 @@ struct chat_template;
 pare_status chat_template_open(struct chat_template **opened, const char *folder);
 void chat_template_close(struct chat_template *chat_template); /* accepts NULL */
 
+/* The same for a model in one file, whose `settings` stand for tokenizer_config.json. With NULL for
+ * those, `place` is a folder. */
+pare_status chat_template_from_settings(struct chat_template **opened, json_t *settings,
+                                        const char *place);
+
+/* The text of a folder's templates "default" and "tool_use", unparsed, as an object. The caller
+ * owns it, also on failure. */
+pare_status chat_template_sources(json_t **sources, const json_t *settings, const char *folder);
+
 struct chat {
     const json_t *messages;  /* an array of objects */
     const json_t *tools;     /* may be NULL */

@@ -22,8 +22,7 @@ static pare_status seek_template(struct record_reader *reader) {
     if (reader->sought_template)
         return PARE_OK;
     reader->sought_template = true;
-    pare_status status =
-        chat_template_open(&reader->chat_template, tokenizer_folder(reader->tokenizer));
+    pare_status status = tokenizer_open_template(&reader->chat_template, reader->tokenizer);
     return status == PARE_NOT_FOUND ? PARE_OK : status;
 }
 

@@ -15,6 +15,7 @@
 struct tokenizer {
     struct arena arena;
     const char *folder;
+    json_t *settings, *generation; /* only where no files hold them */
     struct vocabulary vocabulary;
     struct roles roles;
     /* In the order in which text meets them. */
@@ -46,35 +47,58 @@ static pare_status read_components(struct tokenizer *t, const json_t *file) {
                         "decoder");
 }
 
-static pare_status read_folder(struct tokenizer *tokenizer, const char *folder, int threads) {
+pare_status tokenizer_read_file(json_t **file, const char *folder) {
     char path[PATH_MAX];
+    *file = NULL;
     TRY(path_join(path, folder, "tokenizer.json"));
-    TRY(ARENA_PRINTF(&tokenizer->arena, tokenizer->folder, "%s", folder));
-    json_t *file;
-    pare_status status = json_read_object(&file, path, LARGEST_FILE);
+    pare_status status = json_read_object(file, path, LARGEST_FILE);
     if (status == PARE_NOT_FOUND)
         return fail(status,
                     "%s does not exist; transformers writes one with "
                     "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
                     path);
     TRY(status);
-    status = settings_add_tokens(file, folder);
+    return settings_add_tokens(*file, folder);
+}
+
+static pare_status read_folder(struct tokenizer *tokenizer, const char *folder) {
+    json_t *file;
+    pare_status status = tokenizer_read_file(&file, folder);
     if (status == PARE_OK)
-        status = error_within(read_components(tokenizer, file), "%s", path);
+        status = error_within(read_components(tokenizer, file), "%s/tokenizer.json", folder);
     json_decref(file);
     TRY(status);
-    TRY(roles_read(&tokenizer->roles, &tokenizer->vocabulary, folder));
+    return roles_read(&tokenizer->roles, &tokenizer->vocabulary, folder);
+}
+
+static pare_status read_json(struct tokenizer *tokenizer, const struct tokenizer_json *json) {
+    tokenizer->settings = json_incref(json->settings);
+    tokenizer->generation = json_incref(json->generation);
+    TRY(error_within(read_components(tokenizer, json->file), "the tokenizer of %s", json->name));
+    tokenizer->roles = roles_find(&tokenizer->vocabulary, json->settings);
+    return PARE_OK;
+}
+
+static pare_status fill(struct tokenizer *tokenizer, const struct tokenizer_json *json,
+                        int threads) {
+    TRY(ARENA_PRINTF(&tokenizer->arena, tokenizer->folder, "%s", json->name));
+    TRY(json->file ? read_json(tokenizer, json) : read_folder(tokenizer, json->name));
     return encoder_init(&tokenizer->encoder, &tokenizer->pre_tokenizer, &tokenizer->bpe, threads);
 }
 
-pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads) {
+pare_status tokenizer_from_json(struct tokenizer **tokenizer, const struct tokenizer_json *json,
+                                int threads) {
     TRY(ALLOC(*tokenizer, 1));
-    pare_status status = read_folder(*tokenizer, folder, threads);
+    pare_status status = fill(*tokenizer, json, threads);
     if (status != PARE_OK) {
         tokenizer_close(*tokenizer);
         *tokenizer = NULL;
     }
     return status;
+}
+
+pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads) {
+    return tokenizer_from_json(tokenizer, &(struct tokenizer_json){.name = folder}, threads);
 }
 
 void tokenizer_close(struct tokenizer *tokenizer) {
@@ -89,6 +113,8 @@ void tokenizer_close(struct tokenizer *tokenizer) {
     steps_free(&tokenizer->normalizer);
     added_tokens_free(&tokenizer->added);
     vocabulary_free(&tokenizer->vocabulary);
+    json_decref(tokenizer->settings);
+    json_decref(tokenizer->generation);
     arena_free(&tokenizer->arena);
     mem_free(tokenizer);
 }
@@ -226,6 +252,23 @@ const char *tokenizer_folder(const struct tokenizer *tokenizer) {
 
 const struct tokens *tokenizer_opening(const struct tokenizer *tokenizer) {
     return &tokenizer->frame.before;
+}
+
+const struct tokens *tokenizer_closing(const struct tokenizer *tokenizer) {
+    return &tokenizer->frame.after;
+}
+
+pare_status tokenizer_open_template(struct chat_template **opened,
+                                    const struct tokenizer *tokenizer) {
+    return chat_template_from_settings(opened, tokenizer->settings, tokenizer->folder);
+}
+
+json_t *tokenizer_generation(const struct tokenizer *tokenizer) {
+    return tokenizer->generation;
+}
+
+const struct bpe *tokenizer_bpe(const struct tokenizer *tokenizer) {
+    return &tokenizer->bpe;
 }
 
 int32_t tokenizer_bos(const struct tokenizer *tokenizer) {

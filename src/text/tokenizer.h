@@ -2,6 +2,7 @@
 #ifndef PARE_TEXT_TOKENIZER_H
 #define PARE_TEXT_TOKENIZER_H
 
+#include "text/chat_template.h"
 #include "text/tokens.h"
 
 struct tokenizer;
@@ -11,6 +12,29 @@ struct tokenizer;
  * at a time. */
 pare_status tokenizer_open(struct tokenizer **tokenizer, const char *folder, int threads);
 void tokenizer_close(struct tokenizer *tokenizer);
+
+/* The folder's tokenizer.json, with the added tokens that only the files beside it list. The caller
+ * owns *file, also on failure. */
+pare_status tokenizer_read_file(json_t **file, const char *folder);
+
+/* What tokenizer.json, tokenizer_config.json and generation_config.json would hold, for a model
+ * that has no such files. */
+struct tokenizer_json {
+    const char *name; /* stands for the folder */
+    json_t *file, *settings, *generation;
+};
+
+pare_status tokenizer_from_json(struct tokenizer **tokenizer, const struct tokenizer_json *json,
+                                int threads);
+
+/* As chat_template_open, from wherever the tokenizer came. */
+pare_status tokenizer_open_template(struct chat_template **opened,
+                                    const struct tokenizer *tokenizer);
+
+/* NULL for a tokenizer that was read from a folder. */
+json_t *tokenizer_generation(const struct tokenizer *tokenizer);
+
+const struct bpe *tokenizer_bpe(const struct tokenizer *tokenizer);
 
 /* Appends the ids of `text`; invalid UTF-8 is an error. With `special`, adds what the file's
  * post-processor adds, such as a BOS. */
@@ -40,8 +64,9 @@ size_t tokenizer_size(const struct tokenizer *tokenizer);
 
 const char *tokenizer_folder(const struct tokenizer *tokenizer);
 
-/* What `special` puts before a text. */
+/* What `special` puts before a text, and after it. */
 const struct tokens *tokenizer_opening(const struct tokenizer *tokenizer);
+const struct tokens *tokenizer_closing(const struct tokenizer *tokenizer);
 
 /* NO_TOKEN if the tokenizer names none. */
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);

@@ -16,8 +16,7 @@ static struct merge *find_slot(const struct merges *merges, int32_t left, int32_
     }
 }
 
-/* A rule is spelled "left right" or ["left", "right"]. */
-static pare_status read_pair(struct span *left, struct span *right, const json_t *rule) {
+pare_status merges_read_pair(struct span *left, struct span *right, const json_t *rule) {
     if (json_array_size(rule) == 2 && json_is_string(json_array_get(rule, 0)) &&
         json_is_string(json_array_get(rule, 1))) {
         *left = json_span(json_array_get(rule, 0));
@@ -45,7 +44,7 @@ static pare_status add_rule(struct merges *merges, const struct vocabulary *voca
     if (span_starts_with(json_span(rule), SPAN("#version")))
         return PARE_OK;
     struct span left, right;
-    TRY(read_pair(&left, &right, rule));
+    TRY(merges_read_pair(&left, &right, rule));
     joined->size = 0;
     TRY(buffer_append(joined, left));
     TRY(buffer_append(joined, right));

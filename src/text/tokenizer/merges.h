@@ -15,6 +15,9 @@ struct merges {
     uint64_t junctions[JUNCTION_BITS / 64];
 };
 
+/* A rule is spelled "left right" or ["left", "right"]. */
+pare_status merges_read_pair(struct span *left, struct span *right, const json_t *rule);
+
 /* Fills a zeroed table. */
 pare_status merges_read(struct merges *merges, const struct vocabulary *vocabulary,
                         const json_t *list);

@@ -8,6 +8,7 @@ struct roles {
     int32_t bos, eos; /* NO_TOKEN unless a file names a token that the vocabulary has */
 };
 
+struct roles roles_find(const struct vocabulary *vocabulary, const json_t *settings);
 pare_status roles_read(struct roles *roles, const struct vocabulary *vocabulary,
                        const char *folder);
 
