@@ -43,6 +43,7 @@ test: MARKERS = heavy and not slow
 test test-full:
 	@scripts/packages install build test python
 	@scripts/venv $(VENV) tests/requirements.txt
+	@scripts/llama-cpp $(VENV)/llama.cpp
 	$(call compile,build,$(TEST_OPTIONS))
 	cd build && ctest --output-on-failure --no-tests=error
 	PARE_BUILD=build $(PYTEST) -m "$(MARKERS)"

@@ -2,6 +2,7 @@
 
 #include "api/handles.h"
 #include "base/report.h"
+#include "checkpoint/companions.h"
 #include "checkpoint/manifest.h"
 #include "quant/presets.h"
 
@@ -42,8 +43,8 @@ pare_status need_tokenizer(pare_model *model) {
     TRY(model_check_runs(model->model));
     if (model->tokenizer)
         return PARE_OK;
-    return tokenizer_open(&model->tokenizer, model->model->checkpoint.location.folder,
-                          model->context->backend->threads);
+    return open_model_tokenizer(&model->tokenizer, model->model->checkpoint.location.folder,
+                                model->context->backend->threads);
 }
 
 static pare_status count_formats(struct model *model, pare_model_info *info) {

@@ -1,4 +1,5 @@
 #include "api/handles.h"
+#include "checkpoint/companions.h"
 #include "text/records.h"
 
 struct pare_tokenizer {
@@ -14,7 +15,7 @@ pare_status pare_tokenizer_open(pare_tokenizer **opened, pare_context *context, 
     TRY(hub_locate(&location, name, HUB_WITHOUT_WEIGHTS, NULL, &context->reporter));
     TRY(ALLOC(tokenizer, 1));
     pare_status status =
-        tokenizer_open(&tokenizer->tokenizer, location.folder, context->backend->threads);
+        open_model_tokenizer(&tokenizer->tokenizer, location.folder, context->backend->threads);
     if (status == PARE_OK)
         *opened = tokenizer;
     else

@@ -7,6 +7,8 @@
 #include "base/memory.h"
 #include "base/report.h"
 #include "checkpoint/convention.h"
+#include "checkpoint/gguf/gguf.h"
+#include "store/model_files.h"
 
 #define MOST_MEASURED ((size_t)1 << 24) /* so that a product of two cannot overflow */
 
@@ -33,6 +35,10 @@ pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, con
     struct opening opening = {{read_configs}, checkpoint, check, reporter};
     TRY(path_format(checkpoint->name, "%s", name));
     TRY(hub_locate(&checkpoint->location, name, HUB_WITH_WEIGHTS, &opening.gate, reporter));
+    char gguf[PATH_MAX];
+    TRY(find_gguf(gguf, checkpoint->location.folder));
+    if (*gguf)
+        return gguf_open(checkpoint, gguf);
     if (!checkpoint->config)
         TRY(read_configs(&opening.gate));
     TRY(tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
@@ -46,6 +52,7 @@ void checkpoint_close(struct checkpoint *checkpoint) {
     json_decref(checkpoint->config);
     json_decref(checkpoint->quantization);
     tensor_set_close(checkpoint->tensors);
+    gguf_close(checkpoint->gguf);
     mem_free(checkpoint->claimed);
     mem_free(checkpoint->bystanders);
     arena_free(&checkpoint->arena);
@@ -161,6 +168,8 @@ pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weig
 }
 
 pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear) {
+    if (checkpoint->gguf)
+        return gguf_read_linear(checkpoint, linear);
     TRY(convention_read_linear(checkpoint, linear));
     if (is_quantized(linear))
         return PARE_OK;

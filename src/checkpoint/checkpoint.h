@@ -22,6 +22,7 @@ struct checkpoint {
     struct model_location location;
     json_t *config;
     enum layout layout;
+    struct gguf_source *gguf; /* NULL for the other layouts */
     const struct convention *convention; /* of a quantized folder; else NULL */
     json_t *quantization;                /* what the convention keeps of its settings */
     struct cache_settings cache;
@@ -36,7 +37,7 @@ struct checkpoint {
 /* Refuses a model by its config.json, before any weights are downloaded. */
 typedef pare_status config_check(const json_t *config);
 
-/* `name` is a folder or a hub id. On failure too, the checkpoint is to be closed. */
+/* `name` is a folder, a GGUF file or a hub id. On failure too, the checkpoint is to be closed. */
 pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, config_check *check,
                             const pare_reporter *reporter);
 void checkpoint_close(struct checkpoint *checkpoint);

@@ -4,7 +4,23 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "checkpoint/gguf/gguf.h"
 #include "store/model_files.h"
+
+/* A tokenizer.json beside a GGUF file overrides the file's own tokenizer. */
+static pare_status find_gguf_tokenizer(char path[static PATH_MAX], const char *place) {
+    TRY(path_join(path, place, "tokenizer.json"));
+    bool overridden = path_is_file(path);
+    *path = 0;
+    return overridden ? PARE_OK : find_gguf(path, place);
+}
+
+pare_status open_model_tokenizer(struct tokenizer **tokenizer, const char *place, int threads) {
+    char gguf[PATH_MAX];
+    TRY(find_gguf_tokenizer(gguf, place));
+    return *gguf ? gguf_open_tokenizer(tokenizer, gguf, threads)
+                 : tokenizer_open(tokenizer, place, threads);
+}
 
 static pare_status copy_if_companion(const char *to, const char *from, const char *prefix,
                                      const char *name) {
@@ -30,8 +46,11 @@ static pare_status copy_folder(const char *to, const char *from, const char *pre
 }
 
 pare_status copy_companions(const char *to, const char *from) {
-    TRY(copy_folder(to, from, ""));
     char source[PATH_MAX], target[PATH_MAX];
+    TRY(find_gguf_tokenizer(source, from));
+    if (*source)
+        return gguf_write_companions(to, source);
+    TRY(copy_folder(to, from, ""));
     TRY(path_join(source, from, TEMPLATE_FOLDER));
     TRY(path_join(target, to, TEMPLATE_FOLDER));
     if (!path_is_folder(source))

@@ -17,6 +17,7 @@ struct tensor_set {
     size_t file_count, file_capacity;
     struct tensor *tensors;
     size_t count, capacity;
+    uint64_t file_bytes;
 };
 
 static int by_name(const void *left, const void *right) {
@@ -31,6 +32,7 @@ static pare_status add_file(struct tensor_set *set, const char *folder, const ch
     TRY(RESERVE(set->files, set->file_capacity, set->file_count + 1));
     struct safetensors *file = &set->files[set->file_count++];
     TRY(safetensors_open(file, path));
+    set->file_bytes += file->mapping.size;
     TRY(RESERVE(set->tensors, set->capacity, set->count + file->count));
     for (size_t i = 0; i < file->count; i++) {
         const json_t *home = json_object_get(weight_map, file->tensors[i].name);
@@ -113,7 +115,6 @@ static pare_status explain_no_weights(const char *folder) {
         {"*.safetensors", PARE_NOT_FOUND, "rename it if it is a whole Hugging Face checkpoint"},
         {"pytorch_model*.bin", PARE_UNSUPPORTED,
          "pare reads no pickles, so load the model in transformers and call save_pretrained"},
-        {"*.gguf", PARE_UNSUPPORTED, "pare needs the model that the GGUF file was made from"},
     };
     char name[NAME_MAX + 1];
     for (size_t i = 0; i < COUNT_OF(near_misses); i++)
@@ -149,6 +150,17 @@ pare_status tensor_set_open(struct tensor_set **set, const char *folder) {
     return status;
 }
 
+pare_status tensor_set_from(struct tensor_set **set, const struct tensor *tensors, size_t count,
+                            uint64_t file_bytes) {
+    TRY(ALLOC(*set, 1));
+    TRY(ALLOC((*set)->tensors, count));
+    memcpy((*set)->tensors, tensors, count * sizeof *tensors);
+    (*set)->count = count;
+    (*set)->file_bytes = file_bytes;
+    sort_tensors(*set);
+    return PARE_OK;
+}
+
 void tensor_set_close(struct tensor_set *set) {
     if (!set)
         return;
@@ -170,8 +182,5 @@ const struct tensor *tensor_set_find(const struct tensor_set *set, const char *n
 }
 
 uint64_t tensor_set_file_bytes(const struct tensor_set *set) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < set->file_count; i++)
-        bytes += set->files[i].mapping.size;
-    return bytes;
+    return set->file_bytes;
 }

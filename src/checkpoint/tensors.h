@@ -23,6 +23,12 @@ struct tensor {
 struct tensor_set;
 
 pare_status tensor_set_open(struct tensor_set **set, const char *folder);
+
+/* Of tensors whose names and data belong to the caller, and lie in files of `file_bytes`. On
+ * failure too, the set is to be closed. */
+pare_status tensor_set_from(struct tensor_set **set, const struct tensor *tensors, size_t count,
+                            uint64_t file_bytes);
+
 void tensor_set_close(struct tensor_set *set); /* accepts NULL */
 
 /* One array, sorted by name. */
@@ -31,7 +37,7 @@ const struct tensor *tensor_set_all(const struct tensor_set *set, size_t *count)
 /* Points into that array; NULL if there is no such tensor. */
 const struct tensor *tensor_set_find(const struct tensor_set *set, const char *name);
 
-/* The size of the safetensors files together. */
+/* The size of the files together. */
 uint64_t tensor_set_file_bytes(const struct tensor_set *set);
 
 #endif

@@ -1,6 +1,7 @@
 #include "model/rewrite.h"
 
 #include "checkpoint/manifest.h"
+#include "model/gguf_export.h"
 
 #define RUN_VALUES ((size_t)1 << 16)
 
@@ -50,7 +51,8 @@ pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *
         .convert_dense = request->dense_format,
         .shard_bytes = request->shard_bytes,
     };
-    TRY(folder_writer_open(&rewrite->writer, &plan));
+    TRY(plan.layout == LAYOUT_GGUF ? gguf_export_open(&rewrite->writer, &plan, model)
+                                   : folder_writer_open(&rewrite->writer, &plan));
     for (size_t i = 0; i < model->linear_count; i++)
         if (adapter_exists(&model->linears[i]->adapter))
             WRITE(rewrite->writer, expect, model->linears[i]->stored.module, "weight");
@@ -89,8 +91,8 @@ pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linea
                      weights_bytes(device) - code_bytes);
     if (status == PARE_OK)
         status = WRITE(rewrite->writer, put_codes, linear->module,
-                           &(struct weights){device->rounding, device->rows, device->columns, bytes,
-                                             bytes + code_bytes});
+                       &(struct weights){device->rounding, device->rows, device->columns, bytes,
+                                         bytes + code_bytes});
     mem_free(bytes);
     return status;
 }

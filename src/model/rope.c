@@ -31,6 +31,7 @@ static pare_status scale_linear(struct rope *rope, const struct scaling *scaling
     TRY(config_number(scaling->settings, "factor", &factor));
     for (size_t i = 0; i < scaling->pairs; i++)
         slow_down(&rope->frequencies[i], factor, 1);
+    rope->factor = factor;
     return PARE_OK;
 }
 
@@ -75,6 +76,10 @@ static pare_status scale_yarn(struct rope *rope, const struct scaling *scaling) 
                                        : yarn_gain(factor, 1);
     TRY(config_number(settings, "attention_factor", &gain));
     rope->gain = (float)gain;
+    rope->factor = factor;
+    rope->original_context = (size_t)fmin(length, INT32_MAX);
+    rope->is_tuned =
+        fast != 32 || slow != 1 || !truncate || fabs(gain / yarn_gain(factor, 1) - 1) > 1e-6;
 
     double low = pair_with_turns(scaling, length, fast),
            high = pair_with_turns(scaling, length, slow);
@@ -99,6 +104,7 @@ static pare_status apply_scaling(struct rope *rope, const struct scaling *scalin
     TRY(config_text(scaling->settings, "rope_type", &type));
     struct name_list known = {0};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
+        rope->type = types[i].name;
         if (strcmp(types[i].name, type) == 0)
             return types[i].apply ? types[i].apply(rope, scaling) : PARE_OK;
         name_list_add(&known, types[i].name);
@@ -139,6 +145,7 @@ pare_status rope_from_config(struct rope *rope, const struct rope_request *reque
 
     TRY(ARENA_ALLOC(arena, rope->frequencies, scaling.pairs));
     rope->gain = 1;
+    rope->theta = scaling.theta;
     /* In F32, as transformers does: at large positions the last bit shows. */
     for (size_t i = 0; i < scaling.pairs; i++)
         rope->frequencies[i] = 1 / powf((float)scaling.theta, (float)i / (float)scaling.pairs);

@@ -8,6 +8,11 @@
 struct rope {
     float *frequencies; /* [head_size / 2] */
     float gain;
+    /* What they come from, for runtimes that make their own. */
+    const char *type;
+    double theta, factor;
+    size_t original_context;
+    bool is_tuned; /* YaRN, with other settings than those three */
 };
 
 struct rope_request {

@@ -31,13 +31,16 @@ pare_status fingerprint_settings(uint64_t *hash, const char *folder) {
         "added_tokens.json", "chat_template.jinja",   "chat_template.json",
         default_template,    tool_template,
     };
-    uint64_t hashes[COUNT_OF(names)] = {0};
+    uint64_t hashes[COUNT_OF(names)] = {0}, own = 0;
+    char path[PATH_MAX];
+    TRY(find_gguf(path, folder));
+    if (*path)
+        TRY(fingerprint_file(&own, path));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        char path[PATH_MAX];
         TRY(path_join(path, folder, names[i]));
         if (path_is_file(path))
             TRY(fingerprint_file(&hashes[i], path));
     }
-    *hash = XXH3_64bits(hashes, sizeof hashes);
+    *hash = XXH3_64bits_withSeed(hashes, sizeof hashes, own);
     return PARE_OK;
 }

@@ -235,9 +235,11 @@ pare_status hub_locate(struct model_location *location, const char *name, enum h
     *location = (struct model_location){0};
     struct stat info;
     if (stat(name, &info) == 0)
-        return S_ISDIR(info.st_mode)
+        return S_ISDIR(info.st_mode) || is_gguf_file(name)
                    ? path_format(location->folder, "%s", name)
-                   : fail(PARE_BAD_INPUT, "%s is a file; name the folder that holds " CONFIG, name);
+                   : fail(PARE_BAD_INPUT,
+                          "%s is a file; name the folder that holds " CONFIG ", or a GGUF file",
+                          name);
     if (errno == EACCES || errno == ELOOP)
         return fail_errno("cannot open %s", name);
 

@@ -10,8 +10,8 @@ enum hub_files {
 };
 
 struct model_location {
-    char folder[PATH_MAX];
-    char revision[41]; /* the hub's commit; empty for a local folder */
+    char folder[PATH_MAX]; /* or a GGUF file, which stands for a whole folder */
+    char revision[41];     /* the hub's commit; empty for a local folder */
 };
 
 /* May refuse a model before its weights are downloaded. By then the location is set, and the other
@@ -20,7 +20,8 @@ struct hub_gate {
     pare_status (*check)(struct hub_gate *);
 };
 
-/* `name` is a folder, or else a hub id: org/name, optionally with @revision. `gate` may be NULL. */
+/* `name` is a folder or a GGUF file, or else a hub id: org/name, optionally with @revision. `gate`
+ * may be NULL. */
 pare_status hub_locate(struct model_location *location, const char *name, enum hub_files files,
                        struct hub_gate *gate, const pare_reporter *reporter);
 

@@ -1,7 +1,7 @@
 #ifndef PARE_STORE_MODEL_FILES_H
 #define PARE_STORE_MODEL_FILES_H
 
-#include <stdbool.h>
+#include "base/file.h"
 
 #define TEMPLATE_FOLDER "additional_chat_templates"
 
@@ -9,5 +9,12 @@
  * tokenizer, chat templates, generation and processor settings, the model's own code, its licence.
  * Downloads fetch these, and outputs copy them. */
 bool is_companion(const char *path);
+
+/* By its name, or else by its first bytes. */
+bool is_gguf_file(const char *path);
+
+/* The GGUF file that is the model at `place`: the place itself, or the only one in a folder without
+ * safetensors. `path` is empty if there is none. */
+pare_status find_gguf(char path[static PATH_MAX], const char *place);
 
 #endif

@@ -301,7 +301,6 @@ def test_a_useless_index_is_not_passed_over(text, refused, tmp_path):
         ("model-00001-of-00002.safetensors", f"shards need their {INDEX}"),
         ("adapter_model.safetensors", "merge the adapter"),
         ("model (1).safetensors", "rename"),
-        ("model-q4.gguf", "made from"),
     ],
 )
 def test_weights_under_another_name(file, advice, refused, tmp_path):

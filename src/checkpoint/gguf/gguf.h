@@ -1,10 +1,9 @@
-/* GGUF, llama.cpp's file of weights, settings and tokenizer. docs/gguf.md describes what it holds.
- */
+/* GGUF, llama.cpp's one file of weights, settings and tokenizer. docs/gguf.md describes it. */
 #ifndef PARE_CHECKPOINT_GGUF_GGUF_H
 #define PARE_CHECKPOINT_GGUF_GGUF_H
 
-#include "checkpoint/stored_linear.h"
-#include "pare/context.h"
+#include "checkpoint/writer.h"
+#include "text/tokenizer.h"
 
 /* Fails if GGUF cannot hold a layer's codes and scales exactly, and tells of whatever else is lost.
  * The layers need no codes. */
@@ -13,5 +12,45 @@ pare_status gguf_check_layers(const struct stored_linear *layers, size_t count,
 
 /* Of a layer's blocks and scales. One that GGUF cannot hold counts as it is in memory. */
 uint64_t gguf_layer_bytes(const struct stored_linear *layer);
+
+pare_status gguf_check_family(const char *family);
+
+struct gguf_rope {
+    const char *type; /* as config.json names it */
+    double theta, factor;
+    size_t original_context;
+    bool is_tuned; /* YaRN, with other settings than those three */
+    const float *frequencies;
+};
+
+/* What a file's keys say of a model. */
+struct gguf_model {
+    const char *family;
+    size_t layers, width, inner, vocabulary, context;
+    size_t heads, kv_heads, head_size;
+    size_t window; /* the shortest; 0 for none */
+    float epsilon;
+    bool output_bias, layers_differ;
+    struct gguf_rope rope;
+    /* A source that is GGUF itself passes its keys on, and needs none of these. */
+    const struct tokenizer *tokenizer;
+    int32_t bos;
+    const struct tokens *stops; /* EOS first */
+};
+
+/* As folder_writer_open. `model` need not outlive the call. */
+pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct checkpoint_plan *plan,
+                             const struct gguf_model *model);
+
+/* Gives a checkpoint its config and its tensors, under Hugging Face's names. Only gguf_read_linear
+ * gives a matrix in Hugging Face's order of rows. */
+pare_status gguf_open(struct checkpoint *checkpoint, const char *path);
+void gguf_close(struct gguf_source *source); /* accepts NULL */
+pare_status gguf_read_linear(struct checkpoint *checkpoint, struct stored_linear *linear);
+
+pare_status gguf_open_tokenizer(struct tokenizer **tokenizer, const char *path, int threads);
+
+/* Writes the file's tokenizer, chat template and stop ids as a Hugging Face folder holds them. */
+pare_status gguf_write_companions(const char *folder, const char *path);
 
 #endif

@@ -26,6 +26,10 @@ struct attention_block {
     struct vector vectors[VECTORS];
 };
 
+const struct attention_shape *attention_shape_of(const struct block *block) {
+    return &((const struct attention_block *)block)->shape;
+}
+
 static size_t query_width(const struct attention_shape *shape) {
     return shape->heads * shape->head_size;
 }

@@ -23,4 +23,7 @@ struct attention_names {
 pare_status add_attention(struct builder *builder, const char *layer,
                           const struct attention_names *names, const struct attention_shape *shape);
 
+/* `block` must have come from add_attention. */
+const struct attention_shape *attention_shape_of(const struct block *block);
+
 #endif

@@ -1,0 +1,154 @@
+/* From a file's keys to the config that Hugging Face would give the model. */
+#include "checkpoint/gguf/source.h"
+
+#define LARGEST_SIZE ((json_int_t)1 << 24)
+
+struct derivation {
+    struct gguf_source *source;
+    const json_t *keys; /* the architecture's */
+    json_t *config;
+};
+
+/* A key that is absent leaves *size as it is, unless that is 0. */
+static pare_status read_size(const struct derivation *d, const char *key, size_t *size) {
+    const json_t *value = json_field(d->keys, key);
+    if (!value && *size)
+        return PARE_OK;
+    if (json_integer_value(value) < 1 || json_integer_value(value) > LARGEST_SIZE)
+        return fail(PARE_BAD_INPUT, "the key %s%s must be one whole number from 1 to %d",
+                    d->source->architecture->prefix, key, (int)LARGEST_SIZE);
+    *size = (size_t)json_integer_value(value);
+    return PARE_OK;
+}
+
+static pare_status read_positive(const struct derivation *d, const char *key, double *number) {
+    const json_t *value = json_field(d->keys, key);
+    if (value)
+        *number = json_number_value(value);
+    if (*number <= 0)
+        return fail(PARE_BAD_INPUT, "the key %s%s must be a positive number",
+                    d->source->architecture->prefix, key);
+    return PARE_OK;
+}
+
+static pare_status put_size(const struct derivation *d, const char *name, size_t size) {
+    return json_put(d->config, name, json_integer((json_int_t)size));
+}
+
+static pare_status carry_size(const struct derivation *d, const char *name, const char *key,
+                              size_t *size) {
+    TRY(read_size(d, key, size));
+    return put_size(d, name, *size);
+}
+
+static pare_status derive_sizes(const struct derivation *d) {
+    size_t width = 0, heads = 0, *head_size = &d->source->head_size;
+    TRY(carry_size(d, "num_hidden_layers", "block_count", &(size_t){0}));
+    TRY(carry_size(d, "max_position_embeddings", "context_length", &(size_t){0}));
+    TRY(carry_size(d, "hidden_size", "embedding_length", &width));
+    TRY(carry_size(d, "intermediate_size", "feed_forward_length", &(size_t){0}));
+    TRY(carry_size(d, "num_attention_heads", "attention.head_count", &heads));
+    TRY(carry_size(d, "num_key_value_heads", "attention.head_count_kv", &(size_t){heads}));
+    *head_size = width / heads;
+    TRY(carry_size(d, "head_dim", "attention.key_length", head_size));
+    size_t values = width / heads, rotated = *head_size;
+    TRY(read_size(d, "attention.value_length", &values));
+    TRY(read_size(d, "rope.dimension_count", &rotated));
+    if (values != *head_size || rotated != *head_size || *head_size % 2)
+        return fail(PARE_UNSUPPORTED,
+                    "its keys have %zu values a head, its values %zu, and %zu are rotated; pare "
+                    "needs one even number for all three",
+                    *head_size, values, rotated);
+    return PARE_OK;
+}
+
+static pare_status derive_scaling(const struct derivation *d, json_t *scaling, double theta) {
+    const struct gguf_tensor *factors =
+        gguf_file_find(&d->source->file, ROPE_FACTORS_STEM, "weight");
+    const json_t *named = json_field(d->keys, "rope.scaling.type");
+    const json_t *gain = json_field(d->keys, "rope.scaling.attn_factor");
+    const char *type = json_text(named) ? json_text(named) : "linear";
+    double factor = json_number_value(json_field(d->keys, "rope.scaling.factor"));
+    if (factor == 0)
+        factor = json_number_value(json_field(d->keys, "rope.scale_linear"));
+    bool scales = strcmp(type, "none") != 0 && factor != 0 && factor != 1;
+    bool is_yarn = strcmp(type, "yarn") == 0;
+    if ((scales && (factors || (!is_yarn && strcmp(type, "linear") != 0))) ||
+        (gain && json_number_value(gain) != 1))
+        return fail(PARE_UNSUPPORTED,
+                    "its RoPE scaling is not supported; pare knows one of linear, yarn "
+                    "and " ROPE_FACTORS_STEM " at a time, without an attn_factor");
+    if (factors && (factors->type->format != FORMAT_F32 || factors->rows != 1 ||
+                    factors->columns != d->source->head_size / 2))
+        return fail(PARE_BAD_INPUT, "%s must hold %zu values in f32", factors->name,
+                    d->source->head_size / 2);
+    if (factors)
+        return derive_llama3_scaling(scaling, factors, theta);
+    if (!scales)
+        return PARE_OK;
+    TRY(json_put(scaling, "rope_type", json_string(type)));
+    TRY(json_put(scaling, "factor", json_real(factor)));
+    if (!is_yarn)
+        return PARE_OK;
+    size_t original = 0;
+    TRY(read_size(d, "context_length", &original));
+    TRY(read_size(d, "rope.scaling.original_context_length", &original));
+    return json_put(scaling, "original_max_position_embeddings", json_count(original));
+}
+
+static pare_status derive_numbers(const struct derivation *d) {
+    double epsilon = 0, theta = 10000;
+    TRY(read_positive(d, "attention.layer_norm_rms_epsilon", &epsilon));
+    TRY(read_positive(d, "rope.freq_base", &theta));
+    TRY(json_put(d->config, "rms_norm_eps", json_real(epsilon)));
+    TRY(json_put(d->config, "rope_theta", json_real(theta)));
+    json_t *scaling = json_object();
+    TRY(json_put(d->config, "rope_scaling", scaling));
+    TRY(derive_scaling(d, scaling, theta));
+    if (!json_object_size(scaling))
+        json_object_del(d->config, "rope_scaling");
+    return PARE_OK;
+}
+
+static pare_status put_presence(const struct derivation *d, const char *name, const char *stem) {
+    return json_put(d->config, name, json_boolean(gguf_file_find(&d->source->file, stem, "bias")));
+}
+
+/* What no key says, and only the tensors show. */
+static pare_status derive_from_tensors(const struct derivation *d) {
+    const struct gguf_file *file = &d->source->file;
+    const struct gguf_tensor *embedding = gguf_file_find(file, EMBEDDING_STEM, "weight");
+    if (!embedding)
+        return fail(PARE_BAD_INPUT, "the tensor " EMBEDDING_STEM ".weight is missing");
+    enum format format = embedding->type->format;
+    TRY(put_size(d, "vocab_size", embedding->rows));
+    TRY(json_put(d->config, "tie_word_embeddings",
+                 json_boolean(!gguf_file_find(file, HEAD_STEM, "weight"))));
+    if (d->source->architecture->takes_output_bias) {
+        TRY(put_presence(d, "attention_bias", "blk.0.attn_q"));
+        TRY(put_presence(d, "mlp_bias", "blk.0.ffn_up"));
+    }
+    return json_put(d->config, "torch_dtype",
+                    json_string(format == FORMAT_BF16  ? "bfloat16"
+                                : format == FORMAT_F16 ? "float16"
+                                                       : "float32"));
+}
+
+static pare_status derive(const struct derivation *d) {
+    TRY(derive_sizes(d));
+    TRY(derive_numbers(d));
+    return derive_from_tensors(d);
+}
+
+pare_status derive_config(json_t **config, struct gguf_source *source) {
+    const struct architecture *architecture = source->architecture;
+    /* json_put reports a failure of this. */
+    *config = json_pack("{s[s] ss ss}", "architectures", architecture->hugging_face_class,
+                        "model_type", architecture->name, "hidden_act", "silu");
+    json_t *keys;
+    pare_status status = gguf_file_keys(&keys, &source->file, architecture->prefix);
+    if (status == PARE_OK)
+        status = derive(&(struct derivation){source, keys, *config});
+    json_decref(keys);
+    return status;
+}

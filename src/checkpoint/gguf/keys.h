@@ -1,0 +1,21 @@
+/* The keys of a new file. */
+#ifndef PARE_CHECKPOINT_GGUF_KEYS_H
+#define PARE_CHECKPOINT_GGUF_KEYS_H
+
+#include "checkpoint/gguf/gguf.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/source.h"
+
+/* Each fails where llama.cpp would compute or tokenize otherwise than the source. */
+pare_status add_model_keys(struct header *header, const struct gguf_model *model,
+                           const struct architecture *architecture);
+pare_status add_tokenizer_keys(struct header *header, const struct gguf_model *model);
+
+/* In place of both, for a model that comes from a GGUF file. */
+void copy_keys(struct header *header, const struct gguf_file *file);
+
+/* The last keys, which say how the layers are quantized. */
+void add_type_keys(struct header *header, const struct checkpoint_plan *plan,
+                   enum format dense_format);
+
+#endif
