@@ -176,9 +176,9 @@ static pare_status read_quantized(struct checkpoint *checkpoint, struct stored_l
     if (layer->weights.columns % rounding_multiple(layer->weights.rounding))
         return fail(PARE_BAD_INPUT, "%s: %s has %zu inputs, which do not make whole blocks",
                     checkpoint->name, layer->module, layer->weights.columns);
+    TRY(arrangement_read(checkpoint, &arrangement, layer));
     TRY(check_group_order(checkpoint, layer, "g_idx"));
-    TRY(check_group_order(checkpoint, layer, "weight_g_idx"));
-    return arrangement_read(checkpoint, &arrangement, layer);
+    return check_group_order(checkpoint, layer, "weight_g_idx");
 }
 
 pare_status convention_read_linear(struct checkpoint *checkpoint, struct stored_linear *layer) {

@@ -352,10 +352,6 @@ static pare_status put_codes(struct checkpoint_writer *base, const char *module,
                              const struct weights *weights) {
     struct folder_writer *writer = (struct folder_writer *)base;
     struct fate *fate = fate_of(writer, module, "weight");
-    if (fate->kind == CONVERTED)
-        return convert(writer, &fate->output, &(struct stored_linear){module, .weights = *weights});
-    if (fate->kind == DROPPED)
-        return PARE_OK;
     TRY(append_layer(writer, fate, weights));
     return append_layer(writer, fate->twin, weights);
 }

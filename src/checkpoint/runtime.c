@@ -68,6 +68,9 @@ static enum service transformers_service(enum layout layout, const struct stored
                                          struct rounding weights) {
     if (layout != LAYOUT_COMPRESSED_TENSORS)
         return NO;
+    /* It fails on an embedding that has no tensor named "weight". */
+    if (layer->role == ROLE_EMBEDDING && format_traits(weights.format)->element != ELEMENT_E4M3)
+        return NO;
     if (strstr(layer->module, ".experts.") && !transformers_takes_expert(layer, weights.format))
         return NO;
     size_t group = rounding_group(layer->input, layer->weights.columns);

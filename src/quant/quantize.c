@@ -6,6 +6,7 @@
 #include "checkpoint/manifest.h"
 #include "eval/scores.h"
 #include "model/calibration.h"
+#include "model/opaque.h"
 #include "model/rewrite.h"
 #include "quant/estimate.h"
 #include "quant/sweep.h"
@@ -329,6 +330,7 @@ static pare_status execute(struct run *run) {
                     "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",
                     request->model->checkpoint.name);
     TRY(lay_out(run, request->reporter));
+    opaque_report_passed(request->model, request->reporter);
     TRY(announce(run));
     if (request->options.dry_run)
         return PARE_OK;

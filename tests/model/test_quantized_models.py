@@ -113,11 +113,6 @@ def test_either_config_is_enough(kept, exported, probe, tmp_path):
     assert_linear(probe, folder, UP, 5)
 
 
-def test_kv_cache_scales_bring_a_warning(exported, load):
-    assert "KV" in load(exported("fp8", "fp8_kv")).warnings
-    assert load(exported("fp8")).warnings == ""
-
-
 @pytest.mark.parametrize(
     ("qformat", "part"),
     [
@@ -161,13 +156,18 @@ def test_a_smoothing_scale_is_never_ignored(exported, load, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "named"), [("fp8_per_channel", "FP8_PER_CHANNEL_PER_TOKEN"), ("int8", "W8A16")]
+    ("settings", "named"),
+    [({"quant_algo": "NVFP4_SVD"}, "NVFP4_SVD"), ({"group_size": 64}, "group_size of 64")],
 )
-def test_its_other_formats_are_refused_by_name(preset, named, exported, load):
-    load(exported(preset)).failed(named)
+def test_its_other_formats_are_refused_by_name(settings, named, exported, load, tmp_path):
+    folder = checkpoint.copy(exported("nvfp4"), tmp_path)
+    (folder / "hf_quant_config.json").unlink()
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["quantization_config"] |= settings
+    load(folder).failed(named)
 
 
-@pytest.mark.parametrize("method", ["fp8", "mxfp4", "gptq", "awq", "compressed-tensors"])
+@pytest.mark.parametrize("method", ["mxfp4", "bitsandbytes", "quark"])
 def test_other_layouts_are_refused_by_name(method, tiny, load, tmp_path):
     folder = checkpoint.copy(tiny, tmp_path)
     with checkpoint.editing_json(folder / "config.json") as config:

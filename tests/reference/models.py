@@ -52,7 +52,7 @@ def write(folder, family="llama", dtypes=(torch.bfloat16,), **settings):
     folder.mkdir()
     config = {"architectures": [ARCHITECTURES[family]], "model_type": family} | SETTINGS | settings
     checkpoint.write_json(folder / "config.json", config)
-    network = _randomized(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)))
+    network = randomized(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)))
     tensors = {
         name: parameter.detach().to(dtypes[i % len(dtypes)])
         for i, (name, parameter) in enumerate(network.named_parameters())
@@ -70,7 +70,7 @@ def write_multimodal(folder):
         vision_config={"model_type": "pixtral", "num_hidden_layers": 1, "patch_size": 4} | vision,
         tie_word_embeddings=False,
     )
-    network = _randomized(transformers.Mistral3ForConditionalGeneration(config))
+    network = randomized(transformers.Mistral3ForConditionalGeneration(config))
     network.bfloat16().save_pretrained(folder)
     _write_companions(folder)
     return folder
@@ -113,7 +113,7 @@ def input_maxima(network, rows):
     return maxima
 
 
-def _randomized(network):
+def randomized(network):
     """transformers starts with unit norms, zero biases and flat attention, which hide mistakes."""
     generator = torch.Generator().manual_seed(0)
     for name, parameter in network.named_parameters():
