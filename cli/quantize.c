@@ -115,7 +115,7 @@ static pare_status check(struct invocation *call) {
 static enum exit_status run(struct invocation *call) {
     pare_quantize_result result;
     CHECK(check(call));
-    CHECK(open_model(call));
+    CHECK(pare_model_open_tensors(&call->model, call->context, call->model_name));
     catch_interrupts();
     CHECK(pare_quantize(call->model, &settings, &result));
     if (call->json)
