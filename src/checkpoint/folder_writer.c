@@ -296,12 +296,13 @@ static pare_status list_excluded(const struct folder_writer *writer, json_t *lis
         TRY(json_push(list, json_string(head->module)));
     for (size_t i = 0; i < writer->count; i++) {
         const struct fate *fate = &writer->fates[i];
-        size_t length = fate->output.name ? linear_module(&fate->output) : 0;
+        const char *name = fate->output.name;
+        if (!name || fate->kind == QUANTIZED || fate->layer == head || fate->layer == head + 1)
+            continue;
+        size_t length = linear_module(&fate->output);
         const char *last = json_text(json_array_get(list, json_array_size(list) - 1));
-        bool repeats = last && strlen(last) == length && !memcmp(last, fate->output.name, length);
-        if (length && !repeats && fate->kind != QUANTIZED && fate->layer != head &&
-            fate->layer != head + 1)
-            TRY(json_push(list, json_stringn(fate->output.name, length)));
+        if (length && !(last && strlen(last) == length && memcmp(last, name, length) == 0))
+            TRY(json_push(list, json_stringn(name, length)));
     }
     return PARE_OK;
 }

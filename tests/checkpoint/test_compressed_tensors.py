@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from reference import checkpoint, compressed, corpus, metrics, models
+from reference.cases import quick_and_slow
 from reference.metrics import relative_error
 
 CT = "compressed-tensors"
@@ -36,6 +37,7 @@ QFORMATS = {
     "w4afp8": "pack-quantized",
     "w4a8_int4_fp8": "pack-quantized",
 }
+QUICK = ["nvfp4", "mxfp4", "mxfp8", "fp8", "fp8_dynamic", "fp8_block", "w8a8", "w4a16_asym"]
 PRESETS = ["NVFP4", "NVFP4A16", "MXFP4", "MXFP8", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"]
 PRESETS += ["W8A8", "W8A16", "W4A16", "W4A16_ASYM", "W4A8", "W4AFP8"]
 
@@ -71,7 +73,7 @@ def assert_agree(decode, probe, monkeypatch):
     return check
 
 
-@pytest.mark.parametrize("qformat", QFORMATS)
+@pytest.mark.parametrize("qformat", quick_and_slow(QFORMATS, *QUICK))
 def test_it_reads_what_pare_writes(qformat, written, assert_agree):
     folder = written(qformat, CT)
     assert settings(folder)["format"] == QFORMATS[qformat]
@@ -80,12 +82,15 @@ def test_it_reads_what_pare_writes(qformat, written, assert_agree):
     assert_agree(folder)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", quick_and_slow(PRESETS, "NVFP4", "W4A8"))
 def test_pare_reads_what_it_writes(preset, theirs, assert_agree):
     assert_agree(theirs(preset))
 
 
-@pytest.mark.parametrize("preset", ["NVFP4", "MXFP4", "FP8_BLOCK", "W8A16", "W4A16_ASYM"])
+@pytest.mark.parametrize(
+    "preset",
+    quick_and_slow(["NVFP4", "MXFP4", "FP8_BLOCK", "W8A16", "W4A16_ASYM"], "NVFP4", "W4A16_ASYM"),
+)
 def test_its_tensors_come_back_untouched(preset, theirs, export):
     again = checkpoint.read_tensors(export(theirs(preset), to=CT))
     checkpoint.assert_same_bits(again, checkpoint.read_tensors(theirs(preset)))
@@ -113,10 +118,8 @@ def test_a_cast_cache_has_scales_of_one(written):
     assert [float(t) for name, t in tensors.items() if name.endswith("attn.v_scale")] == [1, 1]
 
 
-@pytest.mark.parametrize("tied", [False, True])
-@pytest.mark.parametrize(
-    ("head", "embedding"), [("w4a16", None), (None, "mxfp8"), ("fp8", "fp8")]
-)
+@pytest.mark.parametrize("tied", quick_and_slow([False, True], True))
+@pytest.mark.parametrize(("head", "embedding"), [("w4a16", None), (None, "mxfp8"), ("fp8", "fp8")])
 def test_the_head_and_the_embedding(head, embedding, tied, quantize, assert_agree, tmp_path):
     source = models.write(tmp_path / "source", hidden_size=128, tie_word_embeddings=tied)
     output = tmp_path / "out"

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from reference import checkpoint, compressed, models
+from reference.cases import quick_and_slow
 
 CT = "compressed-tensors"
 IN_BOTH = ["nvfp4", "fp8", "fp8_dynamic", "fp8_pb_wo", "mxfp4", "mxfp8", "int8", "w8a16", "w4a16"]
@@ -18,7 +19,7 @@ def plan(quantize, wide, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("qformat", IN_BOTH)
+@pytest.mark.parametrize("qformat", quick_and_slow(IN_BOTH, "nvfp4", "w8a16", "w4a16"))
 def test_there_and_back(qformat, written, export):
     """Only NVFP4's tensor scales, which one layout inverts, may lose their last bit."""
     there = export(written(qformat, "modelopt"), to=CT)
@@ -31,7 +32,9 @@ def test_there_and_back(qformat, written, export):
     checkpoint.assert_same_bits(back, first)
 
 
-@pytest.mark.parametrize("qformat", ["q4_0", "q8_0", "w4a16_nvfp4", "w4a16_mxfp4"])
+@pytest.mark.parametrize(
+    "qformat", quick_and_slow(["q4_0", "q8_0", "w4a16_nvfp4", "w4a16_mxfp4"], "q4_0")
+)
 def test_from_gguf(qformat, quantize, export, decode, tmp_path):
     """Llama's queries and keys lie in another order there."""
     source, output = models.write(tmp_path / "llama", intermediate_size=128), tmp_path / "out"
@@ -113,7 +116,9 @@ def test_export_for_a_runtime(written, wide, pare, tmp_path):
         assert pare.json("inspect", output)["layout"] == layout
 
 
-@pytest.mark.parametrize(("qformat", "to"), [("nvfp4", CT), ("w4a16_asym", CT), ("w4a16", "modelopt")])
+@pytest.mark.parametrize(
+    ("qformat", "to"), [("nvfp4", CT), ("w4a16_asym", CT), ("w4a16", "modelopt")]
+)
 def test_training_keeps_the_layout(qformat, to, written, pare, documents, tmp_path):
     source, output = written(qformat, to, kv_cache_qformat="fp8"), tmp_path / "out"
     pare.run("train", source, "-o", output, data=documents, steps=0, seq_length=32).succeeded()

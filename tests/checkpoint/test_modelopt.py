@@ -6,11 +6,13 @@ import pytest
 import torch
 
 from reference import checkpoint, corpus, model_optimizer, models
+from reference.cases import quick_and_slow
 from reference.metrics import relative_error
 
 QFORMATS = ["fp8_dynamic", "fp8_pb_wo", "int8", "w8a16", "w4a16", "w4a8_int4_fp8", "mxfp8"]
 QFORMATS += ["mxfp4", "w4a8_mxfp4_fp8", "w4a8_nvfp4_fp8"]
 QFORMATS += ["mxfp4_mlp_weight_only", "nvfp4_mlp_weight_only"]
+QFORMATS = quick_and_slow(QFORMATS, "fp8_pb_wo", "int8", "w4a8_int4_fp8", "mxfp4")
 EXCLUSIONS = {"ignore", "exclude_modules"}
 
 
@@ -77,7 +79,11 @@ def test_its_codes_mean_the_source_s_weights(qformat, theirs, wide, decode, expo
 
 @pytest.mark.parametrize(
     "presets",
-    [("nvfp4", "fp8_down_proj", "fp8_kv"), ("fp8", "fp8_kv"), ("fp8", "nvfp4_kv"), ("fp8", "fp8_head")],
+    [
+        ("nvfp4", "fp8_down_proj", "fp8_kv"),
+        ("fp8", "nvfp4_kv"),
+        pytest.param(("fp8", "fp8_kv", "fp8_head"), marks=pytest.mark.slow),
+    ],
     ids="+".join,
 )
 def test_mixtures_and_caches_come_back_untouched(presets, theirs, export):
@@ -113,7 +119,9 @@ def test_a_cache_beside_dense_layers(written, export, probe, pare, tmp_path):
 
 
 def test_an_affine_cache_brings_a_warning(written, pare, tmp_path):
-    folder = checkpoint.copy(written("nvfp4_mlp_only", "modelopt", kv_cache_qformat="fp8"), tmp_path)
+    folder = checkpoint.copy(
+        written("nvfp4_mlp_only", "modelopt", kv_cache_qformat="fp8"), tmp_path
+    )
     assert pare.json("inspect", folder)["kv_cache"] == "fp8"
     with checkpoint.editing_tensors(folder) as tensors:
         tensors["model.layers.0.self_attn.k_proj.k_bias"] = torch.zeros(2, 1, 32)

@@ -86,7 +86,9 @@ def test_decoded_and_carried_over(kind, source, ragged, decode, export):
 def test_quantizing_it_is_quantizing_its_weights(source, export, quantize, tmp_path):
     folder, _ = source("fp8")
     outputs = tmp_path / "direct", tmp_path / "decoded"
-    for model, output in zip([folder, export(folder, to="dense", dtype="f32")], outputs, strict=True):
+    for model, output in zip(
+        [folder, export(folder, to="dense", dtype="f32")], outputs, strict=True
+    ):
         quantize(model, output, qformat="w4a16_nvfp4", no_verify=True).succeeded()
     direct, decoded = map(checkpoint.read_tensors, outputs)
     assert direct.keys() == decoded.keys()

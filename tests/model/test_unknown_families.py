@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from reference import checkpoint, compressed, corpus, models
+from reference.cases import quick_and_slow
 from reference.metrics import relative_error
 
 TEXT = models.SETTINGS | {"intermediate_size": 96, "head_dim": 16}
@@ -70,7 +71,7 @@ def assert_loads(run, folder):
     return checkpoint.read_tensors(dense)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", quick_and_slow(CONFIGS, "mixtral", "gemma3"))
 def test_transformers_loads_it(name, family, run):
     outcome, output = run("quantize", family(name), **INT4)
     assert outcome.warnings == ""
@@ -86,7 +87,7 @@ def test_transformers_loads_it(name, family, run):
         assert 0.05 < error < 0.12 if tensor.removesuffix(".weight") in modules else error == 0
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", quick_and_slow(CONFIGS, "mixtral", "gemma3"))
 def test_inspect(name, family, pare, run):
     parameters = sum(tensor.numel() for tensor in checkpoint.read_tensors(family(name)).values())
     for folder in family(name), run("quantize", family(name), **INT4)[1]:
@@ -120,7 +121,9 @@ def test_stacked_experts_pass_through(family, run):
 
 
 def test_transformers_cannot_decode_every_format_of_experts(family, run):
-    outcome, _ = run("quantize", family("mixtral"), qformat="w4a16_nvfp4", **{"for": "transformers"})
+    outcome, _ = run(
+        "quantize", family("mixtral"), qformat="w4a16_nvfp4", **{"for": "transformers"}
+    )
     outcome.failed("experts", "vllm")
 
 

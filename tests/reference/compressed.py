@@ -1,4 +1,4 @@
-"""The compressed-tensors library: as a writer of checkpoints, and behind transformers as a reader."""
+"""The compressed-tensors library: as a writer, and behind transformers as a reader."""
 
 import contextlib
 import io
