@@ -18,6 +18,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
                   jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash libzstd
                   yaml-0.1)
+# Loaded only by the runs that need it.
+pkg_check_modules(CBC REQUIRED cbc)
 
 include(cmake/levels.cmake)
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c src/eval/*/*.c src/checkpoint/*/*.c
@@ -25,8 +27,10 @@ file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*
 add_library(libpare STATIC ${library_sources} ${kernel_objects})
 set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)
 target_include_directories(libpare PUBLIC include PRIVATE src)
-target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(libpare PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m)
+target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}"
+                           PARE_CBC_LIBRARY="libCbcSolver.so.3")
+target_include_directories(libpare SYSTEM PRIVATE ${CBC_INCLUDE_DIRS})
+target_link_libraries(libpare PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 
 # The command sees only the public headers.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)

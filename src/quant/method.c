@@ -23,7 +23,7 @@ static const struct {
     {"local_hessian", {.search = SEARCH_HESSIAN}},
     {"gptq", {.feeds_back = true}},
     {"fisher", {.fisher = true}},
-    {"tune", {.tunes = true}},
+    {"tune", {.tunes = true, .fisher = true}},
 };
 
 static pare_status add_step(struct method *method, const char *name, size_t length) {

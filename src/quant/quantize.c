@@ -8,9 +8,8 @@
 #include "model/calibration.h"
 #include "model/opaque.h"
 #include "model/rewrite.h"
+#include "quant/budget.h"
 #include "quant/estimate.h"
-#include "quant/sweep.h"
-#include "store/fingerprint.h"
 #include "store/folder.h"
 #include "store/workplace.h"
 #include "train/latents.h"
@@ -22,6 +21,7 @@ struct run {
     const struct quantize_request *request;
     pare_quantize_result *result;
     struct plan plan;
+    struct budget budget;
     enum layout layout;
     struct rewrite rewrite;
     struct workplace *workplace;
@@ -54,13 +54,19 @@ static struct rewrite_request rewrite_of(const struct run *run) {
     };
 }
 
-/* Chooses the layout, and makes every refusal that it makes. */
-static pare_status lay_out(struct run *run, const pare_reporter *reporter) {
+static pare_status choose_layout(struct run *run) {
     const pare_quantize_options *options = &run->request->options;
     const struct model *model = run->request->model;
     if (!options->no_rounding)
         TRY(layout_choose(&run->layout, (struct layout_wish){options->to, options->runtime},
-                          run->plan.layers, model_layer_count(model), reporter));
+                          run->plan.layers, model_layer_count(model), run->request->reporter));
+    return PARE_OK;
+}
+
+/* Also makes every refusal that the writer makes. */
+static pare_status size_output(struct run *run) {
+    const pare_quantize_options *options = &run->request->options;
+    const struct model *model = run->request->model;
     run->result->layout = layout_name(run->layout);
     run->result->quantized_layers = 0;
     for (size_t i = 0; !options->no_rounding && i < model->linear_count; i++)
@@ -253,6 +259,12 @@ static pare_status open_workplace(struct run *run) {
     return workplace_open(&run->workplace, options->output, options->restart, request->reporter);
 }
 
+static pare_status choose_formats(struct run *run, struct sweep sweep) {
+    pare_status status = budget_choose(&run->budget, &sweep, workplace_folder(run->workplace));
+    sweep_close(&sweep);
+    return status == PARE_OK ? size_output(run) : status;
+}
+
 static pare_status fill_ledger(struct run *run) {
     const struct quantize_request *request = run->request;
     const char *folder = workplace_folder(run->workplace);
@@ -262,6 +274,8 @@ static pare_status fill_ledger(struct run *run) {
                         request->reporter));
     struct sweep sweep = {
         .plan = &run->plan, .rows = rows, .fisher = &run->fisher, .reporter = request->reporter};
+    if (has_budget(&request->options))
+        TRY(choose_formats(run, sweep));
     TRY(ledger_open(&run->ledger, &run->plan, folder));
     pare_status status = sweep_open(&sweep, "calibrating");
     if (status == PARE_OK)
@@ -329,7 +343,12 @@ static pare_status execute(struct run *run) {
                     "pare cannot run %s, and so cannot calibrate it; use a format without input "
                     "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",
                     request->model->checkpoint.name);
-    TRY(lay_out(run, request->reporter));
+    if (has_budget(&request->options))
+        TRY(budget_open(&run->budget, &run->plan));
+    TRY(choose_layout(run));
+    TRY(size_output(run));
+    if (has_budget(&request->options))
+        TRY(budget_price(&run->budget, run->layout, &run->result->expected_output_bytes));
     opaque_report_passed(request->model, request->reporter);
     TRY(announce(run));
     if (request->options.dry_run)
@@ -365,6 +384,7 @@ pare_status quantize_model(const struct quantize_request *request, pare_quantize
     fisher_close(&run.fisher);
     workplace_close(run.workplace);
     row_set_free(&run.rows);
+    budget_close(&run.budget);
     plan_free(&run.plan);
     return status;
 }

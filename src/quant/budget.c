@@ -1,0 +1,196 @@
+#include "quant/budget.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "quant/knapsack.h"
+#include "quant/sensitivity.h"
+
+#define CHOICE_FILE "formats.json"
+
+/* Above what a tensor's entry in a file's header, and its small scales, take. */
+#define HEADER_BYTES_PER_LAYER 800
+
+static pare_status list_candidates(struct budget *budget) {
+    const struct scheme *base = budget->plan->formats->preset.scheme;
+    pare_names names = budget->plan->options->candidates;
+    if (!names.count)
+        names = (pare_names){base->wider, (size_t)(base->wider[0] != NULL) + (base->wider[1] != NULL)};
+    if (names.count > MOST_CANDIDATES)
+        return fail(PARE_BAD_OPTION, "there may be %d candidates at most", MOST_CANDIDATES);
+    budget->candidates[0] = base;
+    for (size_t i = 0; i < names.count; i++)
+        TRY(scheme_find(&budget->candidates[i + 1], names.items[i]));
+    budget->choices = names.count + 2;
+    return PARE_OK;
+}
+
+static const struct scheme *scheme_of(const struct budget *budget, size_t group, size_t choice) {
+    return plan_fitting_scheme(budget->plan, budget->candidates[choice], budget->groups[group]);
+}
+
+static void assign(const struct budget *budget) {
+    for (size_t i = 0; i < budget->group_count; i++) {
+        size_t first = budget->groups[i];
+        for (size_t j = 0; j < group_size(budget->plan->model, first); j++)
+            plan_assign(budget->plan, first + j, scheme_of(budget, i, budget->chosen[i]));
+    }
+    plan_settle(budget->plan);
+}
+
+pare_status budget_open(struct budget *budget, struct plan *plan) {
+    const struct model *model = plan->model;
+    *budget = (struct budget){.plan = plan};
+    if (model_is_quantized(model))
+        return fail(PARE_UNSUPPORTED, "%s is quantized, and a target needs the dense model",
+                    model->checkpoint.name);
+    TRY(knapsack_check());
+    TRY(list_candidates(budget));
+    TRY(ALLOC(budget->groups, model->linear_count));
+    TRY(ALLOC(budget->chosen, model->linear_count));
+    for (size_t i = 0; i + 1 < model->linear_count; i += group_size(model, i))
+        if (plan->fates[i].selected) {
+            budget->chosen[budget->group_count] = budget->group_count % (budget->choices - 1);
+            budget->groups[budget->group_count++] = i;
+        }
+    TRY(ALLOC(budget->losses, budget->group_count * budget->choices));
+    TRY(ALLOC(budget->costs, budget->group_count * budget->choices));
+    assign(budget);
+    return PARE_OK;
+}
+
+void budget_close(struct budget *budget) {
+    mem_free(budget->groups);
+    mem_free(budget->chosen);
+    mem_free(budget->losses);
+    mem_free(budget->costs);
+}
+
+static double price(const struct budget *budget, enum layout layout, size_t group, size_t choice) {
+    size_t first = budget->groups[group];
+    double bytes = 0;
+    for (size_t i = first; i < first + group_size(budget->plan->model, first); i++) {
+        struct stored_linear layer = plan_layer_as(budget->plan, scheme_of(budget, group, choice), i);
+        bytes += (double)layout_layer_bytes(layout, &layer);
+    }
+    return bytes;
+}
+
+pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes) {
+    const struct model *model = budget->plan->model;
+    const pare_quantize_options *options = budget->plan->options;
+    double least = 0, weights = 0;
+    double others = (double)(*output_bytes + HEADER_BYTES_PER_LAYER * model_layer_count(model));
+    for (size_t i = 0; i < budget->group_count; i++) {
+        double *costs = budget->costs + i * budget->choices, cheapest = INFINITY;
+        for (size_t j = 0; j < budget->choices; j++)
+            cheapest = fmin(cheapest, costs[j] = price(budget, layout, i, j));
+        least += cheapest;
+        others -= costs[budget->chosen[i]];
+        for (size_t j = 0; j < group_size(model, budget->groups[i]); j++)
+            weights += (double)linear_weight_count(model->linears[budget->groups[i] + j]);
+    }
+    budget->bytes = options->target_bytes ? (double)options->target_bytes - others
+                                          : floor(options->target_bits * weights / 8);
+    *output_bytes = (uint64_t)fmax(others + budget->bytes, 0);
+    if (budget->bytes >= least)
+        return PARE_OK;
+    if (options->target_bytes)
+        return fail(PARE_BAD_OPTION, "the target-size is too small: these formats need %.0f bytes",
+                    least + others);
+    return fail(PARE_BAD_OPTION, "the target-bits is too small: these formats need %.3f",
+                ceil(8000 * least / weights) / 1000);
+}
+
+static pare_status measure_block(struct budget *budget, struct sweep *sweep, struct workbench *bench,
+                                 size_t *group) {
+    struct statistics statistics;
+    TRY(sensitivity_observe(sweep, bench, &statistics));
+    const struct linear *linears = bench->block->linears;
+    for (; *group < budget->group_count &&
+           budget->groups[*group] < linears->index + bench->block->linear_count;
+         ++*group)
+        for (size_t choice = 0; choice < budget->choices; choice++) {
+            const struct scheme *scheme = scheme_of(budget, *group, choice);
+            if (scheme)
+                TRY(sensitivity_of(&budget->losses[*group * budget->choices + choice], &statistics,
+                                   budget->groups[*group] - linears->index, scheme));
+        }
+    return PARE_OK;
+}
+
+static pare_status measure(struct budget *budget, struct sweep *sweep) {
+    const struct model *model = budget->plan->model;
+    for (size_t i = 0; i < budget->group_count; i++)
+        budget->chosen[i] = 0;
+    assign(budget);
+    TRY(sweep_open(sweep, "comparing formats"));
+    for (size_t i = 0, group = 0; i < model->block_count; i++) {
+        struct workbench bench;
+        pare_status status = workbench_open(&bench, budget->plan, model->blocks[i], sweep->fisher);
+        if (status == PARE_OK)
+            status = measure_block(budget, sweep, &bench, &group);
+        workbench_close(&bench);
+        TRY(status);
+    }
+    return PARE_OK;
+}
+
+static pare_status save_choice(const struct budget *budget, const char *path) {
+    char draft[PATH_MAX];
+    TRY(path_format(draft, "%s.new", path));
+    json_t *list = json_array(), *file = json_pack("{so}", "chosen", list);
+    pare_status status = file ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory writing %s", path);
+    for (size_t i = 0; status == PARE_OK && i < budget->group_count; i++)
+        status = json_push(list, json_integer((json_int_t)budget->chosen[i]));
+    remove(draft);
+    if (status == PARE_OK)
+        status = json_write(draft, file);
+    json_decref(file);
+    return status == PARE_OK && rename(draft, path) != 0 ? fail_errno("cannot create %s", path)
+                                                         : status;
+}
+
+static pare_status load_choice(struct budget *budget, const char *path) {
+    json_t *file;
+    TRY(json_read_object(&file, path, CONFIG_MAX_BYTES));
+    const json_t *list = json_field(file, "chosen");
+    bool fits = json_array_size(list) == budget->group_count;
+    for (size_t i = 0; fits && i < budget->group_count; i++) {
+        budget->chosen[i] = (size_t)json_integer_value(json_array_get(list, i));
+        fits = budget->chosen[i] < budget->choices;
+    }
+    json_decref(file);
+    return fits ? PARE_OK : fail(PARE_BAD_INPUT, "%s is damaged; remove its folder", path);
+}
+
+static void report_choice(const struct budget *budget, const pare_reporter *reporter) {
+    char text[512] = "";
+    for (size_t choice = 0, used = 0; choice < budget->choices; choice++) {
+        size_t count = 0;
+        for (size_t i = 0; i < budget->group_count; i++)
+            count += budget->chosen[i] == choice;
+        const struct scheme *scheme = budget->candidates[choice];
+        if (count)
+            used += (size_t)snprintf(text + used, sizeof text - used, "%s%zu %s", used ? ", " : "",
+                                     count, scheme ? scheme->name : "dense");
+    }
+    report(reporter, PARE_NOTE, "the fused groups become: %s", text);
+}
+
+pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char *folder) {
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, CHOICE_FILE));
+    if (path_is_file(path)) {
+        TRY(load_choice(budget, path));
+    } else {
+        TRY(measure(budget, sweep));
+        TRY(knapsack_solve(budget->chosen,
+                           &(struct knapsack){budget->group_count, budget->choices, budget->losses,
+                                              budget->costs, budget->bytes}));
+        TRY(save_choice(budget, path));
+    }
+    assign(budget);
+    report_choice(budget, sweep->reporter);
+    return PARE_OK;
+}
