@@ -1,4 +1,5 @@
 /* Between pare's roundings and compressed-tensors' "quantization arguments". */
+#include <math.h>
 #include <string.h>
 
 #include "checkpoint/compressed.h"
@@ -31,7 +32,7 @@ bool compressed_holds(struct rounding rounding, bool is_input) {
 
 /* What decides a rounding. */
 struct arguments {
-    size_t bits, group, tile;
+    double bits, group, tile;
     const char *type, *strategy;
     bool symmetric, dynamic, powers_of_two;
 };
@@ -50,9 +51,9 @@ static const char *strategy_of(struct rounding rounding, bool is_input) {
 static struct arguments arguments_of(struct rounding rounding, bool is_input) {
     const struct format_traits *format = format_traits(rounding.format);
     return (struct arguments){
-        .bits = format->bits,
-        .group = format->tile_rows ? 0 : size_max(format->group, rounding.group),
-        .tile = format->tile_rows,
+        .bits = (double)format->bits,
+        .group = format->tile_rows ? 0 : (double)size_max(format->group, rounding.group),
+        .tile = (double)format->tile_rows,
         .type = format->element == ELEMENT_INTEGER ? "int" : "float",
         .strategy = strategy_of(rounding, is_input),
         .symmetric = !format->grids || !format->grids->has_offsets,
@@ -69,7 +70,7 @@ json_t *compressed_arguments(struct rounding rounding, bool is_input) {
     json_int_t tile = (json_int_t)own.tile;
     return json_pack("{sI ss sb ss so so so* ss*}", "num_bits", (json_int_t)own.bits, "type",
                      own.type, "symmetric", own.symmetric, "strategy", own.strategy, "group_size",
-                     json_count(own.group), "dynamic",
+                     json_count((size_t)own.group), "dynamic",
                      own.dynamic && two_levels ? json_string("local") : json_boolean(own.dynamic),
                      "block_structure", tile ? json_pack("[II]", tile, tile) : NULL, "scale_dtype",
                      own.powers_of_two ? "torch.uint8"
@@ -82,29 +83,29 @@ static const char *text_or(const json_t *object, const char *key, const char *ot
     return !value ? otherwise : json_text(value) ? json_text(value) : "?";
 }
 
-static size_t whole_or(const json_t *value, size_t otherwise) {
-    return !value ? otherwise : json_is_integer(value) ? (size_t)json_integer_value(value) : 1;
+static double number_or(const json_t *value, double otherwise) {
+    return !value ? otherwise : json_is_number(value) ? json_number_value(value) : NAN;
 }
 
 /* With the library's defaults. What is malformed gets values that no format has. */
 static struct arguments parse(const json_t *given) {
     const json_t *tile = json_field(given, "block_structure"),
                  *dynamic = json_field(given, "dynamic");
-    size_t group = whole_or(json_field(given, "group_size"), 0);
-    bool by_row = group == SIZE_MAX; /* -1 */
+    double group = number_or(json_field(given, "group_size"), 0);
+    bool by_row = group == -1;
     struct arguments parsed = {
-        .bits = whole_or(json_field(given, "num_bits"), 8),
+        .bits = number_or(json_field(given, "num_bits"), 8),
         .group = by_row ? 0 : group,
         .type = text_or(given, "type", "int"),
         .strategy = text_or(given, "strategy",
-                            by_row  ? "channel"
-                            : group ? "group"
-                                    : "tensor"),
+                            by_row       ? "channel"
+                            : group != 0 ? "group"
+                                         : "tensor"),
         .symmetric = !json_is_false(json_field(given, "symmetric")),
         .dynamic = dynamic && !json_is_false(dynamic),
     };
     if (json_equal(json_array_get(tile, 0), json_array_get(tile, 1)))
-        parsed.tile = whole_or(json_array_get(tile, 0), 0);
+        parsed.tile = number_or(json_array_get(tile, 0), 0);
     /* Early MXFP4 files give no type for their steps. */
     parsed.powers_of_two = json_is_text(json_field(given, "scale_dtype"), "torch.uint8") ||
                            (parsed.bits == 4 && strcmp(parsed.type, "float") == 0 &&
@@ -125,11 +126,13 @@ pare_status compressed_read_arguments(struct rounding *rounding, const json_t *a
     if (!arguments)
         return PARE_OK;
     struct arguments given = parse(arguments);
+    if (isnan(given.bits + given.group + given.tile))
+        return fail(PARE_BAD_INPUT, "num_bits, group_size and block_structure must be numbers");
     for (size_t i = 0; json_is_object(arguments) && i < COUNT_OF(formats); i++) {
         const struct format_traits *format = format_traits(formats[i].format);
         struct rounding candidate = {.format = formats[i].format};
         if (format->grids && !format->group)
-            candidate.group = group_from_file((double)given.group);
+            candidate.group = group_from_file(given.group);
         if (compressed_holds(candidate, is_input) &&
             same_arguments(given, arguments_of(candidate, is_input))) {
             *rounding = candidate;
@@ -137,7 +140,7 @@ pare_status compressed_read_arguments(struct rounding *rounding, const json_t *a
         }
     }
     return fail(PARE_UNSUPPORTED,
-                "%s of the type %s%s%zu, with the %s strategy '%s' and the group_size %zu, are not "
+                "%s of the type %s%s%g, with the %s strategy '%s' and the group_size %g, are not "
                 "supported; start from the dense model",
                 is_input ? "input_activations" : "weights", given.symmetric ? "" : "asymmetric ",
                 given.type, given.bits, given.dynamic ? "dynamic" : "static", given.strategy,

@@ -164,6 +164,9 @@ static void report_service(enum runtime runtime, struct verdict verdict,
                "in the layout %s, %s may round the inputs of layers such as %s, and then scores "
                "worse than pare eval",
                layouts[verdict.layout], runtimes[runtime], describe(verdict.obstacle).text);
+    if (verdict.service == SERVICE_EXACT_INPUTS)
+        report(reporter, PARE_NOTE, "%s does not round the inputs of layers such as %s",
+               runtimes[runtime], describe(verdict.obstacle).text);
 }
 
 static struct name_list servers_of(struct layers layers, const enum layout *only) {

@@ -57,11 +57,13 @@ static bool vllm_takes_embedding(enum layout layout, enum format format) {
                                      : format == FORMAT_INT4 || format == FORMAT_INT8;
 }
 
-/* It stacks experts as it loads them, and decodes them with nothing but their steps. */
-static bool transformers_takes_expert(const struct stored_linear *layer, enum format format) {
-    bool plain_steps = format == FORMAT_INT4 || format == FORMAT_INT8 || format == FORMAT_FP8 ||
-                       format == FORMAT_FP8_GROUPED;
-    return plain_steps && format_is_dense(layer->input.format);
+/* transformers stacks experts as it loads them, and decodes them with nothing but their steps. */
+static enum service expert_service(struct rounding weights, struct rounding input) {
+    bool exact = format_is_dense(input.format);
+    bool decodes = weights.format == FORMAT_INT4 || weights.format == FORMAT_MXFP4 ||
+                   weights.format == FORMAT_FP8 || (weights.format == FORMAT_INT8 && exact) ||
+                   (weights.format == FORMAT_FP8_GROUPED && !weights.group);
+    return !decodes || format_has_scale(input.format) ? NO : exact ? YES : SERVICE_EXACT_INPUTS;
 }
 
 static enum service transformers_service(enum layout layout, const struct stored_linear *layer,
@@ -71,8 +73,8 @@ static enum service transformers_service(enum layout layout, const struct stored
     /* It fails on an embedding that has no tensor named "weight". */
     if (layer->role == ROLE_EMBEDDING && format_traits(weights.format)->element != ELEMENT_E4M3)
         return NO;
-    if (strstr(layer->module, ".experts.") && !transformers_takes_expert(layer, weights.format))
-        return NO;
+    if (strstr(layer->module, ".experts."))
+        return expert_service(weights, layer->input);
     size_t group = rounding_group(layer->input, layer->weights.columns);
     return layer->weights.columns % group ? NO : YES;
 }

@@ -16,6 +16,7 @@ enum runtime {
 enum service {
     SERVICE_REFUSED,
     SERVICE_ROUNDS_INPUTS, /* that the file leaves exact */
+    SERVICE_EXACT_INPUTS,  /* that the file rounds */
     SERVICE_FAITHFUL,
 };
 

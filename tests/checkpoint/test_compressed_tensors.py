@@ -182,6 +182,7 @@ def test_damaged_tensors(qformat, part, written, pare, tmp_path):
         ("config_groups.group_0.targets", ["Conv1d"], "_proj.weight"),
         ("config_groups.group_0.weights", "W4A16", "weights"),
         ("config_groups.group_0.weights.num_bits", 3, "int3"),
+        ("config_groups.group_0.weights.num_bits", "four", "num_bits"),
         ("config_groups.group_0.weights.group_size", 24, "24"),
         ("config_groups.group_0.weights.group_size", 2**62, "group_size"),
         ("config_groups.group_0.weights.group_size", 64, "weight_scale"),

@@ -125,6 +125,10 @@ def test_transformers_cannot_decode_every_format_of_experts(family, run):
         "quantize", family("mixtral"), qformat="w4a16_nvfp4", **{"for": "transformers"}
     )
     outcome.failed("experts", "vllm")
+    outcome, _ = run(
+        "quantize", family("mixtral"), qformat="w4a8", group_size=32, **{"for": "transformers"}
+    )
+    assert "does not round the inputs" in outcome.succeeded().stderr
 
 
 def test_a_quantized_draft_head_is_decoded(family, run, tmp_path):
