@@ -44,5 +44,5 @@ static struct grid read_with_zero(const uint8_t *frame, UNUSED size_t index) {
     return (struct grid){both[0], both[1] * both[0]};
 }
 
-const struct grid_codec zero_point_grids = {
-    1, sizeof(float[2]), true, fit_span, NULL, write_with_zero, read_with_zero};
+const struct grid_codec zero_point_grids = {1,    sizeof(float[2]), true,          fit_span,
+                                            NULL, write_with_zero,  read_with_zero};

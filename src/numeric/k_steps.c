@@ -1,5 +1,5 @@
-/* ggml's K types. A frame covers 256 values, and holds small whole numbers under F16 units, byte for
- * byte as the file does. */
+/* ggml's K types. A frame covers 256 values, and holds small whole numbers under F16 units, byte
+ * for byte as the file does. */
 #include "numeric/codecs.h"
 
 /* Q6_K: sixteen signed bytes, then their unit. */

@@ -44,7 +44,8 @@ static struct grid fit_group(const struct scaled_values *tile, size_t first, siz
         struct extent own = find(tile->values + row * tile->columns + first, count);
         extent = (struct extent){fminf(extent.low, own.low), fmaxf(extent.high, own.high)};
     }
-    return format_traits(tile->rounding.format)->grids->fit(extent.low, extent.high, tile->rounding);
+    return format_traits(tile->rounding.format)
+        ->grids->fit(extent.low, extent.high, tile->rounding);
 }
 
 static void fit_tile(const struct scaled_values *tile, extent_finder *find) {

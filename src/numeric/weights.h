@@ -41,11 +41,10 @@ static inline struct grid row_grid(const struct format_traits *format, float sca
     const struct grid_codec *codec = format->grids;
     if (!codec)
         return (struct grid){scale, 0};
-    struct grid grid =
-        codec->frame_groups == 1
-            ? codec->read(frames + group * codec->frame_bytes, 0)
-            : codec->read(frames + group / codec->frame_groups * codec->frame_bytes,
-                          group % codec->frame_groups);
+    struct grid grid = codec->frame_groups == 1
+                           ? codec->read(frames + group * codec->frame_bytes, 0)
+                           : codec->read(frames + group / codec->frame_groups * codec->frame_bytes,
+                                         group % codec->frame_groups);
     return (struct grid){grid.step * scale, grid.offset * scale};
 }
 

@@ -119,8 +119,9 @@ static pare_status go_back(const struct head_loss *head, float *gradient, const 
     const struct block *block = head->model->head;
     struct backend *backend = head->model->backend;
     float *own = head->normed_gradient;
-    TRY(linear_backward(backend, NULL, &(struct back_projection){
-                                     block->linears, 1, {head->logits}, head->normed, count, own}));
+    TRY(linear_backward(
+        backend, NULL,
+        &(struct back_projection){block->linears, 1, {head->logits}, head->normed, count, own}));
     TRY(RUN(backend, rms_norm_backward,
             &(struct norm_gradients){own, block->vectors->gradient, own, head->gathered,
                                      block->vectors->device, count, block->width, block->epsilon,

@@ -1,5 +1,6 @@
 #include "train/latents.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@ pare_status round_latents(struct backend *backend, const struct stored_linear *l
     return RUN(backend, encode_scaled, rounder->codes,
                &(struct scaled_values){rounder->values, rounder->block_scales, rounded->rows,
                                        rounded->columns, rounded->rounding},
-        rounder->log_scales);
+               rounder->log_scales);
 }
 
 /* Replaces `folder` with that of the model it was made from; empty if it names none. */
@@ -127,6 +128,13 @@ static pare_status upload_block_scales(struct backend *backend, const struct wei
                weights_scale_bytes(weights));
 }
 
+/* Only a value below zero rounds to the code of a negative zero. */
+static void sink_negative_zeros(float *values, const struct weights *row) {
+    for (size_t i = 0; i < row->columns; i++)
+        if (values[i] == 0 && signbit(values[i]))
+            values[i] = -fmaxf(0x1p-40F * weights_grid(row, 0, i).step, FLT_TRUE_MIN);
+}
+
 pare_status upload_codes(struct backend *backend, const struct weights *weights,
                          const struct rounder *rounder) {
     float *values, *device = rounder->values;
@@ -136,10 +144,7 @@ pare_status upload_codes(struct backend *backend, const struct weights *weights,
     for (size_t i = 0; status == PARE_OK && i < weights->rows; i++) {
         struct weights row = weights_slice(weights, i, 1);
         weights_decode(values, &row);
-        /* Only a value below zero rounds to the code of a negative zero. */
-        for (size_t j = 0; j < row.columns; j++)
-            values[j] =
-                values[j] == 0 && signbit(values[j]) ? -0x1p-20F * weights_grid(&row, 0, j).step : values[j];
+        sink_negative_zeros(values, &row);
         status =
             RUN(backend, upload, device + i * row.columns, values, row.columns * sizeof *values);
     }

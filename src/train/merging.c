@@ -42,8 +42,9 @@ static pare_status merge(struct merger *merger, const struct linear *linear,
     for (size_t i = 0; i < base->rows; i++) {
         TRY(RUN(backend, download, merger->row, room->values + i * columns, bytes));
         for (size_t j = 0, at = i * columns; j < columns; j++, at++)
-            merger->row[j] = weights_dither(
-                base, i, j, merger->row[j], random_uniform(seed, MERGING_STREAM + linear->index, at));
+            merger->row[j] =
+                weights_dither(base, i, j, merger->row[j],
+                               random_uniform(seed, MERGING_STREAM + linear->index, at));
         TRY(RUN(backend, upload, room->values + i * columns, merger->row, bytes));
     }
     return PARE_OK;

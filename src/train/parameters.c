@@ -107,8 +107,8 @@ pare_status parameters_apply_as_stored(const struct parameters *parameters) {
         const struct parameter *parameter = &parameters->items[i];
         const struct weights *stored = stored_dense(parameters->model, parameter);
         if (stored)
-            TRY(RUN(backend, round_values, parameter->gradients, parameter->values,
-                    parameter->rows, parameter->columns, stored->rounding));
+            TRY(RUN(backend, round_values, parameter->gradients, parameter->values, parameter->rows,
+                    parameter->columns, stored->rounding));
         TRY(apply(parameters, parameter, stored ? parameter->gradients : parameter->values));
     }
     return PARE_OK;
@@ -214,8 +214,8 @@ pare_status parameters_finish_gradients(const struct parameters *parameters) {
         const struct parameter *weights = &parameters->items[i];
         if (!weights->has_log_scales)
             continue;
-        struct scaled_values values = {weights->values, weights->block_scales,
-                                       weights->rows, weights->columns, weights->linear->stored.weights.rounding};
+        struct scaled_values values = {weights->values, weights->block_scales, weights->rows,
+                                       weights->columns, weights->linear->stored.weights.rounding};
         TRY(RUN(backend, scale_gradients, weights[1].gradients, &values, weights->gradients));
         if (weights->frozen)
             TRY(RUN(backend, clear, weights->gradients, parameter_count(weights) * sizeof(float)));

@@ -59,16 +59,22 @@ static pare_status add_block(struct parameters *parameters, struct block *block,
     return PARE_OK;
 }
 
+/* A quantized embedding stays as it is, and so does a head that is tied to it. */
+static pare_status add_embedding(struct parameters *parameters) {
+    const struct model *model = parameters->model;
+    if (is_quantized(&model->embedding))
+        return PARE_OK;
+    return add(parameters, (struct parameter){.kind = PARAMETER_EMBEDDING,
+                                              .module = model->embedding.module,
+                                              .part = "weight",
+                                              .rows = model->vocabulary,
+                                              .columns = model->width,
+                                              .linear = model->tied ? model->head->linears : NULL});
+}
+
 static pare_status list_all(struct parameters *parameters, bool learn_scales) {
     const struct model *model = parameters->model;
-    /* A quantized embedding stays as it is, and so does a head that is tied to it. */
-    if (!is_quantized(&model->embedding))
-    TRY(add(parameters, (struct parameter){.kind = PARAMETER_EMBEDDING,
-                                           .module = model->embedding.module,
-                                           .part = "weight",
-                                           .rows = model->vocabulary,
-                                           .columns = model->width,
-                                           .linear = model->tied ? model->head->linears : NULL}));
+    TRY(add_embedding(parameters));
     for (size_t i = 0; i < model->block_count; i++)
         TRY(add_block(parameters, model->blocks[i], learn_scales));
     return add_block(parameters, model->head, learn_scales);
@@ -119,18 +125,42 @@ static bool is_named(pare_names patterns, const struct parameter *parameter) {
            (path_format(alias, "%s.weight", head) == PARE_OK && matches_any(patterns, alias));
 }
 
+static bool names_any(const struct parameters *parameters, pare_names patterns) {
+    for (size_t i = 0; i < parameters->count; i++)
+        if (is_named(patterns, &parameters->items[i]))
+            return true;
+    return false;
+}
+
+static bool names_quantized_embedding(const struct model *model, pare_names patterns) {
+    char name[PATH_MAX];
+    return is_quantized(&model->embedding) &&
+           path_format(name, "%s.weight", model->embedding.module) == PARE_OK &&
+           is_named(patterns,
+                    &(struct parameter){.kind = PARAMETER_EMBEDDING,
+                                        .name = name,
+                                        .module = model->embedding.module,
+                                        .linear = model->tied ? model->head->linears : NULL});
+}
+
 static pare_status check_patterns(const struct parameters *parameters, pare_names patterns,
-                                  const char *option) {
+                                  bool freezes) {
+    const struct parameter *first_norm =
+        &parameters->items[is_quantized(&parameters->model->embedding) ? 0 : 1];
     for (size_t p = 0; p < patterns.count; p++) {
-        size_t i = 0;
-        while (i < parameters->count &&
-               !is_named((pare_names){&patterns.items[p], 1}, &parameters->items[i]))
-            i++;
-        if (i == parameters->count)
+        pare_names one = {&patterns.items[p], 1};
+        if (names_any(parameters, one))
+            continue;
+        if (!names_quantized_embedding(parameters->model, one))
             return fail(PARE_BAD_OPTION,
                         "the %s pattern '%s' matches no tensor; it must match whole names, as "
                         "'*norm*' matches %s",
-                        option, patterns.items[p], parameters->items[1].name);
+                        freezes ? "frozen" : "trainable", *one.items, first_norm->name);
+        if (!freezes)
+            return fail(
+                PARE_BAD_OPTION,
+                "the trainable pattern '%s' names only a quantized embedding, which stays as it is",
+                *one.items);
     }
     return PARE_OK;
 }
@@ -188,10 +218,10 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
     TRY(list_all(parameters, selection->learn_scales));
     if (selection->learn_scales && !has_kind(parameters, PARAMETER_LOG_SCALES))
         return fail(PARE_BAD_OPTION,
-                    "learn-scales needs weights with NVFP4 block scales, and %s has none",
+                    "learn-scales needs weights in NVFP4 with blocks of 16, and %s has none",
                     model->checkpoint.name);
-    TRY(check_patterns(parameters, selection->trainable, "trainable"));
-    TRY(check_patterns(parameters, selection->frozen, "frozen"));
+    TRY(check_patterns(parameters, selection->trainable, false));
+    TRY(check_patterns(parameters, selection->frozen, true));
     drop_frozen(parameters, selection);
     return parameters->trained ? PARE_OK
                                : fail(PARE_BAD_OPTION, "the patterns leave nothing to train");

@@ -102,7 +102,7 @@ class Recording:
     """What tests/train/recorder.c saw of a run whose steps were one micro-batch each."""
 
     def __init__(self, path, steps):
-        self.inputs, values, gradients = kinds = [], [], []
+        self.inputs, values, gradients, self.cached = kinds = [], [], [], []
         with path.open("rb") as file:
             while len(header := numpy.fromfile(file, numpy.int64, 3)):
                 kind, rows, width = header

@@ -1,6 +1,7 @@
 /* The device "recorder": the CPU, which also appends to the file $PARE_RECORDING the input of each
- * product that rounds it, and the values and gradients of each AdamW step. A record is its kind,
- * rows and width as 64-bit numbers, and then its floats. Linking this file adds the device. */
+ * product that rounds it, the values and gradients of each AdamW step, and what is rounded for a KV
+ * cache. A record is its kind, rows and width as 64-bit numbers, and then its floats. Linking this
+ * file adds the device. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@ enum kind {
     INPUTS,
     VALUES,
     GRADIENTS,
+    CACHED,
 };
 
 static const struct backend_ops *cpu;
@@ -33,6 +35,14 @@ static pare_status multiply(struct backend *backend, const struct multiplication
     return cpu->multiply(backend, m);
 }
 
+/* Only keys and values are rounded in place. */
+static pare_status round_values(struct backend *backend, float *output, const float *values,
+                                size_t rows, size_t columns, struct rounding rounding) {
+    if (output == values)
+        TRY(record(CACHED, values, rows, columns));
+    return cpu->round_values(backend, output, values, rows, columns, rounding);
+}
+
 static pare_status adamw(struct backend *backend, const struct adamw *step) {
     TRY(record(VALUES, step->values, step->count / MOMENT_BLOCK, MOMENT_BLOCK));
     TRY(record(GRADIENTS, step->gradients, step->count / MOMENT_BLOCK, MOMENT_BLOCK));
@@ -45,6 +55,7 @@ static pare_status recorder_open(struct backend **backend,
     cpu = (*backend)->ops;
     recording = *cpu;
     recording.multiply = multiply;
+    recording.round_values = round_values;
     recording.adamw = adamw;
     (*backend)->ops = &recording;
     return PARE_OK;

@@ -114,7 +114,7 @@ pare_status cpu_search(struct backend *backend, const struct search *job) {
     float *scratch = cpu_scratch(cpu_of(backend), (size_t)backend->threads * own * sizeof(float));
     if (!scratch)
         return PARE_NO_MEMORY;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, 16 * job->rows * job->columns))     \
+#pragma omp parallel for num_threads(cpu_threads_for(backend, 16 * job->rows * job->columns))      \
     schedule(dynamic)
     for (size_t row = 0; row < job->rows; row += lanes)
         kernels_of(backend)->search(job, row, scratch + (size_t)omp_get_thread_num() * own);

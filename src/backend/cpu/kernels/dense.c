@@ -38,7 +38,8 @@ static void pack_f16(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_f16);
 }
 
-static void unpack_f16(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack_f16(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                       UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, NARROW_BLOCK, false, read_f16, NULL);
 }
 
@@ -78,7 +79,8 @@ static void pack_bf16(uint8_t *panel, const struct weights *rows) {
         place_codes(panel, rows, place_plain);
 }
 
-static void unpack_bf16(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack_bf16(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                        UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, NARROW_BLOCK, false, read_bf16, NULL);
 }
 

@@ -120,7 +120,9 @@ static void pack_matrix(const struct stretch *given, size_t first,
             memset(unpacked, 0, sizeof unpacked);
         else if (panel->kernels->unpack)
             panel->kernels->unpack((uint8_t *)unpacked,
-                                   panel->blocks + column / BLOCK * panel->block_bytes, 1, (struct panel_grids){panel->grids.values, column / BLOCK, panel->grids.group_blocks});
+                                   panel->blocks + column / BLOCK * panel->block_bytes, 1,
+                                   (struct panel_grids){panel->grids.values, column / BLOCK,
+                                                        panel->grids.group_blocks});
         else
             block = panel->blocks + column / BLOCK * panel->block_bytes;
         for (size_t half = 0; half < 2 && first + half * LANES < stretch.blocks * BLOCK; half++)

@@ -67,14 +67,14 @@ static void eliminate(const struct factorization *job, size_t first_row, size_t 
 
 static void combine(float *row, const float *other, float gain, float scale, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
-        vfloat rest = fused(splat(-gain), load_up_to(other + i, count - i),
-                            load_up_to(row + i, count - i));
+        vfloat rest =
+            fused(splat(-gain), load_up_to(other + i, count - i), load_up_to(row + i, count - i));
         store_up_to(row + i, rest * scale, count - i);
     }
 }
 
 void multiply_lanes(vfloat *sums, size_t count, const float *factor, size_t row_step,
-                              size_t depth_step, const vfloat *columns, size_t depth) {
+                    size_t depth_step, const vfloat *columns, size_t depth) {
     size_t row = 0;
     for (; row + FACTOR_ROWS <= count; row += FACTOR_ROWS) {
         vfloat own[FACTOR_ROWS] = {0};
@@ -101,8 +101,8 @@ static void solve(float *values, size_t rows, const float *factor, size_t size, 
             multiply_lanes(sums, BLOCK, factor + end * size + first, 1, size, x + end, size - end);
         for (size_t k = end; k-- > first;) {
             const float *pivot = factor + k * size + k;
-            vfloat near = k + 1 < end ? dot_lanes(pivot + size, size, x + k + 1, end - k - 1)
-                                      : splat(0);
+            vfloat near =
+                k + 1 < end ? dot_lanes(pivot + size, size, x + k + 1, end - k - 1) : splat(0);
             x[k] = (x[k] - sums[k - first] - near) / *pivot;
         }
     }

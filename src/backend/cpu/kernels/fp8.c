@@ -7,12 +7,14 @@ static void pack(uint8_t *panel, const struct weights *rows) {
     place_codes(panel, rows, place_e4m3);
 }
 
-static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                   UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, false, read_e4m3, NULL);
 }
 
 #if NATIVE_BF16
-static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                          UNUSED struct panel_grids grids) {
     unpack_blocks(unpacked, stored, blocks, STORED_BLOCK, true, read_e4m3, NULL);
 }
 #endif

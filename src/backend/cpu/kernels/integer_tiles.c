@@ -96,7 +96,8 @@ INLINE struct weight_block read_unpacked(const uint8_t *weights, size_t index, s
         {block->bytes[0], block->bytes[1], block->bytes[2], block->bytes[3]}, block->scale};
 }
 
-void AT_LEVEL(unpack_integers)(uint8_t *unpacked, const uint8_t *stored, size_t blocks, UNUSED struct panel_grids grids) {
+void AT_LEVEL(unpack_integers)(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                               UNUSED struct panel_grids grids) {
     for (size_t i = 0; i < blocks; i++)
         UNROLL for (size_t half = 0; half < 2; half++) {
             ((struct weight_block *)unpacked)[2 * i + half] = read_stored(stored, i, half);

@@ -27,7 +27,7 @@ INLINE void store_lanes(float *values, const vfloat *columns, size_t rows, size_
 /* sums[i] = the sum over j < depth of factor[i * row_step + j * depth_step] * columns[j] */
 #define multiply_lanes AT_LEVEL(multiply_lanes)
 void multiply_lanes(vfloat *sums, size_t count, const float *factor, size_t row_step,
-                              size_t depth_step, const vfloat *columns, size_t depth);
+                    size_t depth_step, const vfloat *columns, size_t depth);
 
 /* One such sum. */
 INLINE vfloat dot_lanes(const float *factor, size_t step, const vfloat *columns, size_t depth) {

@@ -52,7 +52,8 @@ INLINE void scale_blocks(struct scaled_blocks *blocks, const float *values, size
     }
 }
 
-void AT_LEVEL(unpack_integers)(uint8_t *unpacked, const uint8_t *stored, size_t blocks, struct panel_grids grids);
+void AT_LEVEL(unpack_integers)(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
+                               struct panel_grids grids);
 tile_kernel AT_LEVEL(direct_integers);
 
 #endif

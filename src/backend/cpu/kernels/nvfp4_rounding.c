@@ -72,7 +72,7 @@ INLINE vfloat load_scaled(vfloat scaled[BLOCK], const struct scaled_values *job,
 }
 
 static void encode_scaled(uint8_t *codes, const struct scaled_values *job,
-                                   const float *log_scales) {
+                          const float *log_scales) {
     for (size_t first = 0; first < block_count(job); first += LANES) {
         size_t lanes = size_min(LANES, block_count(job) - first);
         if (log_scales) {
@@ -86,7 +86,7 @@ static void encode_scaled(uint8_t *codes, const struct scaled_values *job,
 }
 
 static void scale_gradients(float *result, const struct scaled_values *job,
-                                     const float *gradients) {
+                            const float *gradients) {
     for (size_t first = 0; first < block_count(job); first += LANES) {
         size_t lanes = size_min(LANES, block_count(job) - first);
         vfloat scaled[BLOCK], outer[BLOCK], sum = splat(0);

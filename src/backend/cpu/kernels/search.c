@@ -156,7 +156,8 @@ void AT_LEVEL(search_rows)(const struct search *job, size_t first_row, float *sc
     for (size_t first = 0; first < columns; first += run) {
         size_t count = size_min(run, columns - first);
         if (job->factor)
-            multiply_lanes(s.carried, count, job->factor + first * columns, columns, 1, s.errors, first);
+            multiply_lanes(s.carried, count, job->factor + first * columns, columns, 1, s.errors,
+                           first);
         if (job->trial_count)
             choose_grids(&s, first, count);
         round_run(&s, first, count, NULL);
