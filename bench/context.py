@@ -12,6 +12,7 @@ from bench import machine
 from bench.errors import require
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ROW_TOKENS = 512
 CALIBRATION_ROWS = 64
 
@@ -23,6 +24,7 @@ class Context:
     isa: str
     build: Path
     scratch: Path  # removed when the group ends
+    model_name: str = MODEL
 
     @property
     def has_bf16(self) -> bool:
@@ -36,7 +38,7 @@ class Context:
     @cached_property
     def model(self) -> Path:
         files = ["*.json", "*.txt", "model.safetensors"]
-        return Path(snapshot_download(MODEL, allow_patterns=files))
+        return Path(snapshot_download(self.model_name, allow_patterns=files))
 
     @property
     def cache(self) -> Path:
