@@ -64,6 +64,7 @@ lint:
 bench:
 	@scripts/packages install build bench python
 	@scripts/venv $(VENV) bench/requirements.txt
+	@scripts/llama-cpp $(VENV)/llama.cpp
 	$(call compile,build,-DPARE_BENCH=ON)
 	$(PYTHON) -m bench $(GROUPS)
 

@@ -13,7 +13,7 @@ from bench.context import Context
 from bench.errors import BenchError
 
 GROUPS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(groups.__path__)]
-ON_REQUEST = ["recovery-2m"]  # takes hours
+ON_REQUEST = ["accuracy", "accuracy-360m", "default-effort", "recovery-2m"]  # these take hours
 
 
 def parse_arguments() -> argparse.Namespace:

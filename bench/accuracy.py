@@ -80,6 +80,10 @@ class Contest:
             process.run(self.command(output, qformat, *options))
         return output
 
+    def at_effort(self, qformat: str, effort: str) -> Path:
+        """In the peer's layout, so that sizes compare."""
+        return self.ours(qformat, "--effort", effort, "--to", "compressed-tensors")
+
     def kl(self, model: Path, text: str = WIKITEXT) -> float:
         data, length = self.texts[text]
         command = pare.command(
@@ -116,7 +120,7 @@ class Contest:
         """Against the peer's method that does best on WikiText-2, where `at_most` holds."""
         peers = {method: self.peer(qformat, method) for method in methods}
         method = min(peers, key=lambda method: peers[method].kl[WIKITEXT])
-        ours = self.score(self.ours(qformat, "--effort", effort, "--to", "compressed-tensors"))
+        ours = self.score(self.at_effort(qformat, effort))
         name, against = f"{qformat}, {effort}", f"{llm_compressor.NAME}, {method}"
         for text, kl in ours.kl.items():
             target = at_most if text == WIKITEXT else None

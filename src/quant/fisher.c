@@ -90,7 +90,7 @@ pare_status fisher_outputs(const struct fisher *fisher, const struct linear *lin
 pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
                                  struct room *room, float **weights) {
     size_t tokens = fisher->tokens;
-    float *norms, power = KNOB(POWER, 1), gpower = KNOB(GPOWER, 1);
+    float *norms, power = KNOB(POWER, 0.5), gpower = KNOB(GPOWER, 1);
     TRY(ON_HOST(room, norms, 2 * tokens));
     TRY(ON_HOST(room, *weights, tokens));
     TRY(read_floats(fisher, norms, 2 * tokens, norms_at(fisher, first, 0)));
@@ -98,7 +98,7 @@ pare_status fisher_token_weights(const struct fisher *fisher, const struct linea
     for (size_t i = 0; i < tokens; i++) {
         (*weights)[i] = powf(norms[2 * i], power);
         if (power < 1)
-            (*weights)[i] *= powf(norms[2 * i + 1] + 1e-20F, (power - 1) * KNOB(XPOWER, 0));
+            (*weights)[i] *= powf(norms[2 * i + 1] + 1e-20F, (power - 1) * KNOB(XPOWER, 1));
         weighted += (double)(*weights)[i] * norms[2 * i + 1];
         energy += (double)norms[2 * i] * norms[2 * i + 1];
         trace += (double)norms[2 * i] * powf(norms[2 * i + 1], gpower);

@@ -4,8 +4,8 @@
 
 #include "quant/knob.h"
 
-#define INPUT_DAMPING KNOB(DAMP, 0.03)
-#define OUTPUT_DAMPING KNOB(GDAMP, 0.1)
+#define INPUT_DAMPING KNOB(DAMP, 0.1)
+#define OUTPUT_DAMPING KNOB(GDAMP, 0.3)
 
 /* Rows are rounded in about so many stages, each of which makes up for those before it. */
 #define STAGES ((size_t)16)

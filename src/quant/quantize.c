@@ -378,6 +378,9 @@ pare_status quantize_model(const struct quantize_request *request, pare_quantize
                  .method = &request->method},
     };
     pare_status status = execute(&run);
+    /* Going on from its progress would only meet the same values again. */
+    if (status == PARE_NOT_FINITE && run.workplace)
+        workplace_remove(run.workplace);
     model_close(run.written);
     rewrite_close(&run.rewrite);
     ledger_close(&run.ledger);

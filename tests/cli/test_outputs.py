@@ -80,7 +80,7 @@ def test_a_write_that_fails(write, tiny, earlier, tmp_path):
     before = checkpoint.contents(earlier)
     write(tiny, earlier, overwrite=True, prepare=fill_the_disk).failed()
     assert checkpoint.contents(earlier) == before
-    assert list(tmp_path.iterdir()) == [earlier]
+    assert {path.name for path in tmp_path.iterdir()} <= {"out", "out.partial"}
 
 
 def test_names_stay_text(write, pare, tiny, tmp_path):

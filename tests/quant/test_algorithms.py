@@ -1,0 +1,114 @@
+"""The steps together: what they win, and what must not change their result."""
+
+import pytest
+import torch
+
+from reference import checkpoint, corpus, decoder, metrics, models
+from reference.cases import quick_and_slow
+
+# One for each kind of grid, and of input rounding.
+QFORMATS = ["nvfp4", "w4a16_nvfp4", "mxfp4", "mxfp8", "fp8", "fp8_dynamic", "w8a8", "int4"]
+QFORMATS += ["w4a16_asym", "w4a8", "w4a8_nvfp4_fp8", "q4_0", "q4_1", "q5_0", "q8_0"]
+EVERYTHING = "permute+awq+rotate+local_hessian+gptq+tune"
+
+
+@pytest.mark.parametrize("qformat", quick_and_slow(QFORMATS, "nvfp4", "w4a16_asym", "q4_0"))
+def test_the_default_beats_plain_rounding(qformat, fitted):
+    options = {"group_size": 32} if qformat in ("int4", "w4a16_asym", "w4a8") else {}
+    default, plain = fitted(qformat, None, **options)[1], fitted(qformat, "max", **options)[1]
+    assert default["kl"] < 0.9 * plain["kl"]
+    assert default["bytes"] == plain["bytes"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "qformat", quick_and_slow(["int4", "q4_k_m", "q5_k", "q6_k", "fp8_block"], "q4_k_m")
+)
+def test_long_groups_at_width_512(qformat, quantize, tmp_path):
+    shape = {"hidden_size": 512, "intermediate_size": 512, "num_hidden_layers": 1}
+    source = models.write(tmp_path / "source", **shape)
+
+    def kl(algorithm):
+        output = tmp_path / str(algorithm)
+        outcome = quantize(
+            source, output, qformat=qformat, algorithm=algorithm, calib_size=32, json=True
+        )
+        assert outcome.warnings == ""
+        return outcome.json["kl"]
+
+    assert kl(None) < 0.9 * kl("max")
+
+
+def test_more_effort_does_less_damage(fitted):
+    replies = [fitted("w4a16_nvfp4", None, effort=e)[1] for e in ("fast", "default", "best")]
+    assert len({reply["algorithm"] for reply in replies}) == 3
+    assert replies[0]["kl"] > replies[1]["kl"] > replies[2]["kl"]
+
+
+def test_pytorch_sees_the_same_damage(fitted, pare, uneven, prose):
+    folder, _ = fitted("w4a16_nvfp4", EVERYTHING)
+    rows = corpus.windows(uneven, prose, 64, 6)
+    expected = metrics.score(decoder.load(folder), rows, models.load(uneven))
+    scores = pare.score(folder, prose, against=uneven, samples=6)
+    assert scores["kl"] == pytest.approx(expected["kl"], rel=1e-3)
+
+
+def test_fused_layers_share_their_scales(fitted):
+    tensors = checkpoint.read_tensors(fitted("nvfp4", None)[0])
+    for group in models.fused_groups():
+        for scale in "weight_scale_2", "input_scale":
+            assert len({float(tensors[f"{module}.{scale}"]) for module in group}) == 1
+
+
+def test_batches_and_threads_change_no_bit(fitted):
+    one, other = (
+        fitted("nvfp4", EVERYTHING, calib_size=12, calib_batch_size=batch, threads=threads)[0]
+        for batch, threads in ((1, 1), (5, 3))
+    )
+    checkpoint.assert_same_bits(checkpoint.read_tensors(one), checkpoint.read_tensors(other))
+
+
+def test_the_head_is_fitted_too(fitted):
+    options = {"head_qformat": "w4a16_nvfp4", "include": "*.1.*.o_proj"}
+    plain, fed = (fitted("w4a16_nvfp4", name, **options)[1] for name in ("max", "gptq"))
+    assert fed["kl"] < 0.8 * plain["kl"]
+
+
+def test_inputs_that_are_all_zero(quantize, uneven, tmp_path):
+    source = checkpoint.copy(uneven, tmp_path)
+    with checkpoint.editing_tensors(source) as tensors:
+        tensors["model.layers.1.mlp.up_proj.weight"].zero_()
+    outcome = quantize(source, tmp_path / "out", algorithm=EVERYTHING, json=True)
+    assert "got no GPTQ" in outcome.warnings
+    assert "model.layers.1.mlp.down_proj" in outcome.warnings
+    assert not outcome.json["collapsed"]
+
+
+@pytest.mark.parametrize("tokens", [2, 9])
+def test_fewer_tokens_than_channels(tokens, fitted):
+    starved = fitted("nvfp4", EVERYTHING, calib_size=1, seq_length=tokens)[0]
+    assert all(t.float().isfinite().all() for t in checkpoint.read_tensors(starved).values())
+
+
+@pytest.mark.parametrize("effort", ["fast", "default"])
+def test_an_activation_that_is_not_finite(effort, quantize, uneven, tmp_path):
+    source = checkpoint.copy(uneven, tmp_path)
+    with checkpoint.editing_tensors(source) as tensors:
+        tensors["model.layers.1.post_attention_layernorm.weight"][5] = torch.finfo().max
+    quantize(source, tmp_path / "out", algorithm=None, effort=effort).failed("model.layers.1")
+    assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"algorithm": "gtpq"}, "gtpq"),
+        ({"algorithm": "gptq+"}, "no algorithm"),
+        ({"algorithm": "mse+imatrix"}, "two ways"),
+        ({"algorithm": "awq+smoothquant"}, "two ways"),
+        ({"algorithm": None, "effort": "most"}, "most"),
+    ],
+    ids=str,
+)
+def test_steps_that_cannot_be_meant(options, named, quantize, tiny, tmp_path):
+    quantize(tiny, tmp_path / "out", **options).misused(named)

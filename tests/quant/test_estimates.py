@@ -1,0 +1,28 @@
+"""What a run says before it starts."""
+
+import pytest
+
+
+@pytest.mark.parametrize("qformat", ["nvfp4", "w8a8", "q4_0"])
+def test_a_dry_run_writes_nothing_and_knows_the_size(qformat, fitted, quantize, uneven, tmp_path):
+    options = {"qformat": qformat, "algorithm": "max", "calib_size": 32}
+    outcome = quantize(uneven, tmp_path / "out", dry_run=True, json=True, **options)
+    assert not any(tmp_path.iterdir())
+    assert all(word in outcome.stderr for word in ("memory", "disk"))
+    expected, done = outcome.json["expected"], fitted(qformat, "max")[1]
+    assert expected["output_bytes"] <= done["bytes"] < expected["output_bytes"] + 16_000
+    assert expected["disk_bytes"] > expected["output_bytes"]
+
+
+def test_more_work_is_expected_to_take_more(quantize, uneven, tmp_path):
+    def expected(**options):
+        reply = quantize(uneven, tmp_path / "out", dry_run=True, json=True, **options).json
+        return reply["expected"]
+
+    plain, best = expected(), expected(algorithm=None, effort="best", calib_size=5000)
+    assert all(best[key] > plain[key] for key in ("memory_bytes", "disk_bytes", "seconds"))
+
+
+def test_a_dry_run_makes_the_refusals_of_a_real_one(quantize, tiny, tmp_path):
+    quantize(tiny, tmp_path / "out", qformat="int4", dry_run=True).refused("group-size")
+    quantize(tiny, tmp_path / "out", qformat="q8_0", to="modelopt", dry_run=True).refused("modelopt")

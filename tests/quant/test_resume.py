@@ -1,0 +1,109 @@
+"""A run that is stopped and repeated gives the bytes of one that never was."""
+
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from reference import checkpoint, models
+from reference.cases import quick_and_slow
+from reference.command import DEADLINE
+
+LAYERS = 4
+JOBS = {
+    "max": {"kv_cache_qformat": "fp8"},
+    "default": {"algorithm": None, "keep_latents": True, "head_qformat": "nvfp4"},
+    "best": {"algorithm": None, "effort": "best", "qformat": "q4_0"},
+    "target": {"algorithm": "awq+gptq", "target_bits": 6},
+}
+VERSION_1 = Path(__file__).parent / "fixtures/progress-v1"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Its output is larger than any file of its progress."""
+    folder = tmp_path_factory.mktemp("models") / "source"
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": LAYERS}
+    models.write(folder, **shape)
+    return folder
+
+
+@pytest.fixture
+def stopped(pare, quantize_arguments, source, tmp_path):
+    """Gives the progress of a job that could not write its output."""
+
+    def progress(**options):
+        blocker = source / "README.md"
+        blocker.write_bytes(b" " * 2**21)
+
+        def limit_files():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+
+        arguments = quantize_arguments(source, tmp_path / "out", **options)
+        pare.run(*arguments, prepare=limit_files).failed("too large")
+        assert not (tmp_path / "out").exists()
+        return tmp_path / "out.partial"
+
+    return progress
+
+
+@pytest.mark.parametrize("job", quick_and_slow(list(JOBS), "max", "default", "target"))
+def test_from_the_middle(job, stopped, quantize, source, tmp_path):
+    progress = stopped(**JOBS[job])
+    (progress / "blocks-2").rename(progress / "blocks-2.new")
+    for later in range(3, LAYERS + 1):
+        shutil.rmtree(progress / f"blocks-{later}")
+    assert quantize(source, tmp_path / "out", json=True, **JOBS[job]).json["resumed_blocks"] == 2
+    assert not progress.exists()
+    quantize(source, tmp_path / "unbroken", **JOBS[job]).succeeded()
+    assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_signal(ending, pare, quantize_arguments, quantize, source, tmp_path):
+    job = {"algorithm": None, "calib_size": 40, "threads": 1}
+    for attempt in range(10):  # a busy machine may let the run end before we look
+        output = tmp_path / str(attempt)
+        words = pare.words(*quantize_arguments(source, output, **job))
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+            while child.poll() is None and not (tmp_path / f"{attempt}.partial/blocks-0").exists():
+                time.sleep(0.0005)
+            child.send_signal(ending)
+            child.wait(DEADLINE)
+        if not output.exists():
+            break
+    assert quantize(source, output, json=True, **job).json["resumed_blocks"] >= 1
+    quantize(source, tmp_path / "unbroken", **job).succeeded()
+    assert checkpoint.contents(output) == checkpoint.contents(tmp_path / "unbroken")
+
+
+def test_another_job_is_refused_until_it_restarts(stopped, quantize, source, tmp_path):
+    stopped()
+    quantize(source, tmp_path / "out", algorithm="mse").refused("algorithm", "--restart")
+    quantize(source, tmp_path / "out", calib_size=9).refused("calibration")
+    reply = quantize(source, tmp_path / "out", algorithm="mse", restart=True, json=True).json
+    assert reply["resumed_blocks"] == 0
+
+
+@pytest.mark.parametrize("file", ["blocks-1/model.safetensors", "fisher.bin", "formats.json"])
+def test_damaged_progress_is_named(file, stopped, quantize, source, tmp_path):
+    path = stopped(**JOBS["target"]) / file
+    path.write_bytes(path.read_bytes()[:-9])
+    quantize(source, tmp_path / "out", **JOBS["target"]).failed(Path(file).parts[0])
+
+
+def test_version_1_resumes(quantize, tmp_path):
+    """The fixture is of this job, stopped after one of two blocks. It never changes."""
+    job = {"qformat": "w4a16_nvfp4", "algorithm": "awq+local_hessian+gptq+fisher", "json": True}
+    job |= {"calib_data": VERSION_1 / "text.jsonl", "calib_size": 4, "seq_length": 16}
+    job |= {"target_bits": 6}
+    shutil.copytree(VERSION_1 / "out.partial", tmp_path / "out.partial")
+    resumed = quantize(VERSION_1 / "model", tmp_path / "out", **job).json
+    unbroken = quantize(VERSION_1 / "model", tmp_path / "unbroken", **job).json
+    assert resumed["resumed_blocks"] == 1
+    assert resumed["kl"] == pytest.approx(unbroken["kl"], rel=0.2)
