@@ -74,8 +74,8 @@ const struct scheme *plan_fitting_scheme(const struct plan *plan, const struct s
 }
 
 void plan_assign(struct plan *plan, size_t layer, const struct scheme *scheme) {
-    plan->layers[layer] = plan_layer_as(plan, scheme, layer);
-    plan->fates[layer] = (struct layer_fate){.selected = scheme};
+    plan->layers[layer] = plan_layer_as(plan, plan->options->no_rounding ? NULL : scheme, layer);
+    plan->fates[layer] = (struct layer_fate){.scheme = scheme, .selected = scheme};
 }
 
 /* Excluding the head or the embedding is what recipes for other tools do. */

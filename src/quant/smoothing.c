@@ -32,6 +32,7 @@ struct smoother {
     const struct fold_site *site;
     struct room *room;
     size_t columns, channels;
+    struct stored_linear aim; /* the readers' formats */
     float *logs[MEASURES];
     /* For each column: what a squared error costs in the input, and in the weights. */
     float *input_costs, *weight_costs;
@@ -163,14 +164,14 @@ static pare_status add_loss(const struct smoother *s, double *loss, const float 
 
 static pare_status judge(const struct smoother *s, struct powers powers, double *loss) {
     const struct input_statistics *input = s->site->input;
-    struct rounding rounding = reader(s, 0)->target->input;
+    struct rounding rounding = s->aim.input;
     *loss = 0;
     set_scales(s, powers);
     for (size_t i = 0; i < s->columns; i++)
         s->gains[i] = s->scales[source_channel(s->site, i)];
     for (size_t i = 0; i < s->site->junction->reader_count; i++) {
         const struct layer_values *work = &reader(s, i)->work;
-        TRY(add_loss(s, loss, work->values, work->rows, work->rounding, work->outputs.diagonal,
+        TRY(add_loss(s, loss, work->values, work->rows, s->aim.weights.rounding, work->outputs.diagonal,
                      s->weight_costs));
     }
     *loss *= KNOB(WSHARE, 0.7);
@@ -185,7 +186,7 @@ static pare_status judge(const struct smoother *s, struct powers powers, double 
 /* Starts where theory puts the least loss for Gaussian channels, and moves one power at a time. */
 static pare_status search_powers(const struct smoother *s, struct powers *best) {
     static const enum measure moved[] = {INPUT_RMS, WEIGHT_RMS, INPUT_AMAX, INPUT_NOVELTY};
-    bool rounds_inputs = !format_is_dense(reader(s, 0)->target->input.format);
+    bool rounds_inputs = !format_is_dense(s->aim.input.format);
     *best = (struct powers){{[INPUT_RMS] = rounds_inputs ? 0.35F : 0,
                              [INPUT_NOVELTY] = rounds_inputs ? 0.15F : 0.5F,
                              [WEIGHT_RMS] = -0.5F}};
@@ -218,6 +219,7 @@ static pare_status search_powers(const struct smoother *s, struct powers *best) 
 static pare_status open_smoother(struct smoother *s, const struct fold_site *site, struct room *room) {
     *s = (struct smoother){
         .site = site, .room = room, .columns = site->input->columns, .channels = source_channels(site)};
+    s->aim = plan_layer_as(site->bench->plan, reader(s, 0)->fate->scheme, site->junction->readers->index);
     size_t rows = site->input->sample_rows;
     for (size_t i = 0; i < site->junction->reader_count; i++)
         rows = size_max(rows, reader(s, i)->work.rows);
@@ -246,7 +248,7 @@ static pare_status choose_order(const struct fold_site *site, struct room *room)
     uint32_t *ranks, *order;
     TRY(open_smoother(&s, site, room));
     size_t span = site->junction->span;
-    size_t group = rounding_group(reader(&s, 0)->work.rounding, s.columns), groups = span / group;
+    size_t group = rounding_group(s.aim.weights.rounding, s.columns), groups = span / group;
     if (groups < 2 || span % group)
         return PARE_OK;
     TRY(ON_HOST(room, ranks, span));

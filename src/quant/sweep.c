@@ -188,14 +188,11 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench, 
     TRY(ON_HOST(&bench->room, input_amax, block->linear_count));
     TRY(statistics_open(&statistics, &bench->room, bench));
     bool observes = plan_observes(plan, block);
-    bool tunes = plan->method->tunes && plan_changes_vectors(plan, block);
+    bool tunes = plan->method->tunes && !plan->options->no_rounding && plan_changes_vectors(plan, block);
     if (observes) {
         TRY(sweep_fold(sweep, bench, input_amax));
         TRY(observe(sweep, bench, &statistics, input_amax));
     }
-    if (plan->options->no_rounding)
-        for (size_t i = 0; i < block->linear_count; i++)
-            bench->pieces[i].work.rounding = (struct rounding){0};
     if (tunes)
         TRY(tuner_open(tuner, bench, &sweep->walker));
     for (size_t i = 0, count; i < block->linear_count; i += count) {

@@ -37,7 +37,7 @@ def stopped(pare, quantize_arguments, source, tmp_path):
     """Gives the progress of a job that could not write its output."""
 
     def progress(**options):
-        blocker = source / "README.md"
+        blocker = source / "merges.txt"
         blocker.write_bytes(b" " * 2**21)
 
         def limit_files():
