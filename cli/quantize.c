@@ -18,6 +18,8 @@ static const struct option options[] = {
      .help = "vllm, trtllm, transformers or llama.cpp; picks the layout"},
     {"group-size", "N", FIELD(group_size), OPTION_COUNT,
      .help = "weights that share a scale in the INT4 formats (default 128)"},
+    {"tensor-parallel", "N", FIELD(tensor_parallel), OPTION_COUNT,
+     .help = "refuse a format whose groups N GPUs could not share"},
     {"head-qformat", "NAME", FIELD(head_qformat), OPTION_TEXT,
      .help = "quantize the head too (default: none, except for llama.cpp's formats)"},
     {"embedding-qformat", "NAME", FIELD(embedding_qformat), OPTION_TEXT,
@@ -40,6 +42,8 @@ static const struct option options[] = {
      .help = "rows that run together; changes only speed and memory"},
     {"no-pack", NULL, FIELD(calibration.no_pack), OPTION_FLAG,
      .help = "one document a row, in place of one stream cut into rows"},
+    {"calib-answers-only", NULL, FIELD(calibration.answers_only), OPTION_FLAG,
+     .help = "in chats, fit the weights only to what the assistant says"},
     {"include", "GLOB", FIELD(include), OPTION_LIST,
      .help = "quantize only the layers that match, such as '*.mlp.*'; repeatable"},
     {"exclude", "GLOB", FIELD(exclude), OPTION_LIST,
@@ -53,8 +57,6 @@ static const struct option options[] = {
      .help = "write a dense model, with only the algorithm's folds applied"},
     {"dry-run", NULL, FIELD(dry_run), OPTION_FLAG,
      .help = "print the expected memory, disk and time, and stop"},
-    {"restart", NULL, FIELD(restart), OPTION_FLAG,
-     .help = "throw away the progress of another job in OUT.partial"},
     {0},
 };
 

@@ -20,6 +20,7 @@ pipeline:
     qformat: <<global_vars.qformat>>
     calib_data: <<global_vars.data>>
     calib_size: <<global_vars.calib_size>>
+    keep_latents: true   # training starts from the values that were rounded
     seq_length: <<global_vars.seq_length>>
 
   train:

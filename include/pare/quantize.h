@@ -14,6 +14,7 @@ typedef struct pare_calibration_options {
     size_t seq_length; /* of a row; 512 by default, or the model's context if that is less */
     size_t batch_size; /* rows that run together; changes only speed and memory */
     bool no_pack;      /* one document a row, in place of one stream cut into rows */
+    bool answers_only; /* of a chat, weights are fitted only to the assistant's tokens */
 } pare_calibration_options;
 
 typedef struct pare_quantize_options {
@@ -41,7 +42,7 @@ typedef struct pare_quantize_options {
     bool keep_latents;     /* store the values before rounding, for training to start from */
     bool no_rounding;      /* write a dense model, with the algorithm's folds alone */
     bool dry_run;          /* stop at the estimates */
-    bool restart;          /* throw away the progress of another job */
+    size_t tensor_parallel; /* refuse formats whose groups so many GPUs could not share */
 } pare_quantize_options;
 
 typedef struct pare_quantize_result {

@@ -27,6 +27,8 @@ static pare_status check_combination(const pare_quantize_options *options) {
                                  options->runtime || options->kv_cache_qformat))
         return fail(PARE_BAD_OPTION, "no-rounding writes a dense model, and takes no target, "
                                      "layout, latents or kv-cache-qformat");
+    if (options->calibration.answers_only && !options->calibration.data)
+        return fail(PARE_BAD_OPTION, "calib-answers-only needs chats in calib-data");
     if (options->to && strcmp(options->to, "dense") == 0)
         return fail(PARE_BAD_OPTION, "the layout dense holds no codes; export to it afterwards");
     return layout_check_wish((struct layout_wish){options->to, options->runtime});
@@ -42,7 +44,7 @@ static pare_status resolve_method(struct quantize_request *request) {
     if (!options->algorithm && !options->effort)
         options->algorithm = preset->algorithm;
     if (!options->algorithm)
-        options->algorithm = method_for(preset->scheme, (enum effort)effort,
+        options->algorithm = method_for((enum effort)effort,
                                         !request->model || model_can_run(request->model));
     TRY(method_parse(&request->method, options->algorithm));
     if (request->method.search == SEARCH_FOUR_OVER_SIX &&

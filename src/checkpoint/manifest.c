@@ -76,6 +76,8 @@ static pare_status read_provenance(struct provenance *provenance, const json_t *
         return fail(PARE_UNSUPPORTED, MANIFEST_FILE " comes from a newer pare");
     if (version < 1 || !name)
         return fail(PARE_BAD_INPUT, MANIFEST_FILE " lacks its version or its source");
+    const char *algorithm = json_text(json_field(contents, "algorithm"));
+    provenance->is_fitted = algorithm && strcmp(algorithm, "max") != 0;
     provenance->source_hash = hash ? strtoull(hash, NULL, 16) : 0;
     TRY(path_format(provenance->revision, "%s", revision ? revision : ""));
     return path_format(provenance->source, "%s", name);
@@ -85,6 +87,7 @@ pare_status manifest_read(struct provenance *provenance, const char *folder) {
     char path[PATH_MAX];
     json_t *contents;
     *provenance->source = 0;
+    provenance->is_fitted = false;
     TRY(path_join(path, folder, MANIFEST_FILE));
     if (!path_is_file(path))
         return PARE_OK;

@@ -23,6 +23,7 @@ struct provenance {
     char source[PATH_MAX];   /* empty if the folder has no manifest */
     char revision[PATH_MAX]; /* empty unless the source is a hub id */
     uint64_t source_hash;
+    bool is_fitted; /* quantized by more than plain rounding */
 };
 
 pare_status manifest_read(struct provenance *provenance, const char *folder);

@@ -118,6 +118,7 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
     if (request->path) {
         struct row_plan plan = commission.plan;
         plan.held_out_rows = request->wants_held_out ? HELD_OUT_ROWS : 0;
+        plan.answers_only = request->answers_only;
         TRY(row_set_from_file(set, &plan, request->tokenizer, request->path));
     } else if (request->wants_calibration) {
         TRY(write_rows(set, commission));

@@ -59,14 +59,15 @@ static pare_status round_end(struct end *end, struct fitter *fitter) {
 }
 
 static pare_status observe_head(struct statistics *statistics, struct workbench *bench,
-                                const struct activations *stream, size_t tokens) {
+                                const struct activations *stream, const struct rows *rows) {
     const struct method *method = bench->plan->method;
     const struct block *head = bench->block;
     struct room *room = &bench->room;
+    size_t tokens = rows->tokens.count;
     float *normed;
     statistics->inputs->wants_square = method_needs_hessian(method);
     statistics->inputs->wants_channels = method->search == SEARCH_IMPORTANCE;
-    TRY(statistics_begin(statistics, room, tokens));
+    TRY(statistics_begin(statistics, room, rows, rows->count));
     TRY(ON_DEVICE(room, normed, END_CHUNK * head->width));
     for (size_t first = 0; first < tokens; first += END_CHUNK) {
         size_t count = size_min(END_CHUNK, tokens - first);
@@ -79,7 +80,7 @@ static pare_status observe_head(struct statistics *statistics, struct workbench 
 }
 
 static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
-                              const struct activations *stream, size_t tokens,
+                              const struct activations *stream, const struct rows *rows,
                               struct setbacks *setbacks) {
     const struct plan *plan = ledger->plan;
     const struct model *model = plan->model;
@@ -88,7 +89,7 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
     TRY(workbench_open_finished(bench, plan, model->head));
     TRY(statistics_open(&statistics, &bench->room, bench));
     if (plan_observes(plan, model->head))
-        TRY(observe_head(&statistics, bench, stream, tokens));
+        TRY(observe_head(&statistics, bench, stream, rows));
     if (!plan->fates[head].input_kept)
         plan->layers[head].input = rounding_for_amax(plan->layers[head].input, statistics.inputs->amax);
     for (size_t i = head; i < model_layer_count(model); i++) {
@@ -110,10 +111,10 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
     return PARE_OK;
 }
 
-pare_status quantize_ends(struct ledger *ledger, const struct activations *stream, size_t tokens,
+pare_status quantize_ends(struct ledger *ledger, const struct activations *stream, const struct rows *rows,
                           struct setbacks *setbacks) {
     struct workbench bench = {0};
-    pare_status status = round_ends(ledger, &bench, stream, tokens, setbacks);
+    pare_status status = round_ends(ledger, &bench, stream, rows, setbacks);
     workbench_close(&bench);
     return status;
 }

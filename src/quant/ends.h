@@ -10,7 +10,7 @@
 #define END_CHUNK ((size_t)512)
 
 /* Into the ledger's open entry. If the plan observes the head, `stream` is the last block's output. */
-pare_status quantize_ends(struct ledger *ledger, const struct activations *stream, size_t tokens,
+pare_status quantize_ends(struct ledger *ledger, const struct activations *stream, const struct rows *rows,
                           struct setbacks *setbacks);
 
 #endif

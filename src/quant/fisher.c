@@ -25,7 +25,7 @@
 
 /* The outputs of a layer that widens the stream are gated one by one, and hardly correlated. */
 static bool has_square(const struct model *model, const struct linear *linear) {
-    return linear->stored.weights.rows <= (size_t)(KNOB(WIDE, 2) * (float)model->width);
+    return linear->stored.weights.rows <= 2 * model->width;
 }
 
 static size_t output_floats(const struct model *model, const struct linear *linear) {
@@ -87,23 +87,33 @@ pare_status fisher_outputs(const struct fisher *fisher, const struct linear *lin
     return read_diagonal(room->backend, outputs->diagonal, outputs->square, size);
 }
 
+static pare_status read_norms(const struct fisher *fisher, const struct linear *first,
+                              struct room *room, float **pairs) {
+    TRY(ON_HOST(room, *pairs, 2 * fisher->tokens));
+    return read_floats(fisher, *pairs, 2 * fisher->tokens, norms_at(fisher, first, 0));
+}
+
+pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
+                                   struct room *room, float **norms) {
+    TRY(read_norms(fisher, first, room, norms));
+    for (size_t i = 0; i < fisher->tokens; i++)
+        (*norms)[i] = sqrtf((*norms)[2 * i]);
+    return PARE_OK;
+}
+
+/* A token's true share of the Gram matrix is the product of its two squared norms. That is so
+ * heavy-tailed that its root does better on other text. */
 pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
                                  struct room *room, float **weights) {
     size_t tokens = fisher->tokens;
-    float *norms, power = KNOB(POWER, 0.5), gpower = KNOB(GPOWER, 1);
-    TRY(ON_HOST(room, norms, 2 * tokens));
-    TRY(ON_HOST(room, *weights, tokens));
-    TRY(read_floats(fisher, norms, 2 * tokens, norms_at(fisher, first, 0)));
-    double weighted = 0, energy = 0, trace = 0;
+    double trace = 0;
+    TRY(read_norms(fisher, first, room, weights));
     for (size_t i = 0; i < tokens; i++) {
-        (*weights)[i] = powf(norms[2 * i], power);
-        if (power < 1)
-            (*weights)[i] *= powf(norms[2 * i + 1] + 1e-20F, (power - 1) * KNOB(XPOWER, 1));
-        weighted += (double)(*weights)[i] * norms[2 * i + 1];
-        energy += (double)norms[2 * i] * norms[2 * i + 1];
-        trace += (double)norms[2 * i] * powf(norms[2 * i + 1], gpower);
+        float gradient = (*weights)[2 * i], input = (*weights)[2 * i + 1];
+        (*weights)[i] = sqrtf(gradient) / sqrtf(input + 1e-20F);
+        trace += (double)(*weights)[i] * input;
     }
-    double scale = weighted > 0 && trace > 0 ? DRAWS * energy / (2 * (double)tokens * trace * weighted) : 0;
+    double scale = trace > 0 ? DRAWS / (2 * (double)tokens * trace) : 0;
     for (size_t i = 0; i < tokens; i++)
         (*weights)[i] = (float)((*weights)[i] * scale);
     return PARE_OK;
@@ -132,13 +142,11 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
     struct measurer *m = (struct measurer *)observer;
     struct backend *backend = m->room.backend;
     size_t rows = back->rows, place = (size_t)(back->linears - m->block->linears);
-    float gpower = KNOB(GPOWER, 1);
     TRY(PROFILE(backend, back->input, rows, back->linears->matrix->inputs,
                 .row_squares = m->input_norms));
     for (size_t t = 0; t < rows; t++) {
         m->norm_pairs[2 * t] = 0;
         m->norm_pairs[2 * t + 1] = m->input_norms[t];
-        m->input_norms[t] = powf(m->input_norms[t], gpower);
     }
     for (size_t i = 0; i < back->count; i++) {
         struct metric outputs = m->outputs[place + i];
@@ -270,6 +278,10 @@ static pare_status draw_gradient(const struct measurer *m, const struct drawing 
     TRY(linear_backward(
         backend, NULL,
         &(struct back_projection){head->linears, 1, {d->logits}, m->scratch, count, gradient}));
+    const bool *is_context = m->fisher->rows->is_context;
+    for (size_t i = 0; is_context && i < count; i++)
+        if (is_context[token + i])
+            TRY(RUN(backend, clear, gradient + i * head->width, head->width * sizeof *gradient));
     return RUN(backend, rms_norm_backward,
                &(struct norm_gradients){gradient, NULL, gradient, stream, head->vectors->device,
                                         count, head->width, head->epsilon, false});

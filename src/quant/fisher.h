@@ -34,6 +34,10 @@ pare_status fisher_outputs(const struct fisher *fisher, const struct linear *lin
 pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
                                  struct room *room, float **weights);
 
+/* In host memory: the norm of each token's gradient at the outputs of that group. */
+pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
+                                   struct room *room, float **norms);
+
 uint64_t fisher_file_bytes(const struct model *model, size_t tokens);
 size_t fisher_memory_bytes(const struct model *model, size_t row_tokens);
 

@@ -63,9 +63,11 @@ pare_status method_parse(struct method *method, const char *name) {
     }
 }
 
-const char *method_for(const struct scheme *scheme, enum effort effort, bool runs) {
-    (void)scheme;
-    if (!runs)
-        return "mse";
-    return effort == EFFORT_FAST ? "awq+local_hessian+gptq" : "awq+local_hessian+gptq+fisher";
+const char *method_for(enum effort effort, bool runs) {
+    static const char *const names[] = {
+        [EFFORT_FAST] = "awq+local_hessian+gptq",
+        [EFFORT_DEFAULT] = "awq+local_hessian+gptq+fisher",
+        [EFFORT_BEST] = "awq+local_hessian+gptq+tune",
+    };
+    return runs ? names[effort] : "mse";
 }

@@ -39,8 +39,8 @@ enum effort {
     EFFORT_BEST,
 };
 
-/* The best measured combination for a scheme. `runs` says whether pare can run the model. */
-const char *method_for(const struct scheme *scheme, enum effort effort, bool runs);
+/* The best measured combination. `runs` says whether pare can run the model. */
+const char *method_for(enum effort effort, bool runs);
 
 static inline bool method_folds(const struct method *method) {
     return method->smoothing || method->rotates || method->permutes;

@@ -64,6 +64,10 @@ bool plan_folds(const struct plan *plan, const struct junction *junction);
 bool plan_changes_vectors(const struct plan *plan, const struct block *block);
 /* Whether anything of the block depends on its inputs. */
 bool plan_observes(const struct plan *plan, const struct block *block);
+static inline bool plan_tunes(const struct plan *plan) {
+    return plan->method->tunes && !plan->options->no_rounding;
+}
+
 bool plan_needs_data(const struct plan *plan);
 
 #endif

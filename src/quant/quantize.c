@@ -10,6 +10,7 @@
 #include "model/rewrite.h"
 #include "quant/budget.h"
 #include "quant/estimate.h"
+#include "quant/splits.h"
 #include "store/folder.h"
 #include "store/workplace.h"
 #include "train/latents.h"
@@ -67,6 +68,7 @@ static pare_status choose_layout(struct run *run) {
 static pare_status size_output(struct run *run) {
     const pare_quantize_options *options = &run->request->options;
     const struct model *model = run->request->model;
+    TRY(splits_check(&run->plan, options->tensor_parallel));
     run->result->layout = layout_name(run->layout);
     run->result->quantized_layers = 0;
     for (size_t i = 0; !options->no_rounding && i < model->linear_count; i++)
@@ -135,7 +137,8 @@ static pare_status gather_rows(struct run *run) {
                                          .rows = options->calibration.size,
                                          .length = options->calibration.seq_length,
                                          .packed = !options->calibration.no_pack,
-                                         .seed = options->seed,
+                                         .answers_only = options->calibration.answers_only,
+.seed = options->seed,
                                          .wants_calibration = calibrates,
                                          .wants_held_out = verifies(request),
                                          .reporter = request->reporter,
@@ -196,7 +199,7 @@ static json_t *describe_calibration(const struct run *run) {
 /* The options that decide the result, but for the layout. */
 static json_t *describe_options(const struct run *run) {
     const pare_quantize_options *options = &run->request->options;
-    return json_pack("{ss ss so so sI so* ss* ss* ss* so* so* so* so* so*}", "qformat",
+    return json_pack("{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so*}", "qformat",
                      run->result->qformat, "algorithm", run->result->algorithm, "include",
                      json_names(options->include), "exclude", json_names(options->exclude), "seed",
                      (json_int_t)options->seed, "group_size",
@@ -207,7 +210,8 @@ static json_t *describe_options(const struct run *run) {
                      "target_size", options->target_bytes ? json_count(options->target_bytes) : NULL,
                      "candidates", options->candidates.count ? json_names(options->candidates) : NULL,
                      "keep_latents", options->keep_latents ? json_true() : NULL, "no_rounding",
-                     options->no_rounding ? json_true() : NULL);
+                     options->no_rounding ? json_true() : NULL, "calib_answers_only",
+options->calibration.answers_only ? json_true() : NULL);
 }
 
 static json_t *with(json_t *object, json_t *more) {
@@ -235,12 +239,12 @@ static pare_status bind_job(struct run *run) {
     TRY(model_hash(run->request->model, &hash));
     json_t *identity = with(
         describe_options(run),
-        json_pack("{si ss so so so ss ss}", "version", LEDGER_VERSION, "command", "quantize", "model",
+        json_pack("{si so so so ss ss}", "version", LEDGER_VERSION, "model",
                   json_hash(hash), "calibration_tokens",
                   manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids),
                   "calibration_rows", manifest_hash(rows->ends, rows->count * sizeof *rows->ends),
                   "layout", run->result->layout, "precision", precision_name(backend->precision)));
-    pare_status status = identity ? workplace_bind(run->workplace, "job", identity)
+    pare_status status = identity ? workplace_take_over(run->workplace, "quantize", identity)
                                   : fail(PARE_NO_MEMORY, "out of memory while describing the job");
     json_decref(identity);
     return status;
@@ -256,7 +260,7 @@ static pare_status open_workplace(struct run *run) {
     rewrite_close(&trial);
     TRY(status);
     TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
-    return workplace_open(&run->workplace, options->output, options->restart, request->reporter);
+    return workplace_open(&run->workplace, options->output, options->overwrite, request->reporter);
 }
 
 static pare_status choose_formats(struct run *run, struct sweep sweep) {

@@ -6,12 +6,16 @@
 #include <math.h>
 #include <string.h>
 
-#include "quant/knob.h"
-
 /* No scale is further than this from the typical one. */
 #define MOST_SCALE 1e3F
 
 #define PIVOT_DAMPING 0.03F
+
+/* Of plain rounding's loss in the weights, what a search of scales leaves. */
+#define WEIGHT_SHARE 0.7
+
+#define POWER_STEP 0.125F
+#define MOST_MOVES 4
 
 /* Of a source's channels, as logarithms. */
 enum measure {
@@ -49,7 +53,7 @@ pare_status add_input_costs(const struct layer_values *reader, size_t columns, s
     struct backend *backend = room->backend;
     size_t rows = reader->rows;
     float *factor = NULL, *product, raised = 0;
-    if (reader->outputs.square && KNOB(FULLCOST, 1)) {
+    if (reader->outputs.square) {
         TRY(ON_DEVICE(room, factor, rows * rows));
         TRY(factor_with_damping(backend,
                                 &(struct factoring){factor, reader->outputs.square,
@@ -101,7 +105,7 @@ static pare_status take_logs(struct smoother *s, enum measure measure, const flo
         logs[source_channel(s->site, i)] += squares[i];
     TRY(median_of(&typical, logs, s->channels));
     for (size_t i = 0; i < s->channels; i++)
-        logs[i] = typical > 0 ? logf(logs[i] / typical + KNOB(FLOOR, 0.01)) / 2 : 0;
+        logs[i] = typical > 0 ? logf(logs[i] / typical + 0.01F) / 2 : 0;
     s->logs[measure] = logs;
     return PARE_OK;
 }
@@ -126,7 +130,7 @@ static pare_status measure_channels(struct smoother *s) {
         TRY(PROFILE(own.backend, work->values, work->rows, s->columns, .column_amax = weight_amax));
     }
     memcpy(s->weight_costs, input->gram.diagonal, s->columns * sizeof(float));
-    if (method->feeds_back && method->smoothing == SMOOTHING_SEARCHED && KNOB(PIVOTS, 1))
+    if (method->feeds_back && method->smoothing == SMOOTHING_SEARCHED)
         TRY(room_leave(&own, find_pivots(s, &own)));
     TRY(take_logs(s, INPUT_RMS, input->gram.diagonal));
     TRY(take_logs(s, INPUT_NOVELTY, s->weight_costs));
@@ -174,7 +178,7 @@ static pare_status judge(const struct smoother *s, struct powers powers, double 
         TRY(add_loss(s, loss, work->values, work->rows, s->aim.weights.rounding, work->outputs.diagonal,
                      s->weight_costs));
     }
-    *loss *= KNOB(WSHARE, 0.7);
+    *loss *= WEIGHT_SHARE;
     if (format_is_dense(rounding.format))
         return PARE_OK;
     for (size_t i = 0; i < s->columns; i++)
@@ -185,34 +189,27 @@ static pare_status judge(const struct smoother *s, struct powers powers, double 
 
 /* Starts where theory puts the least loss for Gaussian channels, and moves one power at a time. */
 static pare_status search_powers(const struct smoother *s, struct powers *best) {
-    static const enum measure moved[] = {INPUT_RMS, WEIGHT_RMS, INPUT_AMAX, INPUT_NOVELTY};
+    static const enum measure moved[] = {INPUT_RMS, WEIGHT_RMS, INPUT_AMAX};
     bool rounds_inputs = !format_is_dense(s->aim.input.format);
     *best = (struct powers){{[INPUT_RMS] = rounds_inputs ? 0.35F : 0,
                              [INPUT_NOVELTY] = rounds_inputs ? 0.15F : 0.5F,
                              [WEIGHT_RMS] = -0.5F}};
-    double least, loss, first, none = 0;
+    double least, loss;
     TRY(judge(s, *best, &least));
-    first = least;
-    for (size_t i = 0; i < (size_t)KNOB(MOVES, 3); i++)
-        for (float step = 0.125F, moves = 0; moves < 4; moves++) {
+    for (size_t i = 0; i < COUNT_OF(moved); i++)
+        for (int way = 1, moves = 0; moves < MOST_MOVES; moves++) {
             struct powers tried = *best;
-            tried.of[moved[i % 4]] += step;
+            tried.of[moved[i]] += (float)way * POWER_STEP;
             TRY(judge(s, tried, &loss));
             if (loss < least) {
                 least = loss;
                 *best = tried;
             } else if (moves == 0) {
-                step = -step;
+                way = -way;
             } else {
                 break;
             }
         }
-    if (KNOB(TALK, 0)) {
-        TRY(judge(s, (struct powers){0}, &none));
-        fprintf(stderr, "%s none %.3g first %.3g least %.3g rms %.2f w %.2f amax %.2f nov %.2f\n",
-                reader(s, 0)->target->module, none, first, least, best->of[INPUT_RMS],
-                best->of[WEIGHT_RMS], best->of[INPUT_AMAX], best->of[INPUT_NOVELTY]);
-    }
     return PARE_OK;
 }
 
@@ -255,12 +252,11 @@ static pare_status choose_order(const struct fold_site *site, struct room *room)
     TRY(ON_HOST(room, order, s.channels));
     for (size_t i = 0; i < s.channels; i++)
         s.scales[i] = s.logs[INPUT_RMS][i] + s.logs[WEIGHT_RMS][i];
-    bool sorts = KNOB(SORT, 0);
     for (size_t first = 0; first < s.channels; first += span) {
         TRY(order_by_keys(ranks, s.scales + first, span, 0));
         for (size_t i = 0; i < span; i++) {
             size_t round = i / groups, to = round % 2 ? groups - 1 - i % groups : i % groups;
-            order[first + (sorts ? i : to * group + round)] = (uint32_t)first + ranks[i];
+            order[first + to * group + round] = (uint32_t)first + ranks[i];
         }
     }
     return fold_order(site, order);

@@ -2,13 +2,11 @@
 
 #include <math.h>
 
-#include "quant/knob.h"
-
 #define CHUNK ((size_t)512)
 
 /* Without the Fisher information, no token counts for more than so many typical ones. The first of
  * a row can be ten thousand times the others, and matters, but must not rule. */
-#define MOST_TOKEN_SHARE KNOB(CAP, 4)
+#define MOST_TOKEN_SHARE 4
 
 static pare_status weigh_chunk(struct statistics *s, const struct input_statistics *input) {
     size_t rows = input->waiting;
@@ -17,12 +15,20 @@ static pare_status weigh_chunk(struct statistics *s, const struct input_statisti
             s->norms[i] = input->token_weights[input->tokens - rows + i];
         return PARE_OK;
     }
-    float typical;
+    const bool *is_context = s->is_context ? s->is_context + input->tokens - rows : NULL;
+    size_t counted = 0;
+    float typical = 0;
     TRY(PROFILE(s->bench->room.backend, input->chunk, rows, input->columns, .row_squares = s->norms));
-    TRY(median_of(&typical, s->norms, rows));
-    float most = MOST_TOKEN_SHARE * typical;
     for (size_t i = 0; i < rows; i++)
-        s->norms[i] = s->norms[i] > most && most > 0 ? most / s->norms[i] : 1;
+        if (!is_context || !is_context[i])
+            s->gains[counted++] = s->norms[i];
+    if (counted)
+        TRY(median_of(&typical, s->gains, counted));
+    float most = MOST_TOKEN_SHARE * typical;
+    for (size_t i = 0; i < rows; i++) {
+        float weight = s->norms[i] > most && most > 0 ? most / s->norms[i] : 1;
+        s->norms[i] = is_context && is_context[i] ? 0 : weight;
+    }
     return PARE_OK;
 }
 
@@ -54,11 +60,7 @@ static pare_status add_squares(const struct statistics *s, struct input_statisti
     if (!input->other)
         return PARE_OK;
     TRY(REARRANGE(backend, input->chunk, input->other, rows, columns, .subtract = true));
-    TRY(PROFILE(backend, input->chunk, rows, columns, .column_squares = input->noise));
-    if (!input->cross)
-        return PARE_OK;
-    return CONTRACT(backend, input->cross, transposed(input->chunk), plain(input->other), columns,
-                    columns, rows, 1, .accumulate = true);
+    return PROFILE(backend, input->chunk, rows, columns, .column_squares = input->noise);
 }
 
 static pare_status flush(struct statistics *s, struct input_statistics *input) {
@@ -143,15 +145,14 @@ static pare_status begin_input(struct input_statistics *input, struct room *room
     if (!format_is_dense(input->rounded.format)) {
         TRY(ON_DEVICE(room, input->other, CHUNK * columns));
         TRY(ON_HOST(room, input->noise, columns));
-        if (KNOB(REFIT, 1) == 2)
-            TRY(new_square(room, &input->cross, columns));
     }
     return new_square(room, &input->gram.square, columns);
 }
 
-pare_status statistics_begin(struct statistics *statistics, struct room *room, size_t tokens) {
+pare_status statistics_begin(struct statistics *statistics, struct room *room, const struct rows *rows, size_t count) {
+    statistics->is_context = rows->is_context;
     for (size_t i = 0; i < statistics->bench->block->linear_count; i++)
-        TRY(begin_input(&statistics->inputs[i], room, tokens));
+        TRY(begin_input(&statistics->inputs[i], room, row_start(rows, count)));
     return PARE_OK;
 }
 

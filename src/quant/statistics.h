@@ -10,13 +10,12 @@ struct input_statistics {
     /* What is wanted, besides `amax`: */
     bool wants_channels, wants_square;
     size_t sample_stride;    /* every so many tokens go into the sample; 0 for none */
-    struct rounding rounded; /* of the inputs that `gram` is to be of; then `cross` comes too */
+    struct rounding rounded; /* of the inputs that `gram` is to be of; then `noise` comes too */
 
     float amax;
     float *channel_amax; /* host */
     struct metric gram;
-    float *cross;          /* the sum of (input - rounded)' * rounded */
-    float *noise;          /* host */
+    float *noise; /* host: each channel's squared rounding error */
     float *sample;         /* [sample_rows, columns] */
     float *sample_weights; /* host */
     size_t sample_rows;
@@ -32,14 +31,15 @@ struct statistics {
     const struct workbench *bench;
     struct input_statistics *inputs; /* for each of the block's linears; a group's first counts */
     float *cache_amax;               /* the same */
+    const bool *is_context;
     float *norms, *gains;
 };
 
 pare_status statistics_open(struct statistics *statistics, struct room *room,
                             const struct workbench *bench);
 
-/* Once the wishes are in. No more than `tokens` will come. */
-pare_status statistics_begin(struct statistics *statistics, struct room *room, size_t tokens);
+/* Once the wishes are in. The first `count` rows will come. */
+pare_status statistics_begin(struct statistics *statistics, struct room *room, const struct rows *rows, size_t count);
 pare_status statistics_end(struct statistics *statistics);
 
 #endif

@@ -3,13 +3,14 @@
 #include <math.h>
 
 #include "quant/ends.h"
-#include "quant/knob.h"
 #include "quant/smoothing.h"
 #include "quant/tuning.h"
 
 /* Folds are chosen on the first rows, and judged on a sample of their tokens. */
-#define FOLD_TOKENS ((size_t)KNOB(FOLDT, 8192))
-#define SAMPLE_TOKENS ((size_t)KNOB(SAMPLET, 2048))
+#define FOLD_TOKENS ((size_t)8192)
+#define SAMPLE_TOKENS ((size_t)2048)
+
+#define REFIT_DAMPING 0.03F
 
 pare_status sweep_open(struct sweep *sweep, const char *task) {
     struct model *model = sweep->plan->model;
@@ -30,6 +31,8 @@ pare_status sweep_open(struct sweep *sweep, const char *task) {
 void sweep_close(struct sweep *sweep) {
     walker_close(&sweep->walker);
     activations_close(&sweep->stream);
+    walker_close(&sweep->source_walker);
+    activations_close(&sweep->source_stream);
 }
 
 static pare_status fold_block(struct sweep *sweep, struct workbench *bench, struct room *room,
@@ -48,7 +51,7 @@ static pare_status fold_block(struct sweep *sweep, struct workbench *bench, stru
         /* Odd, so that it meets the first token of a row as often as any other. */
         input->sample_stride = tokens / SAMPLE_TOKENS | 1;
     }
-    TRY(statistics_begin(&statistics, room, tokens));
+    TRY(statistics_begin(&statistics, room, sweep->rows, rows));
     TRY(workbench_show_values(bench));
     TRY(walker_run(&sweep->walker, block, (struct leg){&statistics.observer, true, rows}));
     TRY(statistics_end(&statistics));
@@ -88,11 +91,11 @@ static pare_status observe(struct sweep *sweep, struct workbench *bench,
             continue;
         input->wants_square = method_needs_hessian(method);
         input->wants_channels = method->search == SEARCH_IMPORTANCE && !input->wants_square;
-        if (method->feeds_back && KNOB(REFIT, 1) >= 0 &&
+        if (method->feeds_back &&
             (input_amax[i] > 0 || !format_has_scale(piece->target->input.format)))
             input->rounded = rounding_for_amax(piece->target->input, 2 * input_amax[i]);
     }
-    TRY(statistics_begin(statistics, &bench->room, sweep->rows->tokens.count));
+    TRY(statistics_begin(statistics, &bench->room, sweep->rows, sweep->rows->count));
     TRY(follows_quantized(sweep->plan) ? workbench_show_values(bench)
                                        : block_load(bench->block, bench->room.backend));
     TRY(walker_run(&sweep->walker, bench->block,
@@ -112,16 +115,12 @@ static pare_status refit(struct room *room, struct piece *pieces, size_t count,
     TRY(ON_DEVICE(room, change, rows * size));
     TRY(factor_with_damping(room->backend,
                             &(struct factoring){factor, input->gram.square, input->gram.diagonal,
-                                                NULL, size, 0, KNOB(RDAMP, 0.03)},
+                                                NULL, size, 0, REFIT_DAMPING},
                             &raised));
     for (size_t i = 0; raised > 0 && i < count; i++) {
         const struct layer_values *work = &pieces[i].work;
-        if (input->cross)
-            TRY(CONTRACT(room->backend, change, plain(work->values), plain(input->cross), work->rows,
-                         size, size, -1, .accumulate = false));
-        else
-            TRY(REARRANGE(room->backend, change, work->values, work->rows, size,
-                          .column_gains = input->noise));
+        TRY(REARRANGE(room->backend, change, work->values, work->rows, size,
+                      .column_gains = input->noise));
         TRY(RUN(room->backend, solve, change, work->rows, factor, size));
         TRY(REARRANGE(room->backend, work->values, change, work->rows, size, .subtract = true));
     }
@@ -140,18 +139,13 @@ static pare_status round_group(struct sweep *sweep, struct room *room, struct pi
         .rounds_inputs = !format_is_dense(pieces->target->input.format),
         .setbacks = &sweep->setbacks,
     };
-    struct room own = {.backend = room->backend};
     float amax = 0;
-    if (input->noise && KNOB(REFIT, 1) > 0)
-        TRY(room_leave(&own, refit(&own, pieces, count, input)));
     for (size_t i = 0; i < count; i++)
         if (pieces[i].work.values)
             TRY(RUN(room->backend, raise_amax, &amax, pieces[i].work.values,
                     pieces[i].work.rows * input->columns));
     for (size_t i = 0; i < count; i++) {
         struct piece *piece = &pieces[i];
-        if (!piece->fate->input_kept)
-            piece->target->input = rounding_for_amax(piece->target->input, input->amax);
         if (!piece->work.values)
             continue;
         piece->work.rounding = piece->target->weights.rounding =
@@ -180,6 +174,26 @@ static pare_status record(struct ledger *ledger, const struct workbench *bench) 
     return PARE_OK;
 }
 
+/* Gives the inputs and the cache their scales, and fits the weights to rounded inputs. */
+static pare_status settle_inputs(struct workbench *bench, const struct statistics *statistics) {
+    const struct plan *plan = bench->plan;
+    for (size_t i = 0; i < bench->block->linear_count; i++) {
+        struct piece *piece = &bench->pieces[i];
+        struct stored_linear *target = piece->target;
+        struct room room = {.backend = bench->room.backend};
+        const struct input_statistics *input =
+            &statistics->inputs[piece->linear->group - bench->block->linears->index];
+        if (!piece->fate->input_kept)
+            target->input = rounding_for_amax(target->input, input->amax);
+        if (plan->formats->cache_is_calibrated)
+            target->cache = rounding_for_amax(target->cache, statistics->cache_amax[i]);
+        if (statistics->inputs[i].noise)
+            TRY(room_leave(&room,
+                           refit(&room, piece, group_size(plan->model, piece->linear->index), input)));
+    }
+    return PARE_OK;
+}
+
 static pare_status quantize_block(struct sweep *sweep, struct workbench *bench, struct tuner *tuner) {
     const struct plan *plan = sweep->plan;
     const struct block *block = bench->block;
@@ -188,24 +202,23 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench, 
     TRY(ON_HOST(&bench->room, input_amax, block->linear_count));
     TRY(statistics_open(&statistics, &bench->room, bench));
     bool observes = plan_observes(plan, block);
-    bool tunes = plan->method->tunes && !plan->options->no_rounding && plan_changes_vectors(plan, block);
+    bool tunes = plan_tunes(plan) && plan_changes_vectors(plan, block);
     if (observes) {
         TRY(sweep_fold(sweep, bench, input_amax));
         TRY(observe(sweep, bench, &statistics, input_amax));
     }
+    TRY(settle_inputs(bench, &statistics));
     if (tunes)
-        TRY(tuner_open(tuner, bench, &sweep->walker));
+        TRY(tuner_open(tuner));
     for (size_t i = 0, count; i < block->linear_count; i += count) {
         struct room room = {.backend = bench->room.backend};
         count = group_size(plan->model, block->linears[i].index);
+        if (tunes)
+            TRY(tuner_run(tuner, i));
         TRY(room_leave(&room,
                        round_group(sweep, &room, &bench->pieces[i], count, &statistics.inputs[i])));
     }
-    for (size_t i = 0; plan->formats->cache_is_calibrated && i < block->linear_count; i++) {
-        struct rounding *cache = &bench->pieces[i].target->cache;
-        *cache = rounding_for_amax(*cache, statistics.cache_amax[i]);
-    }
-    return tunes ? tuner_run(tuner) : PARE_OK;
+    return PARE_OK;
 }
 
 static pare_status load_vector(const struct ledger *ledger, size_t block, struct vector *vector) {
@@ -220,7 +233,7 @@ static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger
                                 struct workbench *bench, size_t index) {
     struct block *block = sweep->plan->model->blocks[index];
     TRY(workbench_open_finished(bench, sweep->plan, block));
-    if (!follows_quantized(sweep->plan) || !KNOB(FOLLOW, 1)) {
+    if (!follows_quantized(sweep->plan)) {
         TRY(block_load(block, bench->room.backend));
         return walker_run(&sweep->walker, block, (struct leg){0});
     }
@@ -232,12 +245,21 @@ static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger
     return walker_run(&sweep->walker, block, (struct leg){0});
 }
 
+static pare_status advance_source(struct sweep *sweep, struct block *block) {
+    struct backend *backend = sweep->plan->model->backend;
+    pare_status status = block_load(block, backend);
+    if (status == PARE_OK)
+        status = walker_run(&sweep->source_walker, block, (struct leg){0});
+    block_unload(block, backend);
+    return status;
+}
+
 static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger, struct block_range range) {
     const struct model *model = sweep->plan->model;
     TRY(ledger_begin(ledger));
     for (size_t i = range.first; i < size_min(range.end, model->block_count); i++) {
         struct workbench bench;
-        struct tuner tuner = {0};
+        struct tuner tuner = {&bench, &sweep->walker, &sweep->source_stream, .fisher = sweep->fisher};
         bool weighs = sweep->plan->method->fisher && plan_observes(sweep->plan, model->blocks[i]);
         pare_status status =
             workbench_open(&bench, sweep->plan, model->blocks[i], weighs ? sweep->fisher : NULL);
@@ -250,7 +272,7 @@ static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger, struct
         TRY(status);
     }
     if (range.end > model->block_count)
-        TRY(quantize_ends(ledger, &sweep->stream, sweep->rows->tokens.count, &sweep->setbacks));
+        TRY(quantize_ends(ledger, &sweep->stream, sweep->rows, &sweep->setbacks));
     return ledger_commit(ledger);
 }
 
@@ -279,8 +301,14 @@ pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
     const struct plan *plan = sweep->plan;
     const struct model *model = plan->model;
     size_t passed = blocks_to_pass(plan), tokens = sweep->rows->tokens.count;
+    if (tokens && plan_tunes(plan)) {
+        sweep->meter.work *= 2;
+        TRY(walker_open(&sweep->source_walker, &sweep->walk, &sweep->source_stream));
+    }
     for (struct block_range range; range = ledger_next(ledger), range.first < range.end;) {
         bool resumed;
+        if (tokens && plan_tunes(plan) && range.first <= passed && range.first < model->block_count)
+            TRY(advance_source(sweep, model->blocks[range.first]));
         TRY(ledger_resume(ledger, &resumed));
         sweep->resumed_blocks += resumed ? size_min(range.end, model->block_count) - range.first : 0;
         if (!resumed)

@@ -18,6 +18,8 @@ struct sweep {
     struct walk walk;
     struct walker walker;
     struct activations stream;
+    struct walker source_walker; /* for tuning: a block ahead, through the source model */
+    struct activations source_stream;
     struct setbacks setbacks;
     size_t resumed_blocks;
 };

@@ -4,92 +4,48 @@
 
 #include "quant/knob.h"
 
-#define EPOCHS ((size_t)KNOB(EPOCHS, 2))
-#define STEP_TOKENS ((size_t)KNOB(STEPT, 1024))
+/* Before each group. */
+#define PASSES KNOB(PASSES, 0.5)
+#define STEP_TOKENS ((size_t)KNOB(STEPT, 512))
 
-/* Shares of a tensor's RMS. */
+/* Shares of a tensor's RMS, or of each value of a norm. */
 #define WEIGHT_RATE KNOB(WRATE, 1e-3)
 #define VECTOR_RATE KNOB(VRATE, 1e-3)
 
 #define BETA1 0.9
 #define BETA2 0.99
+#define METRIC_DAMPING KNOB(MDAMP, 0.1)
 
 /* Its arrays are padded for AdamW. */
 struct tuned {
     float *values, *gradients;
     void *moments;
-    size_t count;
+    size_t count, steps;
     float rate;
-    struct piece *piece;   /* either this, */
-    struct vector *vector; /* or this */
+    float *home;         /* where the block has the values */
+    float **gradient_of; /* where the block looks for `gradients` */
+    struct piece *piece; /* NULL for a vector */
 };
 
 static const struct rows *rows_of(const struct tuner *tuner) {
     return tuner->walker->walk->rows;
 }
 
-/* Leaves the block's output for a row in tuner->output, and `pass` ready for the way back. */
-static pare_status run_row(const struct tuner *tuner, struct pass *pass, size_t row, float *kept) {
-    const struct walker *walker = tuner->walker;
-    const struct block *block = tuner->bench->block;
-    size_t first = row_start(rows_of(tuner), row), tokens = row_length(rows_of(tuner), row);
-    lay_out_rows(walker->segments, walker->positions, rows_of(tuner), row, 1);
-    *pass = (struct pass){.backend = tuner->room.backend,
-                          .residual = tuner->output,
-                          .tokens = tokens,
-                          .positions = walker->positions,
-                          .segments = walker->segments,
-                          .segment_count = 1,
-                          .scratch = tuner->scratch,
-                          .kept = kept};
-    TRY(activations_fetch(walker->activations, first, tokens));
-    float *input = activations_at(walker->activations, first);
-    TRY(REARRANGE(pass->backend, tuner->output, input, tokens, block->width, .subtract = false));
-    TRY(block->kind->forward(block, pass));
-    pass->residual = input;
-    return meter_advance(walker->walk->meter, 0);
-}
-
-pare_status tuner_open(struct tuner *tuner, struct workbench *bench, const struct walker *walker) {
-    const struct block *block = bench->block;
-    const struct rows *rows = walker->walk->rows;
-    *tuner = (struct tuner){.bench = bench, .walker = walker, .room = {.backend = bench->room.backend}};
-    for (size_t row = 0; row < rows->count; row++)
-        tuner->longest = size_max(tuner->longest, row_length(rows, row));
-    size_t tokens = tuner->longest;
-    TRY(activations_open(&tuner->targets, tuner->room.backend, block->width, rows->tokens.count, tokens));
-    TRY(ON_DEVICE(&tuner->room, tuner->output, tokens * block->width));
-    TRY(ON_DEVICE(&tuner->room, tuner->gradient, tokens * block->width));
-    TRY(ON_DEVICE(&tuner->room, tuner->kept, block->kind->kept_floats(block, tokens)));
-    TRY(ON_DEVICE(&tuner->room, tuner->scratch,
-                  size_max(block->kind->scratch_floats(block, tokens),
-                           block->kind->backward_floats(block, tokens))));
-    for (size_t row = 0; row < rows->count; row++) {
-        struct pass pass;
-        size_t first = row_start(rows, row);
-        TRY(run_row(tuner, &pass, row, NULL));
-        TRY(REARRANGE(pass.backend, activations_at(&tuner->targets, first), tuner->output,
-                      pass.tokens, block->width, .subtract = false));
-        TRY(activations_keep(&tuner->targets, first, pass.tokens));
-    }
-    return PARE_OK;
-}
-
-static pare_status add_tensor(struct tuner *tuner, struct tuned tensor, const float *start,
-                              float rate) {
+static pare_status add_tensor(struct tuner *tuner, struct tuned tensor, float rate) {
     struct room *room = &tuner->room;
     size_t padded = round_up(tensor.count, MOMENT_BLOCK), bytes = moment_bytes(padded, false);
     double squares = 0;
     TRY(ON_DEVICE(room, tensor.values, 2 * padded));
     TRY(RUN(room->backend, clear, tensor.values, 2 * padded * sizeof(float)));
     tensor.gradients = tensor.values + padded;
-    if (!(tensor.moments = room_take(room, bytes, 1)))
+    tensor.moments = room_take(room, bytes, 1);
+    if (!tensor.moments)
         return PARE_NO_MEMORY;
     TRY(RUN(room->backend, clear, tensor.moments, bytes));
-    TRY(REARRANGE(room->backend, tensor.values, start, 1, tensor.count, .subtract = false));
-    TRY(RUN(room->backend, sum_squares, &squares, start, tensor.count));
+    TRY(REARRANGE(room->backend, tensor.values, tensor.home, 1, tensor.count, .subtract = false));
+    TRY(RUN(room->backend, sum_squares, &squares, tensor.home, tensor.count));
     tensor.rate = rate * (float)sqrt(squares / (double)tensor.count);
-    *(tensor.piece ? &tensor.piece->linear->gradient : &tensor.vector->gradient) = tensor.gradients;
+    *tensor.gradient_of = tensor.gradients;
     tuner->tensors[tuner->tensor_count++] = tensor;
     return PARE_OK;
 }
@@ -99,113 +55,160 @@ static pare_status list_tensors(struct tuner *tuner) {
     TRY(ON_HOST(&tuner->room, tuner->tensors, block->linear_count + block->vector_count));
     for (size_t i = 0; i < block->linear_count; i++) {
         struct piece *piece = &tuner->bench->pieces[i];
+        struct tuned tensor = {.count = linear_weight_count(piece->linear),
+                               .home = piece->work.values,
+                               .gradient_of = &piece->linear->gradient,
+                               .piece = piece};
         if (piece_is_rounded(piece))
-            TRY(add_tensor(tuner,
-                           (struct tuned){.count = linear_weight_count(piece->linear), .piece = piece},
-                           piece->work.values, WEIGHT_RATE));
+            TRY(add_tensor(tuner, tensor, WEIGHT_RATE));
     }
     for (size_t i = 0; i < block->vector_count; i++) {
         struct vector *vector = &block->vectors[i];
-        if (vector->module)
-            TRY(add_tensor(tuner, (struct tuned){.count = vector->stored.columns, .vector = vector},
-                           vector->device, VECTOR_RATE));
+        struct tuned tensor = {.count = vector->stored.columns,
+                               .home = vector->device,
+                               .gradient_of = &vector->gradient};
+        if (vector->module && VECTOR_RATE > 0)
+            TRY(add_tensor(tuner, tensor, VECTOR_RATE));
     }
     return PARE_OK;
 }
 
-/* The block's last linear writes to the stream, so its metric is the block's. */
-static const struct piece *last_piece(const struct tuner *tuner) {
-    return &tuner->bench->pieces[tuner->bench->block->linear_count - 1];
+/* The block's last linear writes to the stream, so what its errors cost holds for the block. */
+static pare_status find_costs(struct tuner *tuner) {
+    const struct block *block = tuner->bench->block;
+    const struct piece *last = &tuner->bench->pieces[block->linear_count - 1];
+    struct metric outputs = last->work.outputs;
+    float raised;
+    TRY(fisher_token_gradients(tuner->fisher, last->linear, &tuner->room, &tuner->weights));
+    TRY(ON_DEVICE(&tuner->room, tuner->factor, block->width * block->width));
+    TRY(factor_with_damping(tuner->room.backend,
+                            &(struct factoring){tuner->factor, outputs.square, outputs.diagonal,
+                                                NULL, block->width, 0, METRIC_DAMPING},
+                            &raised));
+    if (raised == 0)
+        tuner->factor = NULL;
+    return PARE_OK;
+}
+
+pare_status tuner_open(struct tuner *tuner) {
+    const struct block *block = tuner->bench->block;
+    struct room *room = &tuner->room;
+    size_t tokens = 0;
+    room->backend = tuner->bench->room.backend;
+    for (size_t row = 0; row < rows_of(tuner)->count; row++)
+        tokens = size_max(tokens, row_length(rows_of(tuner), row));
+    TRY(ON_DEVICE(room, tuner->output, tokens * block->width));
+    TRY(ON_DEVICE(room, tuner->whitened, tokens * block->width));
+    TRY(ON_DEVICE(room, tuner->gradient, tokens * block->width));
+    TRY(ON_DEVICE(room, tuner->kept, block->kind->kept_floats(block, tokens)));
+    TRY(ON_DEVICE(room, tuner->scratch,
+                  size_max(block->kind->scratch_floats(block, tokens),
+                           block->kind->backward_floats(block, tokens))));
+    TRY(ON_HOST(room, tuner->gains, tokens));
+    TRY(find_costs(tuner));
+    return list_tensors(tuner);
+}
+
+/* A token's loss is the root of what its error costs, so that no few tokens rule. */
+static pare_status find_gradient(const struct tuner *tuner, size_t first, size_t tokens) {
+    struct backend *backend = tuner->room.backend;
+    size_t width = tuner->bench->block->width;
+    TRY(activations_fetch(tuner->targets, first, tokens));
+    TRY(REARRANGE(backend, tuner->output, activations_at(tuner->targets, first), tokens, width,
+                  .subtract = true));
+    TRY(CONTRACT(backend, tuner->whitened, plain(tuner->output), transposed(tuner->factor), tokens,
+                 width, width, 1, .accumulate = false));
+    TRY(PROFILE(backend, tuner->whitened, tokens, width, .row_squares = tuner->gains));
+    for (size_t i = 0; i < tokens; i++)
+        tuner->gains[i] = tuner->gains[i] > 0 ? powf(tuner->weights[first + i], KNOB(TP, 1)) / sqrtf(tuner->gains[i]) : 0;
+    TRY(REARRANGE(backend, tuner->whitened, tuner->whitened, tokens, width,
+                  .row_gains = tuner->gains));
+    return CONTRACT(backend, tuner->gradient, plain(tuner->whitened), plain(tuner->factor), tokens,
+                    width, width, 1, .accumulate = false);
 }
 
 static pare_status learn_row(const struct tuner *tuner, size_t row) {
+    const struct walker *walker = tuner->walker;
     const struct block *block = tuner->bench->block;
-    size_t first = row_start(rows_of(tuner), row), width = block->width;
-    struct pass pass;
-    TRY(run_row(tuner, &pass, row, tuner->kept));
-    TRY(activations_fetch(&tuner->targets, first, pass.tokens));
-    TRY(REARRANGE(pass.backend, tuner->output, activations_at(&tuner->targets, first), pass.tokens,
-                  width, .subtract = true));
-    TRY(REARRANGE(pass.backend, tuner->output, tuner->output, pass.tokens, width,
-                  .row_gains = last_piece(tuner)->token_weights + first));
-    TRY(CONTRACT(pass.backend, tuner->gradient, plain(tuner->output), plain(tuner->metric),
-                 pass.tokens, width, width, 1e6F, .accumulate = false));
-    return block->kind->backward(block, &pass, tuner->gradient);
+    size_t first = row_start(rows_of(tuner), row), tokens = row_length(rows_of(tuner), row);
+    lay_out_rows(walker->segments, walker->positions, rows_of(tuner), row, 1);
+    struct pass pass = {.backend = tuner->room.backend,
+                        .residual = tuner->output,
+                        .tokens = tokens,
+                        .positions = walker->positions,
+                        .segments = walker->segments,
+                        .segment_count = 1,
+                        .scratch = tuner->scratch,
+                        .kept = tuner->kept};
+    TRY(activations_fetch(walker->activations, first, tokens));
+    float *input = activations_at(walker->activations, first);
+    TRY(REARRANGE(pass.backend, tuner->output, input, tokens, block->width, .subtract = false));
+    TRY(block->kind->forward(block, &pass));
+    TRY(find_gradient(tuner, first, tokens));
+    pass.residual = input;
+    TRY(block->kind->backward(block, &pass, tuner->gradient));
+    return meter_advance(walker->walk->meter, 0);
 }
 
-static pare_status apply(struct backend *backend, const struct tuned *tensor) {
-    if (tensor->vector)
-        return REARRANGE(backend, tensor->vector->device, tensor->values, 1, tensor->count,
-                         .subtract = false);
-    const struct layer_values *work = &tensor->piece->work;
-    struct weights codes = piece_codes(tensor->piece);
-    TRY(RUN(backend, encode_scaled, work->codes,
-            &(struct scaled_values){tensor->values, work->block_scales, codes.rows, codes.columns,
-                                    codes.rounding},
-            NULL));
-    return RUN(backend, update_matrix, &tensor->piece->linear->matrix, &codes);
-}
-
-static pare_status take_step(const struct tuner *tuner, size_t step, double progress) {
+static pare_status take_step(const struct tuner *tuner, struct tuned *tensor, double share) {
     struct backend *backend = tuner->room.backend;
-    double share = fmin((double)(step + 1) / 4, 1) * (1 - progress);
-    for (size_t i = 0; i < tuner->tensor_count; i++) {
-        const struct tuned *tensor = &tuner->tensors[i];
-        TRY(RUN(backend, adamw,
-                &(struct adamw){
-                    .values = tensor->values,
-                    .gradients = tensor->gradients,
-                    .moments = tensor->moments,
-                    .count = round_up(tensor->count, MOMENT_BLOCK),
-                    .gradient_scale = 1,
-                    .beta1 = (float)BETA1,
-                    .beta2 = (float)BETA2,
-                    .decay = 1,
-                    .step_size = (float)(share * tensor->rate / (1 - pow(BETA1, (double)step + 1))),
-                    .root_gain = (float)(1 / sqrt(1 - pow(BETA2, (double)step + 1))),
-                    .epsilon = 1e-10F,
-                }));
-        TRY(apply(backend, tensor));
-    }
-    return PARE_OK;
+    double step = (double)++tensor->steps;
+    share *= fmin(step / 4, 1);
+    TRY(RUN(backend, adamw,
+            &(struct adamw){
+                .values = tensor->values,
+                .gradients = tensor->gradients,
+                .moments = tensor->moments,
+                .count = round_up(tensor->count, MOMENT_BLOCK),
+                .gradient_scale = 1,
+                .beta1 = (float)BETA1,
+                .beta2 = (float)BETA2,
+                .decay = 1,
+                .step_size = (float)(share * tensor->rate / (1 - pow(BETA1, step))),
+                .root_gain = (float)(1 / sqrt(1 - pow(BETA2, step))),
+                .epsilon = 1e-15F,
+            }));
+    TRY(REARRANGE(backend, tensor->home, tensor->values, 1, tensor->count, .subtract = false));
+    if (!tensor->piece)
+        return PARE_OK;
+    struct weights values = piece_values(tensor->piece);
+    return RUN(backend, update_matrix, &tensor->piece->linear->matrix, &values);
 }
 
-pare_status tuner_run(struct tuner *tuner) {
+static pare_status check_finite(const struct tuner *tuner) {
+    float amax = 0;
+    for (size_t i = 0; i < tuner->tensor_count; i++)
+        TRY(RUN(tuner->room.backend, raise_amax, &amax, tuner->tensors[i].values,
+                tuner->tensors[i].count));
+    return isfinite(amax) ? PARE_OK : fail_not_finite(tuner->bench->plan->model, tuner->bench->block);
+}
+
+pare_status tuner_run(struct tuner *tuner, size_t first) {
     const struct rows *rows = rows_of(tuner);
-    size_t width = tuner->bench->block->width, visits = EPOCHS * rows->count;
-    struct backend *backend = tuner->room.backend;
-    TRY(ON_DEVICE(&tuner->room, tuner->metric, width * width));
-    TRY(REARRANGE(backend, tuner->metric, last_piece(tuner)->work.outputs.square, width, width,
-                  .symmetric = true));
-    TRY(workbench_show_codes(tuner->bench));
-    TRY(list_tensors(tuner));
-    for (size_t visit = 0, step = 0, tokens = 0; visit < visits; visit++) {
-        TRY(learn_row(tuner, visit % rows->count));
-        tokens += row_length(rows, visit % rows->count);
-        if (tokens < STEP_TOKENS)
+    size_t visits = (size_t)ceil(PASSES * (double)rows->count);
+    if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]) || !((int)KNOB(STAGES, 127) >> first & 1))
+        return PARE_OK;
+    for (size_t i = 0; i < first; i++)
+        tuner->bench->pieces[i].linear->gradient = NULL;
+    TRY(workbench_show_partly(tuner->bench, first));
+    for (size_t visit = 0, tokens = 0; visit < visits; visit++) {
+        size_t row = tuner->visits++ % rows->count;
+        TRY(learn_row(tuner, row));
+        tokens += row_length(rows, row);
+        if (tokens < STEP_TOKENS && visit + 1 < visits)
             continue;
-        TRY(take_step(tuner, step++, (double)visit / (double)visits));
+        for (size_t i = 0; i < tuner->tensor_count; i++)
+            if (*tuner->tensors[i].gradient_of)
+                TRY(take_step(tuner, &tuner->tensors[i], 1 - (double)visit / (double)visits));
         tokens = 0;
     }
-    for (size_t i = 0; i < tuner->tensor_count; i++) {
-        const struct tuned *tensor = &tuner->tensors[i];
-        float amax = 0;
-        TRY(RUN(backend, raise_amax, &amax, tensor->values, tensor->count));
-        if (!isfinite(amax))
-            return fail_not_finite(tuner->bench->plan->model, tuner->bench->block);
-        if (tensor->piece)
-            TRY(REARRANGE(backend, tensor->piece->work.values, tensor->values, 1, tensor->count,
-                          .subtract = false));
-    }
+    TRY(check_finite(tuner));
     return workbench_round_vectors(tuner->bench);
 }
 
 void tuner_close(struct tuner *tuner) {
-    for (size_t i = 0; i < tuner->tensor_count; i++) {
-        const struct tuned *tensor = &tuner->tensors[i];
-        *(tensor->piece ? &tensor->piece->linear->gradient : &tensor->vector->gradient) = NULL;
-    }
-    activations_close(&tuner->targets);
+    for (size_t i = 0; i < tuner->tensor_count; i++)
+        *tuner->tensors[i].gradient_of = NULL;
     room_leave(&tuner->room, PARE_OK);
     *tuner = (struct tuner){0};
 }

@@ -70,6 +70,12 @@ struct weights piece_codes(const struct piece *piece) {
                             work->block_scales};
 }
 
+struct weights piece_values(const struct piece *piece) {
+    return (struct weights){.rows = piece->work.rows,
+                            .columns = piece_columns(piece),
+                            .codes = (const uint8_t *)piece->work.values};
+}
+
 static pare_status show_stored(struct backend *backend, const struct piece *piece) {
     const struct stored_linear *target = piece->target;
     struct held_rows held = {0};
@@ -80,16 +86,12 @@ static pare_status show_stored(struct backend *backend, const struct piece *piec
     return status;
 }
 
-static pare_status show(const struct workbench *bench, bool rounded) {
+static pare_status show(const struct workbench *bench, bool rounded, size_t coded) {
     struct backend *backend = bench->room.backend;
     for (size_t i = 0; i < bench->block->linear_count; i++) {
         const struct piece *piece = &bench->pieces[i];
         struct linear *linear = piece->linear;
-        struct weights weights = piece_codes(piece);
-        if (!rounded)
-            weights = (struct weights){.rows = weights.rows,
-                                       .columns = weights.columns,
-                                       .codes = (const uint8_t *)piece->work.values};
+        struct weights weights = i < coded ? piece_codes(piece) : piece_values(piece);
         linear->stored.input = rounded ? piece->target->input : (struct rounding){0};
         linear->stored.cache = rounded ? piece->target->cache : (struct rounding){0};
         RUN(backend, release_matrix, linear->matrix);
@@ -101,11 +103,15 @@ static pare_status show(const struct workbench *bench, bool rounded) {
 }
 
 pare_status workbench_show_values(const struct workbench *bench) {
-    return show(bench, false);
+    return show(bench, false, 0);
 }
 
 pare_status workbench_show_codes(const struct workbench *bench) {
-    return show(bench, true);
+    return show(bench, true, bench->block->linear_count);
+}
+
+pare_status workbench_show_partly(const struct workbench *bench, size_t count) {
+    return show(bench, true, count);
 }
 
 static pare_status round_vector(struct backend *backend, const struct vector *vector) {

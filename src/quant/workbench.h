@@ -51,9 +51,14 @@ static inline bool piece_is_rounded(const struct piece *piece) {
 /* Its codes and grids, on the device. */
 struct weights piece_codes(const struct piece *piece);
 
-/* Each makes the block ready to run. */
+/* Its F32 values, on the device. */
+struct weights piece_values(const struct piece *piece);
+
+/* Each makes the block ready to run. The third rounds all inputs, and the weights of the first
+ * `count` linears. */
 pare_status workbench_show_values(const struct workbench *bench);
 pare_status workbench_show_codes(const struct workbench *bench);
+pare_status workbench_show_partly(const struct workbench *bench, size_t count);
 
 /* Rounds the vectors to the types that the files hold them in. */
 pare_status workbench_round_vectors(const struct workbench *bench);

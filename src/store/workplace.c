@@ -226,6 +226,12 @@ pare_status workplace_bind(struct workplace *workplace, const char *part, const 
     return json_object_get(workplace->stored, part) ? PARE_OK : write_job(workplace);
 }
 
+pare_status workplace_take_over(struct workplace *workplace, const char *part,
+                                const json_t *identity) {
+    workplace->restart |= json_object_get(workplace->stored, part) != NULL;
+    return workplace_bind(workplace, part, identity);
+}
+
 pare_status workplace_remove(struct workplace *workplace) {
     TRY(discard_progress(workplace));
     unlink(workplace->lock_path);

@@ -26,6 +26,10 @@ pare_status workplace_check_inputs(const char *output, const char *const *inputs
  * Bind a part before saving anything that depends on it, and the parts always in one order. */
 pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity);
 
+/* The same, but another job that has a part of this name gives way, with a note. */
+pare_status workplace_take_over(struct workplace *workplace, const char *part,
+                                const json_t *identity);
+
 /* For when the output has appeared. The workplace must still be closed. */
 pare_status workplace_remove(struct workplace *workplace);
 

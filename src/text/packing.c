@@ -9,6 +9,9 @@
 /* Any constant that no other user of the seed takes as its stream. */
 #define DOCUMENT_ORDER_STREAM 0x646F6373U
 
+/* Set in the ids of context while they are shuffled and dealt. It is above any vocabulary. */
+#define CONTEXT_MARK (1 << 30)
+
 /* Rows are filled from a budget: of tokens when packed, otherwise of documents. */
 static size_t budget_of(const struct row_plan *plan, size_t rows) {
     size_t budget;
@@ -165,9 +168,24 @@ static pare_status sample_dataset(struct sample *sample, struct row_set *set,
         if (reader->is_empty || rank > sample->worst_useful_rank)
             continue;
         TRY(records_encode(reader, !sample->plan->packed));
+        for (size_t i = 0; sample->plan->answers_only && reader->is_chat && i < reader->tokens.count; i++)
+            reader->tokens.ids[i] |= reader->is_target[i] ? 0 : CONTEXT_MARK;
         if (reader->tokens.count)
             TRY(sample_add(sample, rank, &reader->tokens));
     }
+}
+
+/* A row's first token always counts: attention leans on it, and it is like no other. */
+static pare_status take_marks(struct rows *rows, size_t *answers) {
+    TRY(ALLOC(rows->is_context, rows->tokens.count + 1));
+    for (size_t i = 0; i < rows->tokens.count; i++) {
+        rows->is_context[i] = rows->tokens.ids[i] & CONTEXT_MARK;
+        rows->tokens.ids[i] &= ~CONTEXT_MARK;
+        *answers += !rows->is_context[i];
+    }
+    for (size_t row = 0; row < rows->count; row++)
+        rows->is_context[row_start(rows, row)] = false;
+    return PARE_OK;
 }
 
 static pare_status deal_sample(struct row_set *set, struct sample *sample, const char *path) {
@@ -177,14 +195,20 @@ static pare_status deal_sample(struct row_set *set, struct sample *sample, const
     struct dealer dealer = dealer_for(set, sample->plan);
     for (size_t i = 0; i < sample->count; i++)
         TRY(deal(&dealer, sample->candidates[i].tokens.ids, sample->candidates[i].tokens.count));
-    return PARE_OK;
+    if (!sample->plan->answers_only)
+        return PARE_OK;
+    size_t answers = 0, held_out_answers = 0;
+    TRY(take_marks(&set->calibration, &answers));
+    TRY(take_marks(&set->held_out, &held_out_answers));
+    return answers ? PARE_OK : fail(PARE_BAD_INPUT, "the rows from %s hold no answer", path);
 }
 
 pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
                               struct tokenizer *tokenizer, const char *path) {
     *set = (struct row_set){0};
     TRY(check_length(plan->length));
-    struct record_reader reader = {.tokenizer = tokenizer};
+    struct record_reader reader = {tokenizer, plan->answers_only ? LEARN_ANSWERS : READ_TOKENS,
+                                   .eos = NO_TOKEN};
     TRY(records_open(&reader, path, SPLIT_AT_BLANK_LINES));
     struct sample sample = {.plan = plan, .worst_useful_rank = UINT64_MAX};
     pare_status status = sample_dataset(&sample, set, &reader);

@@ -14,6 +14,7 @@ struct row_plan {
     bool packed;
     int32_t separator; /* may be NO_TOKEN */
     uint64_t seed;     /* orders the documents */
+    bool answers_only; /* the rest of a chat in a file is context */
 };
 
 /* Short data gives fewer rows, never repeated ones. Calibration is served first, so its rows do not

@@ -28,5 +28,6 @@ pare_status rows_append(struct rows *rows, const int32_t *ids, size_t count) {
 void rows_free(struct rows *rows) {
     tokens_free(&rows->tokens);
     mem_free(rows->ends);
+    mem_free(rows->is_context);
     *rows = (struct rows){0};
 }

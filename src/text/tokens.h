@@ -23,6 +23,7 @@ struct rows {
     struct tokens tokens;
     size_t *ends; /* row i ends before tokens.ids[ends[i]] */
     size_t count, capacity;
+    bool *is_context; /* may be NULL; the tokens that calibration runs but does not fit to */
 };
 
 pare_status rows_append(struct rows *rows, const int32_t *ids, size_t count);

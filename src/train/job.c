@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/report.h"
+#include "checkpoint/manifest.h"
 #include "train/data.h"
 
 #define LEAST_BATCH_TOKENS ((size_t)512)
@@ -123,11 +124,17 @@ static double two_digits(double value) {
     return round(value * unit) / unit;
 }
 
-/* AdamW moves every weight by about the rate, so that is set as a share of a typical weight. */
+/* AdamW moves every weight by about the rate, so that is set as a share of a typical weight.
+ * Plain rounding leaves much to repair. A fitted model has a balance of errors to lose. */
 static pare_status default_rate(double *rate, const struct job *job) {
     double size;
     TRY(typical_weight(&size, job->model));
-    double share = trains_adapters(job) ? 5e-3 : model_is_quantized(job->model) ? 8e-4 : 2e-4;
+    struct provenance made;
+    /* A manifest that cannot be read is reported where the latents are sought. */
+    bool is_fitted =
+        manifest_read(&made, job->model->checkpoint.location.folder) == PARE_OK && made.is_fitted;
+    bool is_plain = model_is_quantized(job->model) && !is_fitted;
+    double share = trains_adapters(job) ? 5e-3 : is_plain ? 8e-4 : 2e-4;
     *rate = two_digits(share * fmax(size, 1e-6));
     return PARE_OK;
 }

@@ -57,6 +57,23 @@ def test_quantize(options, qformat, pare, guarded, quantize_arguments, tiny, tmp
     checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / d) for d in ("guard", "cpu")))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algorithm": "permute+awq+rotate+local_hessian+gptq+tune", "head_qformat": "nvfp4"},
+        {"algorithm": "smoothquant+imatrix", "qformat": "q4_1", "keep_latents": True},
+        {"algorithm": "awq_full", "qformat": "mxfp4", "target_bits": 6},
+    ],
+    ids=lambda options: options["algorithm"],
+)
+def test_algorithms(options, pare, guarded, quantize_arguments, tiny, tmp_path):
+    def run(command, device):
+        arguments = quantize_arguments(tiny, tmp_path / device, calib_size=3, **options)
+        return command.json(*arguments, device=device)["kl"]
+
+    assert run(guarded, "guard") == run(pare, "cpu")
+
+
 def test_export(model, pare, guarded, tmp_path):
     for command, device in (pare, "cpu"), (guarded, "guard"):
         command.run("export", model, "-o", tmp_path / device, to="dense", device=device).succeeded()

@@ -3,6 +3,7 @@
 pare shuffles documents by its own generator, so the data here give the same rows in any order.
 """
 
+import json
 import re
 
 import pytest
@@ -113,3 +114,38 @@ def test_an_activation_that_is_not_finite(value, quantize, tiny, tmp_path):
         tensors["model.layers.1.post_attention_layernorm.weight"][5] = value
     quantize(source, tmp_path / "out").failed("model.layers.1.")
     assert list(tmp_path.iterdir()) == [source]
+
+
+def write_pairs(path, question_seed, answer_tokens=30):
+    """The questions differ with the seed, and neither their lengths nor the answers do."""
+    pairs = [
+        {
+            "prompt": corpus.text_of_length(12, question_seed + i) + "\n",
+            "completion": corpus.text_of_length(answer_tokens, i),
+        }
+        for i in range(12)
+    ]
+    path.write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    return path
+
+
+def test_questions_can_be_left_out_of_the_fit(quantize, uneven, tmp_path):
+    """The first layer's input depends on nothing but the token."""
+
+    def codes(seed, algorithm, masked):
+        data = write_pairs(tmp_path / "pairs.jsonl", seed)
+        options = {"algorithm": algorithm, "calib_data": data, "calib_answers_only": masked}
+        options |= {"qformat": "w4a16_nvfp4", "no_pack": True, "no_verify": True}
+        quantize(uneven, tmp_path / "out", overwrite=True, **options).succeeded()
+        return checkpoint.read_tensors(tmp_path / "out")["model.layers.0.self_attn.q_proj.weight"]
+
+    assert codes(100, "gptq", True).equal(codes(200, "gptq", True))
+    assert not codes(100, "gptq", False).equal(codes(200, "gptq", False))
+    assert not codes(100, "gptq+fisher", True).equal(codes(100, "gptq+fisher", False))
+
+
+def test_answers_only_needs_answers(quantize, tiny, tmp_path):
+    options = {"algorithm": "gptq", "calib_answers_only": True, "no_pack": True, "seq_length": 4}
+    quantize(tiny, tmp_path / "out", calib_data=None, **options).misused("calib-data")
+    data = write_pairs(tmp_path / "pairs.jsonl", 0)
+    quantize(tiny, tmp_path / "out", calib_data=data, **options).failed("no answer")

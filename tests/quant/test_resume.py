@@ -13,7 +13,8 @@ from reference import checkpoint, models
 from reference.cases import quick_and_slow
 from reference.command import DEADLINE
 
-LAYERS = 4
+LAYERS = 2
+BLOCKS = 2 * LAYERS  # an attention and an MLP
 JOBS = {
     "max": {"kv_cache_qformat": "fp8"},
     "default": {"algorithm": None, "keep_latents": True, "head_qformat": "nvfp4"},
@@ -52,11 +53,11 @@ def stopped(pare, quantize_arguments, source, tmp_path):
     return progress
 
 
-@pytest.mark.parametrize("job", quick_and_slow(list(JOBS), "max", "default", "target"))
+@pytest.mark.parametrize("job", quick_and_slow(list(JOBS), "max", "best", "target"))
 def test_from_the_middle(job, stopped, quantize, source, tmp_path):
     progress = stopped(**JOBS[job])
     (progress / "blocks-2").rename(progress / "blocks-2.new")
-    for later in range(3, LAYERS + 1):
+    for later in range(3, BLOCKS + 1):
         shutil.rmtree(progress / f"blocks-{later}")
     assert quantize(source, tmp_path / "out", json=True, **JOBS[job]).json["resumed_blocks"] == 2
     assert not progress.exists()
@@ -82,12 +83,21 @@ def test_a_signal(ending, pare, quantize_arguments, quantize, source, tmp_path):
     assert checkpoint.contents(output) == checkpoint.contents(tmp_path / "unbroken")
 
 
-def test_another_job_is_refused_until_it_restarts(stopped, quantize, source, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "named"), [({"algorithm": "mse"}, "algorithm"), ({"calib_size": 9}, "calibration")]
+)
+def test_other_options_start_afresh(change, named, stopped, quantize, source, tmp_path):
     stopped()
-    quantize(source, tmp_path / "out", algorithm="mse").refused("algorithm", "--restart")
-    quantize(source, tmp_path / "out", calib_size=9).refused("calibration")
-    reply = quantize(source, tmp_path / "out", algorithm="mse", restart=True, json=True).json
-    assert reply["resumed_blocks"] == 0
+    outcome = quantize(source, tmp_path / "out", json=True, **change)
+    assert f"another job: {named}" in outcome.stderr
+    assert outcome.json["resumed_blocks"] == 0
+
+
+def test_the_progress_of_training_is_spared(quantize, source, tmp_path):
+    progress = Path(__file__).parent.parent / "train/fixtures/training-state-v1/out.partial"
+    shutil.copytree(progress, tmp_path / "out.partial")
+    quantize(source, tmp_path / "out").failed("another command", "--overwrite")
+    assert (tmp_path / "out.partial/state-4").is_dir()
 
 
 @pytest.mark.parametrize("file", ["blocks-1/model.safetensors", "fisher.bin", "formats.json"])
@@ -98,7 +108,7 @@ def test_damaged_progress_is_named(file, stopped, quantize, source, tmp_path):
 
 
 def test_version_1_resumes(quantize, tmp_path):
-    """The fixture is of this job, stopped after one of two blocks. It never changes."""
+    """The fixture is of this job, stopped after one of four blocks. It never changes."""
     job = {"qformat": "w4a16_nvfp4", "algorithm": "awq+local_hessian+gptq+fisher", "json": True}
     job |= {"calib_data": VERSION_1 / "text.jsonl", "calib_size": 4, "seq_length": 16}
     job |= {"target_bits": 6}

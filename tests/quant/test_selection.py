@@ -90,6 +90,21 @@ def test_a_width_that_blocks_do_not_divide(quantize, probe, tmp_path):
     assert relative_error(probe.logits(output, rows), logits) < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("options", "fits", "named"),
+    [
+        ({"qformat": "nvfp4"}, 4, "model.layers.0.self_attn.o_proj"),
+        ({"qformat": "int4", "group_size": 32}, 2, "group-size"),
+        ({"qformat": "fp8_pb_wo"}, 1, "outputs"),
+    ],
+    ids=str,
+)
+def test_groups_that_gpus_cannot_share(options, fits, named, quantize, uneven, tmp_path):
+    quantize(uneven, tmp_path / "out", tensor_parallel=2 * fits, **options).failed(named)
+    assert not any(tmp_path.iterdir())
+    quantize(uneven, tmp_path / "out", tensor_parallel=fits, dry_run=True, **options).succeeded()
+
+
 def test_fp8_takes_any_width(quantize, probe, tmp_path):
     source, output = models.write(tmp_path / "source", intermediate_size=101), tmp_path / "out"
     assert quantize(source, output, qformat="fp8", json=True).json["quantized_layers"] == 14

@@ -12,6 +12,7 @@ from reference.command import Command
 REQUIREMENTS = {
     "scalar": set(),
     "avx2": {"avx2", "fma", "f16c"},
+    "skylake": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
     "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
     "avx512_bf16": {"avx512_vnni", "avx512_bf16"},
     "neon": {"asimddp"},

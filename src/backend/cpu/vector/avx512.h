@@ -1,4 +1,5 @@
-/* AVX-512 F, BW, DQ, VL and VNNI: 32 registers of 16 lanes. With NATIVE_BF16, AVX512_BF16 too. */
+/* AVX-512 F, BW, DQ and VL: 32 registers of 16 lanes. VNNI too, unless LACKS_VNNI is set, and with
+ * NATIVE_BF16, AVX512_BF16. */
 #ifndef CPU_EMULATED
 #include <immintrin.h>
 #endif
@@ -66,6 +67,21 @@ INLINE vfloat lookup_floats(vfloat table, vbits indices) {
     return _mm512_permutexvar_ps((__m512i)indices, table);
 }
 
+#ifdef LACKS_VNNI
+
+INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
+    __m512i pairs = _mm512_setzero_si512();
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        int32_t quad;
+        memcpy(&quad, inputs + 4 * i, sizeof quad);
+        pairs = _mm512_add_epi16(
+            pairs, _mm512_maddubs_epi16((__m512i)weights[i], _mm512_set1_epi32(quad)));
+    }
+    return start + (vint)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+}
+
+#else
+
 INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
     UNROLL for (size_t i = 0; i < 4; i++) {
         int32_t quad;
@@ -75,6 +91,8 @@ INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) 
     }
     return start;
 }
+
+#endif
 
 INLINE void transpose(vfloat rows[LANES]) {
     /* Four perfect shuffles. */
