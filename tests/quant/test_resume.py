@@ -18,7 +18,7 @@ BLOCKS = 2 * LAYERS  # an attention and an MLP
 JOBS = {
     "max": {"kv_cache_qformat": "fp8"},
     "default": {"algorithm": None, "keep_latents": True, "head_qformat": "nvfp4"},
-    "best": {"algorithm": None, "effort": "best", "qformat": "q4_0"},
+    "best": {"algorithm": None, "effort": "best", "qformat": "w4a16_nvfp4"},
     "target": {"algorithm": "awq+gptq", "target_bits": 6},
 }
 VERSION_1 = Path(__file__).parent / "fixtures/progress-v1"

@@ -38,13 +38,13 @@ static void documents_are_dealt_in_order(void **state) {
         const char *calibration, *held_out;
         size_t used, cut;
     } cases[] = {
-        {{9, 1, 4, true, '.', 0}, "abc.|defg|h.ij|.|", "", 3, 0},
-        {{2, 1, 4, true, '.', 0}, "abc.|defg|", "ij.|", 2, 1},
-        {{1, 1, 4, true, '.', 0}, "abc.|", "defg|", 1, 0},
-        {{1, 1, 3, true, '.', 0}, "abc|", "def|", 1, 0},
-        {{0, 2, 3, true, '.', 0}, "", "abc|.de|", 0, 0},
+        {{9, 1, 4, true, '.', 0, false}, "abc.|defg|h.ij|.|", "", 3, 0},
+        {{2, 1, 4, true, '.', 0, false}, "abc.|defg|", "ij.|", 2, 1},
+        {{1, 1, 4, true, '.', 0, false}, "abc.|", "defg|", 1, 0},
+        {{1, 1, 3, true, '.', 0, false}, "abc|", "def|", 1, 0},
+        {{0, 2, 3, true, '.', 0, false}, "", "abc|.de|", 0, 0},
         {{SIZE_MAX, 0, 4, true, NO_TOKEN, 0}, "abcd|efgh|ij|", "", 3, 0},
-        {{2, 5, 4, false, '.', 0}, "abc|defg|", "ij|", 2, 1},
+        {{2, 5, 4, false, '.', 0, false}, "abc|defg|", "ij|", 2, 1},
     };
     struct rows documents = rows_from("abc||defgh|ij|");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
