@@ -61,13 +61,13 @@ static const struct option options[] = {
 };
 
 static json_t *describe_plan(const pare_quantize_result *result) {
-    return json_pack("{so ss ss ss sI sI s{sI sI sI sf}}", "output", json_path(settings.output),
-                     "qformat", result->qformat, "algorithm", result->algorithm, "layout",
-                     result->layout, "source_bytes", (json_int_t)result->source_bytes,
-                     "quantized_layers", (json_int_t)result->quantized_layers, "expected",
-                     "memory_bytes", (json_int_t)result->expected_memory_bytes, "disk_bytes",
-                     (json_int_t)result->expected_disk_bytes, "output_bytes",
-                     (json_int_t)result->expected_output_bytes, "seconds", result->expected_seconds);
+    return json_pack(
+        "{so ss ss ss sI sI s{sI sI sI sf}}", "output", json_path(settings.output), "qformat",
+        result->qformat, "algorithm", result->algorithm, "layout", result->layout, "source_bytes",
+        (json_int_t)result->source_bytes, "quantized_layers", (json_int_t)result->quantized_layers,
+        "expected", "memory_bytes", (json_int_t)result->expected_memory_bytes, "disk_bytes",
+        (json_int_t)result->expected_disk_bytes, "output_bytes",
+        (json_int_t)result->expected_output_bytes, "seconds", result->expected_seconds);
 }
 
 static json_t *describe(const pare_quantize_result *result) {

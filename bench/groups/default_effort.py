@@ -32,4 +32,6 @@ def measure(context: Context) -> Iterator[Row]:
     tokens = CALIBRATION_ROWS * ROW_TOKENS
     against = f"{llm_compressor.NAME}, {METHOD}, {context.dtypes[0]}"
     details = {"seconds": {"pare": ours, "peer": theirs}}
-    yield Row(name, "tokens/s", tokens / ours, tokens / theirs, against, at_least=8, details=details)
+    yield Row(
+        name, "tokens/s", tokens / ours, tokens / theirs, against, at_least=8, details=details
+    )

@@ -30,18 +30,18 @@ typedef struct pare_quantize_options {
     uint64_t max_shard_bytes; /* 5 GB by default */
     bool no_verify;           /* skip the comparison with the source */
 
-    const char *to;      /* "modelopt", "compressed-tensors" or "gguf"; by default the first that fits */
+    const char *to; /* "modelopt", "compressed-tensors" or "gguf"; by default the first that fits */
     const char *runtime; /* in place of `to`: "vllm", "trtllm", "transformers" or "llama.cpp" */
     size_t group_size;   /* of integer weights; 128 by default */
     const char *head_qformat, *embedding_qformat; /* "none" by default, except in ggml's formats */
     const char *kv_cache_qformat; /* "none" (the default), "fp8", "nvfp4", or either with "_cast" */
     /* With one of the two, each fused group gets `qformat`, or a wider one, or stays dense. */
-    double target_bits;    /* for each weight of the selected layers, scales included */
-    uint64_t target_bytes; /* of all tensors */
-    pare_names candidates; /* the wider qformats; by default those that runtimes mix with it */
-    bool keep_latents;     /* store the values before rounding, for training to start from */
-    bool no_rounding;      /* write a dense model, with the algorithm's folds alone */
-    bool dry_run;          /* stop at the estimates */
+    double target_bits;     /* for each weight of the selected layers, scales included */
+    uint64_t target_bytes;  /* of all tensors */
+    pare_names candidates;  /* the wider qformats; by default those that runtimes mix with it */
+    bool keep_latents;      /* store the values before rounding, for training to start from */
+    bool no_rounding;       /* write a dense model, with the algorithm's folds alone */
+    bool dry_run;           /* stop at the estimates */
     size_t tensor_parallel; /* refuse formats whose groups so many GPUs could not share */
 } pare_quantize_options;
 

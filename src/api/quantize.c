@@ -44,8 +44,8 @@ static pare_status resolve_method(struct quantize_request *request) {
     if (!options->algorithm && !options->effort)
         options->algorithm = preset->algorithm;
     if (!options->algorithm)
-        options->algorithm = method_for((enum effort)effort,
-                                        !request->model || model_can_run(request->model));
+        options->algorithm =
+            method_for((enum effort)effort, !request->model || model_can_run(request->model));
     TRY(method_parse(&request->method, options->algorithm));
     if (request->method.search == SEARCH_FOUR_OVER_SIX &&
         format_traits(preset->scheme->weights.format)->element != ELEMENT_E2M1)

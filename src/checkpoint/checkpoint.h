@@ -22,7 +22,7 @@ struct checkpoint {
     struct model_location location;
     json_t *config;
     enum layout layout;
-    struct gguf_source *gguf; /* NULL for the other layouts */
+    struct gguf_source *gguf;            /* NULL for the other layouts */
     const struct convention *convention; /* of a quantized folder; else NULL */
     json_t *quantization;                /* what the convention keeps of its settings */
     struct cache_settings cache;

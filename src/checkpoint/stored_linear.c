@@ -2,7 +2,8 @@
 
 #include "base/memory.h"
 
-static pare_status unpack(struct held_rows *held, const struct stored_linear *linear, size_t first) {
+static pare_status unpack(struct held_rows *held, const struct stored_linear *linear,
+                          size_t first) {
     struct weights *rows = &held->weights;
     size_t code_bytes = format_code_bytes(rows->rounding.format, rows->columns);
     size_t scale_bytes = rounding_scale_bytes(rows->rounding, rows->columns);

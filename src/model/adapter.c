@@ -25,13 +25,15 @@ static pare_status reduce(const struct adapter *adapter, struct backend *backend
                           size_t rows, size_t width, struct factor factor) {
     return RUN(backend, contract,
                &(struct contraction){adapter->narrow, plain(wide), factor, rows,
-                                     adapter->down.stored.rows, width, adapter->scale, .accumulate = false});
+                                     adapter->down.stored.rows, width, adapter->scale,
+                                     .accumulate = false});
 }
 
 static pare_status add_product(struct backend *backend, float *sum, struct factor left,
                                struct factor right, size_t rows, size_t columns, size_t depth) {
-    return RUN(backend, contract,
-               &(struct contraction){sum, left, right, rows, columns, depth, 1, .accumulate = true});
+    return RUN(
+        backend, contract,
+        &(struct contraction){sum, left, right, rows, columns, depth, 1, .accumulate = true});
 }
 
 pare_status adapter_apply(const struct adapter *adapter, struct backend *backend, float *output,

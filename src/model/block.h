@@ -35,8 +35,8 @@ struct junction {
     /* Those come in runs of `span`, within which they can be reordered. Each run is read `repeats`
      * times in a row. */
     size_t span, repeats;
-    /* Multiplies the source's outputs, and so follows their order. Without one, the outputs of a run
-     * can also be mixed. */
+    /* Multiplies the source's outputs, and so follows their order. Without one, the outputs of a
+     * run can also be mixed. */
     struct linear *gate;
 };
 

@@ -89,7 +89,8 @@ static pare_status add_weight_gradients(struct backend *backend,
     return PARE_OK;
 }
 
-pare_status linear_backward(struct backend *backend, struct observer *observer, const struct back_projection *projection) {
+pare_status linear_backward(struct backend *backend, struct observer *observer,
+                            const struct back_projection *projection) {
     if (observer && observer->see_gradients)
         TRY(observer->see_gradients(observer, projection));
     TRY(add_weight_gradients(backend, projection));
@@ -103,7 +104,8 @@ pare_status linear_backward(struct backend *backend, struct observer *observer, 
                                       projection->rows,
                                       linear->matrix->inputs,
                                       linear->matrix->outputs,
-1, .accumulate = i > 0}));
+                                      1,
+                                      .accumulate = i > 0}));
         if (adapter_exists(&linear->adapter))
             TRY(adapter_backward(&linear->adapter, backend, projection->input_gradient, outer,
                                  projection->input, projection->rows));

@@ -66,7 +66,8 @@ pare_status linear_round_cached(struct backend *backend, struct observer *observ
                                 const struct linear *linear, float *outputs, size_t rows);
 
 /* Also adds to the gradient of every part that has one. */
-pare_status linear_backward(struct backend *backend, struct observer *observer, const struct back_projection *projection);
+pare_status linear_backward(struct backend *backend, struct observer *observer,
+                            const struct back_projection *projection);
 
 bool linear_is_trained(const struct linear *linear);
 

@@ -17,7 +17,7 @@ struct rewrite_request {
     const struct stored_linear *layers;
     bool unties;                     /* in `layers`, the head is no longer the embedding */
     const enum format *dense_format; /* for every dense tensor; NULL to leave each as it is */
-    bool merges_adapters; /* the caller supplies the weights of linears that have one */
+    bool merges_adapters;            /* the caller supplies the weights of linears that have one */
     uint64_t shard_bytes;
 };
 
@@ -32,7 +32,8 @@ struct rewrite {
 /* Makes every refusal that can be made before the work. */
 pare_status rewrite_open(struct rewrite *rewrite, const struct rewrite_request *request);
 
-/* The same refusals, but the disk stays as it is. The rewrite then only tells its writer's bytes. */
+/* The same refusals, but the disk stays as it is. The rewrite then only tells its writer's bytes.
+ */
 pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *request);
 
 /* In place of rewrite_open, for a caller that writes all `bytes` of the files itself. */

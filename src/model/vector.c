@@ -26,7 +26,8 @@ pare_status upload_decoded(struct backend *backend, float *device, const struct 
     return status;
 }
 
-pare_status upload_layer(struct backend *backend, float *device, const struct stored_linear *layer) {
+pare_status upload_layer(struct backend *backend, float *device,
+                         const struct stored_linear *layer) {
     size_t rows = layer->weights.rows, columns = layer->weights.columns;
     size_t run = size_max(4 * RUN_VALUES / columns, 1);
     struct held_rows held = {0};

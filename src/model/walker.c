@@ -69,7 +69,8 @@ static struct pass make_pass(const struct walker *walker, struct batch batch) {
     };
 }
 
-pare_status walker_open(struct walker *walker, const struct walk *walk, struct activations *stream) {
+pare_status walker_open(struct walker *walker, const struct walk *walk,
+                        struct activations *stream) {
     *walker = (struct walker){.walk = walk, .activations = stream};
     TRY(prepare(walker));
     return embed(walker);
@@ -92,7 +93,8 @@ pare_status walker_run(const struct walker *walker, const struct block *block, s
             TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
         }
         if (walk.meter)
-            TRY(meter_advance(walk.meter, leg.stays ? 0 : batch.tokens * block_weight_count(block)));
+            TRY(meter_advance(walk.meter,
+                              leg.stays ? 0 : batch.tokens * block_weight_count(block)));
     }
     return PARE_OK;
 }
@@ -112,7 +114,8 @@ pare_status walk_rows(const struct walk *walk, struct activations *result) {
     for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
         status = block_load(model->blocks[i], model->backend);
         if (status == PARE_OK)
-            status = walker_run(&walker, model->blocks[i], (struct leg){.observer = walk->observer});
+            status =
+                walker_run(&walker, model->blocks[i], (struct leg){.observer = walk->observer});
         block_unload(model->blocks[i], model->backend);
     }
     walker_close(&walker);

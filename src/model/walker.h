@@ -24,8 +24,8 @@ struct walk {
 /* Leaves the last block's output in `result`, which is to be closed on failure too. */
 pare_status walk_rows(const struct walk *walk, struct activations *result);
 
-/* The same walk, for a caller that loads each block itself, and may run it more than once. Zeroed, it
- * may be closed. */
+/* The same walk, for a caller that loads each block itself, and may run it more than once. Zeroed,
+ * it may be closed. */
 struct walker {
     const struct walk *walk;
     struct activations *activations;

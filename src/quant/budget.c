@@ -15,7 +15,8 @@ static pare_status list_candidates(struct budget *budget) {
     const struct scheme *base = budget->plan->formats->preset.scheme;
     pare_names names = budget->plan->options->candidates;
     if (!names.count)
-        names = (pare_names){base->wider, (size_t)(base->wider[0] != NULL) + (base->wider[1] != NULL)};
+        names =
+            (pare_names){base->wider, (size_t)(base->wider[0] != NULL) + (base->wider[1] != NULL)};
     if (names.count > MOST_CANDIDATES)
         return fail(PARE_BAD_OPTION, "there may be %d candidates at most", MOST_CANDIDATES);
     budget->candidates[0] = base;
@@ -70,7 +71,8 @@ static double price(const struct budget *budget, enum layout layout, size_t grou
     size_t first = budget->groups[group];
     double bytes = 0;
     for (size_t i = first; i < first + group_size(budget->plan->model, first); i++) {
-        struct stored_linear layer = plan_layer_as(budget->plan, scheme_of(budget, group, choice), i);
+        struct stored_linear layer =
+            plan_layer_as(budget->plan, scheme_of(budget, group, choice), i);
         bytes += (double)layout_layer_bytes(layout, &layer);
     }
     return bytes;
@@ -102,8 +104,8 @@ pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *ou
                 ceil(8000 * least / weights) / 1000);
 }
 
-static pare_status measure_block(struct budget *budget, struct sweep *sweep, struct workbench *bench,
-                                 size_t *group) {
+static pare_status measure_block(struct budget *budget, struct sweep *sweep,
+                                 struct workbench *bench, size_t *group) {
     struct statistics statistics;
     TRY(sensitivity_observe(sweep, bench, &statistics));
     const struct linear *linears = bench->block->linears;

@@ -91,7 +91,8 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
     if (plan_observes(plan, model->head))
         TRY(observe_head(&statistics, bench, stream, rows));
     if (!plan->fates[head].input_kept)
-        plan->layers[head].input = rounding_for_amax(plan->layers[head].input, statistics.inputs->amax);
+        plan->layers[head].input =
+            rounding_for_amax(plan->layers[head].input, statistics.inputs->amax);
     for (size_t i = head; i < model_layer_count(model); i++) {
         /* An embedding that is only looked up has no inputs to fit. */
         bool is_head = i == head || (model->tied && !plan->unties);
@@ -111,8 +112,8 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
     return PARE_OK;
 }
 
-pare_status quantize_ends(struct ledger *ledger, const struct activations *stream, const struct rows *rows,
-                          struct setbacks *setbacks) {
+pare_status quantize_ends(struct ledger *ledger, const struct activations *stream,
+                          const struct rows *rows, struct setbacks *setbacks) {
     struct workbench bench = {0};
     pare_status status = round_ends(ledger, &bench, stream, rows, setbacks);
     workbench_close(&bench);

@@ -67,7 +67,8 @@ static size_t memory_need(const struct plan *plan, size_t tokens, bool weighs) {
     return need + 4 * tokens * sizeof(int32_t);
 }
 
-/* The factors are measured: what a step takes, in forward passes, or in products for each weight. */
+/* The factors are measured: what a step takes, in forward passes, or in products for each weight.
+ */
 static double work_needed(const struct plan *plan, size_t tokens, bool weighs, bool chooses) {
     const struct method *method = plan->method;
     const pare_quantize_options *options = plan->options;
@@ -90,19 +91,23 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
         return work;
     size_t checked = options->no_verify ? 0 : 8 * options->calibration.seq_length;
     work += 2 * (weights + head) * (double)checked;
-    return work + (options->calibration.data ? 0 : 2 * (weights + head) * (double)(tokens + checked));
+    return work +
+           (options->calibration.data ? 0 : 2 * (weights + head) * (double)(tokens + checked));
 }
 
 pare_status estimate_run(struct estimate *estimate, const struct plan *plan, bool chooses) {
     const pare_calibration_options *calibration = &plan->options->calibration;
-    size_t tokens = chooses || plan_needs_data(plan) ? calibration->size * calibration->seq_length : 0;
+    size_t tokens =
+        chooses || plan_needs_data(plan) ? calibration->size * calibration->seq_length : 0;
     bool weighs = tokens && (chooses || plan->method->fisher);
     struct room room = {.backend = plan->model->backend};
     double per_second = 0;
     TRY(room_leave(&room, time_product(&per_second, &room)));
     estimate->memory_bytes = memory_need(plan, tokens, weighs);
-    estimate->work_bytes = ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens) : 0);
-    estimate->seconds = work_needed(plan, tokens, weighs, chooses) / per_second +
-                        (double)(estimate->work_bytes + model_bytes(plan->model)) / DISK_BYTES_PER_SECOND;
+    estimate->work_bytes =
+        ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens) : 0);
+    estimate->seconds =
+        work_needed(plan, tokens, weighs, chooses) / per_second +
+        (double)(estimate->work_bytes + model_bytes(plan->model)) / DISK_BYTES_PER_SECOND;
     return PARE_OK;
 }

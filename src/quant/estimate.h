@@ -10,7 +10,8 @@ struct estimate {
     double seconds;
 };
 
-/* `chooses` says whether formats are still to be chosen under a budget. It times a small product. */
+/* `chooses` says whether formats are still to be chosen under a budget. It times a small product.
+ */
 pare_status estimate_run(struct estimate *estimate, const struct plan *plan, bool chooses);
 
 #endif

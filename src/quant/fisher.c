@@ -19,7 +19,8 @@
  * far less noise. */
 #define DRAWS ((size_t)16)
 
-/* The rows that go forward and back together. Each block's input is kept for them, on disk if large.
+/* The rows that go forward and back together. Each block's input is kept for them, on disk if
+ * large.
  */
 #define WAVE_TOKENS ((size_t)4096)
 
@@ -50,7 +51,8 @@ static uint64_t norms_at(const struct fisher *fisher, const struct linear *first
     return fisher->offsets[first->index] + output_floats(fisher->model, first) + 2 * token;
 }
 
-static pare_status read_floats(const struct fisher *fisher, float *host, size_t count, uint64_t at) {
+static pare_status read_floats(const struct fisher *fisher, float *host, size_t count,
+                               uint64_t at) {
     return file_read_at(fisher->file, host, count * sizeof *host, at * sizeof *host, fisher->path);
 }
 
@@ -125,7 +127,7 @@ struct measurer {
     struct room room;
     struct meter meter;
     uint64_t seed;
-    size_t longest;          /* row */
+    size_t longest;            /* row */
     size_t first_row, end_row; /* of the wave */
     struct activations inputs; /* of each block in turn, a wave's tokens for each */
     float *stream, *gradient;  /* the gradient is the whole wave's */
@@ -327,10 +329,10 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
     }
     for (size_t i = 0; i < block->linear_count; i++) {
         const struct linear *linear = &block->linears[i];
-        TRY(m->outputs[i].square ? transfer_square(fisher, linear, m->outputs[i].square, true)
-                                 : write_floats(fisher, m->outputs[i].diagonal,
-                                                linear->matrix->outputs,
-                                                fisher->offsets[linear->index]));
+        TRY(m->outputs[i].square
+                ? transfer_square(fisher, linear, m->outputs[i].square, true)
+                : write_floats(fisher, m->outputs[i].diagonal, linear->matrix->outputs,
+                               fisher->offsets[linear->index]));
     }
     return PARE_OK;
 }
@@ -438,7 +440,8 @@ static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_re
 
 pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
                         const char *folder, uint64_t seed, const pare_reporter *reporter) {
-    *fisher = (struct fisher){.model = model, .rows = rows, .tokens = rows->tokens.count, .file = -1};
+    *fisher =
+        (struct fisher){.model = model, .rows = rows, .tokens = rows->tokens.count, .file = -1};
     TRY(ALLOC(fisher->offsets, model->linear_count));
     for (size_t i = 0; i + 1 < model->linear_count; i++)
         fisher->offsets[i + 1] =

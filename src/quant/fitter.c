@@ -126,7 +126,8 @@ static pare_status reorder_frames(struct backend *backend, const struct staging 
     return RUN(backend, upload, to, staging->ordered_frames, rows * bytes);
 }
 
-static pare_status open_staging(struct staging *staging, struct room *room, const struct search *job) {
+static pare_status open_staging(struct staging *staging, struct room *room,
+                                const struct search *job) {
     size_t rows = job->rows, count = rows * job->columns;
     staging->stage = round_up(divide_up(rows, STAGES), STAGE_MULTIPLE);
     staging->scale_bytes = rounding_scale_bytes(job->rounding, job->columns);
@@ -147,7 +148,8 @@ static pare_status round_stage(struct backend *backend, const struct staging *st
     size_t all = job.rows, columns = job.columns;
     job.rows = size_min(staging->stage, all - first);
     job.values = staging->latents + first * columns;
-    job.block_scales = job.block_scales ? staging->block_scales + first * staging->scale_bytes : NULL;
+    job.block_scales =
+        job.block_scales ? staging->block_scales + first * staging->scale_bytes : NULL;
     if (first) {
         TRY(REARRANGE(backend, staging->pull, staging->factor + first * all, job.rows, first,
                       .from_stride = all));
@@ -177,15 +179,17 @@ static pare_status round_in_stages(struct room *room, const struct search *job,
         return RUN(backend, search, job);
     for (size_t i = 0; i < rows; i++)
         staging.places[staging.order[i]] = (uint32_t)i;
-    TRY(REARRANGE(backend, staging.latents, job->values, rows, columns, .row_order = staging.order));
+    TRY(REARRANGE(backend, staging.latents, job->values, rows, columns,
+                  .row_order = staging.order));
     TRY(REARRANGE(backend, staging.errors, staging.latents, rows, columns, .subtract = false));
     TRY(reorder_frames(backend, &staging, staging.block_scales, job->block_scales, staging.order,
                        rows));
     for (size_t first = 0; first < rows; first += staging.stage)
         TRY(round_stage(backend, &staging, *job, first));
-    TRY(REARRANGE(backend, job->values, staging.latents, rows, columns, .row_order = staging.places));
-    return reorder_frames(backend, &staging, job->block_scales, staging.block_scales, staging.places,
-                          rows);
+    TRY(REARRANGE(backend, job->values, staging.latents, rows, columns,
+                  .row_order = staging.places));
+    return reorder_frames(backend, &staging, job->block_scales, staging.block_scales,
+                          staging.places, rows);
 }
 
 static pare_status search_layer(struct room *room, struct fitter *fitter,

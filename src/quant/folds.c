@@ -35,7 +35,8 @@ static pare_status scale_gains(const struct fold_site *site, struct room *room, 
     return RUN(room->backend, upload, vector->device, gains, count * sizeof *gains);
 }
 
-static pare_status scale_source(const struct fold_site *site, struct room *room, const float *scales) {
+static pare_status scale_source(const struct fold_site *site, struct room *room,
+                                const float *scales) {
     const struct linear *source = site->junction->source;
     struct layer_values *work = work_of(site, source);
     float *inverses, *square = work->outputs.square;
@@ -72,8 +73,8 @@ static pare_status scale(const struct fold_site *site, struct room *room, float 
         TRY(REARRANGE(room->backend, work->values, work->values, work->rows, input->columns,
                       .column_gains = gains));
     }
-    return REARRANGE(room->backend, input->sample, input->sample, input->sample_rows, input->columns,
-                     .column_gains = inverses);
+    return REARRANGE(room->backend, input->sample, input->sample, input->sample_rows,
+                     input->columns, .column_gains = inverses);
 }
 
 pare_status fold_scales(const struct fold_site *site, float *scales) {
@@ -92,7 +93,8 @@ static pare_status reorder(struct backend *backend, float *values, struct rearra
     return status;
 }
 
-static pare_status reorder_host(struct room *room, float *values, const uint32_t *order, size_t count) {
+static pare_status reorder_host(struct room *room, float *values, const uint32_t *order,
+                                size_t count) {
     float *copy;
     TRY(ON_HOST(room, copy, count));
     memcpy(copy, values, count * sizeof *copy);
@@ -118,8 +120,9 @@ static pare_status reorder_outputs(const struct fold_site *site, struct room *ro
     if (work->outputs.diagonal)
         TRY(reorder_host(room, work->outputs.diagonal, order, rows));
     return reorder(room->backend, work->values,
-                   (struct rearrangement){
-                       .rows = rows, .columns = linear->stored.weights.columns, .row_order = order});
+                   (struct rearrangement){.rows = rows,
+                                          .columns = linear->stored.weights.columns,
+                                          .row_order = order});
 }
 
 static pare_status permute(const struct fold_site *site, struct room *room, const uint32_t *order) {
@@ -177,8 +180,8 @@ static pare_status mix_columns(const struct hadamard *h, float *values, size_t c
 
 static pare_status mix_rows(const struct hadamard *h, float *values, size_t rows, size_t columns) {
     for (float *run = values; run < values + rows * columns; run += h->size * columns) {
-        TRY(CONTRACT(h->backend, h->scratch, plain(h->matrix), plain(run), h->size, columns, h->size,
-                     1, .exact = true));
+        TRY(CONTRACT(h->backend, h->scratch, plain(h->matrix), plain(run), h->size, columns,
+                     h->size, 1, .exact = true));
         TRY(REARRANGE(h->backend, run, h->scratch, h->size, columns, .subtract = false));
     }
     return PARE_OK;

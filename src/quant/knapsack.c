@@ -10,8 +10,9 @@
 #include "base/memory.h"
 
 #define CBC_FUNCTIONS(X)                                                                           \
-    X(newModel) X(loadProblem) X(setInteger) X(setLogLevel) X(setParameter) X(solve)               \
-        X(bestSolution) X(deleteModel)
+    X(newModel)                                                                                    \
+    X(loadProblem) X(setInteger) X(setLogLevel) X(setParameter) X(solve) X(bestSolution)           \
+        X(deleteModel)
 
 struct cbc {
 #define DECLARE(name) __typeof__(Cbc_##name) *name; // NOLINT(*-macro-parentheses)
@@ -111,7 +112,8 @@ static pare_status run_cbc(size_t *chosen, const struct cbc *cbc, const struct p
     cbc->setLogLevel(model, 0);
     cbc->setParameter(model, "log", "0");
     cbc->setParameter(model, "integerTolerance", "1e-12");
-    /* Limits that do not depend on the clock, so that a run repeats. The losses are far less exact. */
+    /* Limits that do not depend on the clock, so that a run repeats. The losses are far less exact.
+     */
     cbc->setParameter(model, "ratioGap", "1e-4");
     cbc->setParameter(model, "maxNodes", "20000");
     cbc->solve(model);

@@ -73,7 +73,8 @@ static pare_status visit_tensors(const struct plan *plan, size_t entry, tensor_v
         if (has_latents(plan, i))
             TRY(visit(user, layer->module, "latents", latent_bytes(layer)));
     }
-    const struct block *block = range.first < model->block_count ? model->blocks[range.first] : NULL;
+    const struct block *block =
+        range.first < model->block_count ? model->blocks[range.first] : NULL;
     if (!block || !plan_changes_vectors(plan, block))
         return PARE_OK;
     for (size_t i = 0; i < block->vector_count; i++)
@@ -201,7 +202,8 @@ pare_status ledger_put_latents(struct ledger *ledger, size_t layer, const float 
                                size_t count) {
     if (!has_latents(ledger->plan, layer))
         return PARE_OK;
-    return put(ledger, ledger->plan->layers[layer].module, "latents", values, count * sizeof *values);
+    return put(ledger, ledger->plan->layers[layer].module, "latents", values,
+               count * sizeof *values);
 }
 
 pare_status ledger_put_vector(struct ledger *ledger, const struct vector *vector) {
@@ -234,7 +236,8 @@ pare_status ledger_commit(struct ledger *ledger) {
     return adopt(ledger, folder);
 }
 
-struct weights ledger_vector(const struct ledger *ledger, size_t block, const struct vector *vector) {
+struct weights ledger_vector(const struct ledger *ledger, size_t block,
+                             const struct vector *vector) {
     const struct tensor_set *entry = ledger->entries[block / entry_blocks(ledger->plan->model)];
     const struct tensor *tensor = vector->module ? find(entry, vector->module, vector->part) : NULL;
     return (struct weights){

@@ -42,7 +42,8 @@ pare_status ledger_put_vector(struct ledger *ledger, const struct vector *vector
 pare_status ledger_commit(struct ledger *ledger);
 
 /* The new values of a block's vector, in F32; the codes are NULL if it has none. */
-struct weights ledger_vector(const struct ledger *ledger, size_t block, const struct vector *vector);
+struct weights ledger_vector(const struct ledger *ledger, size_t block,
+                             const struct vector *vector);
 
 /* Writes the stored latents into a folder of their own. */
 pare_status ledger_copy_latents(const struct ledger *ledger, const char *folder,

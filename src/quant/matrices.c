@@ -104,7 +104,8 @@ static pare_status try_dampings(struct backend *backend, const struct factoring 
     return PARE_OK;
 }
 
-pare_status factor_with_damping(struct backend *backend, const struct factoring *job, float *raised) {
+pare_status factor_with_damping(struct backend *backend, const struct factoring *job,
+                                float *raised) {
     float *ridge;
     *raised = 0;
     TRY(ALLOC(ridge, job->size));

@@ -36,8 +36,9 @@ struct factoring {
     float damping; /* a share of each diagonal element, and of a typical one */
 };
 
-/* Raises the damping until the matrix is definite. *raised says by what factor; it is 0 if no damping
- * was enough. */
-pare_status factor_with_damping(struct backend *backend, const struct factoring *job, float *raised);
+/* Raises the damping until the matrix is definite. *raised says by what factor; it is 0 if no
+ * damping was enough. */
+pare_status factor_with_damping(struct backend *backend, const struct factoring *job,
+                                float *raised);
 
 #endif

@@ -45,8 +45,9 @@ static pare_status add_step(struct method *method, const char *name, size_t leng
         method->tunes |= adds->tunes;
         return PARE_OK;
     }
-    return fail(PARE_BAD_OPTION, "there is no algorithm '%.*s'; use one of %s, or several joined by +",
-                (int)length, name, known.text);
+    return fail(PARE_BAD_OPTION,
+                "there is no algorithm '%.*s'; use one of %s, or several joined by +", (int)length,
+                name, known.text);
 }
 
 pare_status method_parse(struct method *method, const char *name) {

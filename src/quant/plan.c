@@ -55,7 +55,8 @@ struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme 
     rounding.step_type = dense;
     if (rounding.group && plan->options->group_size)
         rounding.group = plan->options->group_size;
-    target.weights = (struct weights){rounding, target.weights.rows, target.weights.columns, NULL, NULL};
+    target.weights =
+        (struct weights){rounding, target.weights.rows, target.weights.columns, NULL, NULL};
     target.packing = NULL;
     return target;
 }
@@ -168,17 +169,19 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
     size_t multiple = needed_multiple(plan, misfits.wanted, misfits.example);
     bool adjustable = misfits.wanted->weights.group;
     if (!any_fits)
-        return fail(PARE_UNSUPPORTED,
-                    "no layer can take %s: it needs a multiple of %zu inputs, and %s has %zu; use %s",
-                    misfits.wanted->name, multiple, example->module, example->weights.columns,
-                    adjustable ? "a group-size that divides it" : "fp8");
+        return fail(
+            PARE_UNSUPPORTED,
+            "no layer can take %s: it needs a multiple of %zu inputs, and %s has %zu; use %s",
+            misfits.wanted->name, multiple, example->module, example->weights.columns,
+            adjustable ? "a group-size that divides it" : "fp8");
     if (adjustable && !plan->options->group_size)
         return fail(PARE_UNSUPPORTED,
                     "%s has %zu inputs, which make no whole groups of %zu; give a group-size that "
                     "divides them, or give this one to leave %zu layers unquantized",
                     example->module, example->weights.columns, multiple, misfits.count);
-    report(reporter, PARE_WARNING, "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu",
-           misfits.count, misfits.got ? "fall back to formats such as " : "stay unquantized",
+    report(reporter, PARE_WARNING,
+           "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu", misfits.count,
+           misfits.got ? "fall back to formats such as " : "stay unquantized",
            misfits.got ? misfits.got->name : "", misfits.wanted->name, multiple, example->module,
            example->weights.columns);
     return PARE_OK;
@@ -189,11 +192,12 @@ static pare_status check_groups(const struct plan *plan) {
         size_t first = plan->model->linears[i]->group;
         bool selected = plan->fates[i].selected;
         if (selected != plan->fates[first].selected)
-            return fail(PARE_BAD_OPTION,
-                        "the patterns select %s but not %s; runtimes fuse the two, so select both or "
-                        "neither",
-                        plan->layers[selected ? i : first].module,
-                        plan->layers[selected ? first : i].module);
+            return fail(
+                PARE_BAD_OPTION,
+                "the patterns select %s but not %s; runtimes fuse the two, so select both or "
+                "neither",
+                plan->layers[selected ? i : first].module,
+                plan->layers[selected ? first : i].module);
     }
     return PARE_OK;
 }

@@ -19,10 +19,10 @@ pare_status formats_resolve(struct formats *formats, const pare_quantize_options
 
 struct layer_fate {
     const struct scheme *scheme; /* what folds aim at, even where nothing is rounded */
-    bool selected;   /* it is to be quantized */
-    bool kept;       /* and the source has its whole group in that format already */
-    bool input_kept; /* or its input's */
-    bool rewritten;  /* it gets new weights, quantized or not */
+    bool selected;               /* it is to be quantized */
+    bool kept;                   /* and the source has its whole group in that format already */
+    bool input_kept;             /* or its input's */
+    bool rewritten;              /* it gets new weights, quantized or not */
 };
 
 /* The lists follow model_layers. Zeroed, it may be closed. */

@@ -6,8 +6,10 @@
 
 #include "base/size.h"
 
-#define AS(name) {.format = FORMAT_##name}
-#define BY(name, size) {.format = FORMAT_##name, .group = (size)}
+#define AS(name)                                                                                   \
+    { .format = FORMAT_##name }
+#define BY(name, size)                                                                             \
+    { .format = FORMAT_##name, .group = (size) }
 #define EXACT AS(F32)
 
 static const struct scheme schemes[] = {
@@ -138,8 +140,8 @@ pare_status cache_format_find(enum format *format, bool *calibrated, const char 
         enum format format;
         bool calibrated;
     } caches[] = {
-        {"none", FORMAT_F32, false},  {"fp8", FORMAT_FP8, true},
-        {"fp8_cast", FORMAT_FP8, false}, {"nvfp4", FORMAT_NVFP4, true},
+        {"none", FORMAT_F32, false},         {"fp8", FORMAT_FP8, true},
+        {"fp8_cast", FORMAT_FP8, false},     {"nvfp4", FORMAT_NVFP4, true},
         {"nvfp4_cast", FORMAT_NVFP4, false},
     };
     for (size_t i = 0; i < COUNT_OF(caches); i++)
@@ -148,9 +150,10 @@ pare_status cache_format_find(enum format *format, bool *calibrated, const char 
             *calibrated = caches[i].calibrated;
             return PARE_OK;
         }
-    return fail(PARE_BAD_OPTION,
-                "there is no kv-cache-qformat '%s'; use one of none, fp8, fp8_cast, nvfp4, nvfp4_cast",
-                name);
+    return fail(
+        PARE_BAD_OPTION,
+        "there is no kv-cache-qformat '%s'; use one of none, fp8, fp8_cast, nvfp4, nvfp4_cast",
+        name);
 }
 
 struct rounding_name preset_describe(const struct stored_linear *layer) {

@@ -8,9 +8,9 @@
 struct scheme {
     const char *name;
     struct rounding weights, input;
-    const char *fallback;     /* the scheme for a width that does not fit; NULL to stay dense */
-    const char *wider[2];     /* what a bit budget may choose in its place */
-    const char *head;         /* the scheme of the head, where a runtime expects one */
+    const char *fallback; /* the scheme for a width that does not fit; NULL to stay dense */
+    const char *wider[2]; /* what a bit budget may choose in its place */
+    const char *head;     /* the scheme of the head, where a runtime expects one */
 };
 
 enum preset_scope {

@@ -85,7 +85,8 @@ static pare_status size_output(struct run *run) {
 static uint64_t latent_bytes(const struct plan *plan) {
     uint64_t bytes = 0;
     for (size_t i = 0; plan->options->keep_latents && i < plan->model->linear_count; i++)
-        bytes += plan->fates[i].selected * linear_weight_count(plan->model->linears[i]) * sizeof(float);
+        bytes +=
+            plan->fates[i].selected * linear_weight_count(plan->model->linears[i]) * sizeof(float);
     return bytes;
 }
 
@@ -103,7 +104,8 @@ static pare_status announce(struct run *run) {
            "%zu layers go to %s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
            "the output), and %.0f %s",
            result->quantized_layers, result->qformat, result->algorithm,
-           divide_up(estimate.memory_bytes, 1000000), divide_up(result->expected_disk_bytes, 1000000),
+           divide_up(estimate.memory_bytes, 1000000),
+           divide_up(result->expected_disk_bytes, 1000000),
            divide_up(result->expected_output_bytes, 1000000),
            ceil(estimate.seconds / (minutes ? 60 : 1)), minutes ? "min" : "s");
     size_t twice = 0;
@@ -111,10 +113,11 @@ static pare_status announce(struct run *run) {
         twice += run->plan.fates[i].selected && !run->plan.fates[i].kept &&
                  is_quantized(&request->model->linears[i]->stored);
     if (twice)
-        report(request->reporter, PARE_WARNING,
-               "%zu layers were already quantized and are now rounded twice; the dense source would "
-               "give a better model",
-               twice);
+        report(
+            request->reporter, PARE_WARNING,
+            "%zu layers were already quantized and are now rounded twice; the dense source would "
+            "give a better model",
+            twice);
     return PARE_OK;
 }
 
@@ -138,7 +141,7 @@ static pare_status gather_rows(struct run *run) {
                                          .length = options->calibration.seq_length,
                                          .packed = !options->calibration.no_pack,
                                          .answers_only = options->calibration.answers_only,
-.seed = options->seed,
+                                         .seed = options->seed,
                                          .wants_calibration = calibrates,
                                          .wants_held_out = verifies(request),
                                          .reporter = request->reporter,
@@ -199,19 +202,19 @@ static json_t *describe_calibration(const struct run *run) {
 /* The options that decide the result, but for the layout. */
 static json_t *describe_options(const struct run *run) {
     const pare_quantize_options *options = &run->request->options;
-    return json_pack("{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so*}", "qformat",
-                     run->result->qformat, "algorithm", run->result->algorithm, "include",
-                     json_names(options->include), "exclude", json_names(options->exclude), "seed",
-                     (json_int_t)options->seed, "group_size",
-                     options->group_size ? json_count(options->group_size) : NULL, "head_qformat",
-                     options->head_qformat, "embedding_qformat", options->embedding_qformat,
-                     "kv_cache_qformat", options->kv_cache_qformat, "target_bits",
-                     options->target_bits > 0 ? json_real(options->target_bits) : NULL,
-                     "target_size", options->target_bytes ? json_count(options->target_bytes) : NULL,
-                     "candidates", options->candidates.count ? json_names(options->candidates) : NULL,
-                     "keep_latents", options->keep_latents ? json_true() : NULL, "no_rounding",
-                     options->no_rounding ? json_true() : NULL, "calib_answers_only",
-options->calibration.answers_only ? json_true() : NULL);
+    return json_pack(
+        "{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so*}", "qformat", run->result->qformat,
+        "algorithm", run->result->algorithm, "include", json_names(options->include), "exclude",
+        json_names(options->exclude), "seed", (json_int_t)options->seed, "group_size",
+        options->group_size ? json_count(options->group_size) : NULL, "head_qformat",
+        options->head_qformat, "embedding_qformat", options->embedding_qformat, "kv_cache_qformat",
+        options->kv_cache_qformat, "target_bits",
+        options->target_bits > 0 ? json_real(options->target_bits) : NULL, "target_size",
+        options->target_bytes ? json_count(options->target_bytes) : NULL, "candidates",
+        options->candidates.count ? json_names(options->candidates) : NULL, "keep_latents",
+        options->keep_latents ? json_true() : NULL, "no_rounding",
+        options->no_rounding ? json_true() : NULL, "calib_answers_only",
+        options->calibration.answers_only ? json_true() : NULL);
 }
 
 static json_t *with(json_t *object, json_t *more) {
@@ -228,8 +231,9 @@ static json_t *describe_run(const struct run *run) {
             ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
                         result->kl, "top1_agreement", result->top1_agreement)
             : json_null();
-    return with(describe_options(run), json_pack("{so so}", "calibration", describe_calibration(run),
-                                                 "verification", verification));
+    return with(describe_options(run),
+                json_pack("{so so}", "calibration", describe_calibration(run), "verification",
+                          verification));
 }
 
 static pare_status bind_job(struct run *run) {
@@ -239,8 +243,8 @@ static pare_status bind_job(struct run *run) {
     TRY(model_hash(run->request->model, &hash));
     json_t *identity = with(
         describe_options(run),
-        json_pack("{si so so so ss ss}", "version", LEDGER_VERSION, "model",
-                  json_hash(hash), "calibration_tokens",
+        json_pack("{si so so so ss ss}", "version", LEDGER_VERSION, "model", json_hash(hash),
+                  "calibration_tokens",
                   manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids),
                   "calibration_rows", manifest_hash(rows->ends, rows->count * sizeof *rows->ends),
                   "layout", run->result->layout, "precision", precision_name(backend->precision)));
@@ -342,7 +346,8 @@ static pare_status write_output(struct run *run) {
 static pare_status execute(struct run *run) {
     const struct quantize_request *request = run->request;
     TRY(plan_layers(&run->plan, request->reporter));
-    if (!model_can_run(request->model) && (has_budget(&request->options) || plan_needs_data(&run->plan)))
+    if (!model_can_run(request->model) &&
+        (has_budget(&request->options) || plan_needs_data(&run->plan)))
         return fail(PARE_UNSUPPORTED,
                     "pare cannot run %s, and so cannot calibrate it; use a format without input "
                     "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",

@@ -63,11 +63,12 @@ static pare_status find_errors(struct trial *trial, struct room *room, struct la
     host.codes = bytes;
     host.block_scales = bytes + code_bytes;
     TRY(upload_decoded(room->backend, copy->values, &host, copy->module, "weight"));
-    return REARRANGE(room->backend, copy->values, values, host.rows, host.columns, .subtract = true);
+    return REARRANGE(room->backend, copy->values, values, host.rows, host.columns,
+                     .subtract = true);
 }
 
-static pare_status add_layer(struct trial *trial, struct room *room, const struct layer_values *work,
-                             struct rounding rounding) {
+static pare_status add_layer(struct trial *trial, struct room *room,
+                             const struct layer_values *work, struct rounding rounding) {
     size_t columns = trial->input->columns;
     struct layer_values copy = *work;
     float *input_costs, *weight_losses, *spread;
@@ -106,7 +107,8 @@ static pare_status run_trial(struct trial *trial, const struct workbench *bench,
     for (size_t i = 0; i < count; i++)
         TRY(RUN(trial->room->backend, raise_amax, &amax, pieces[i].work.values,
                 pieces[i].work.rows * size));
-    struct rounding rounding = rounding_for_method(target.weights.rounding, bench->plan->method, amax);
+    struct rounding rounding =
+        rounding_for_method(target.weights.rounding, bench->plan->method, amax);
     for (size_t i = 0; i < count; i++) {
         struct room own = {.backend = trial->room->backend};
         TRY(room_leave(&own, add_layer(trial, &own, &pieces[i].work, rounding)));

@@ -149,8 +149,9 @@ static void set_scales(const struct smoother *s, struct powers powers) {
 }
 
 /* Adds what plain rounding loses when the columns of `values` are multiplied by s->gains. */
-static pare_status add_loss(const struct smoother *s, double *loss, const float *values, size_t rows,
-                            struct rounding rounding, const float *row_weights, const float *costs) {
+static pare_status add_loss(const struct smoother *s, double *loss, const float *values,
+                            size_t rows, struct rounding rounding, const float *row_weights,
+                            const float *costs) {
     struct backend *backend = s->room->backend;
     float amax = 0;
     TRY(REARRANGE(backend, s->scaled, values, rows, s->columns, .column_gains = s->gains));
@@ -160,7 +161,8 @@ static pare_status add_loss(const struct smoother *s, double *loss, const float 
             rounding_for_amax(rounding, amax)));
     TRY(REARRANGE(backend, s->rounded, s->scaled, rows, s->columns, .subtract = true));
     memset(s->sums, 0, s->columns * sizeof *s->sums);
-    TRY(PROFILE(backend, s->rounded, rows, s->columns, NULL, row_weights, .column_squares = s->sums));
+    TRY(PROFILE(backend, s->rounded, rows, s->columns, NULL, row_weights,
+                .column_squares = s->sums));
     for (size_t i = 0; i < s->columns; i++)
         *loss += (double)s->sums[i] * costs[i] / s->gains[i] / s->gains[i];
     return PARE_OK;
@@ -175,8 +177,8 @@ static pare_status judge(const struct smoother *s, struct powers powers, double 
         s->gains[i] = s->scales[source_channel(s->site, i)];
     for (size_t i = 0; i < s->site->junction->reader_count; i++) {
         const struct layer_values *work = &reader(s, i)->work;
-        TRY(add_loss(s, loss, work->values, work->rows, s->aim.weights.rounding, work->outputs.diagonal,
-                     s->weight_costs));
+        TRY(add_loss(s, loss, work->values, work->rows, s->aim.weights.rounding,
+                     work->outputs.diagonal, s->weight_costs));
     }
     *loss *= WEIGHT_SHARE;
     if (format_is_dense(rounding.format))
@@ -213,10 +215,14 @@ static pare_status search_powers(const struct smoother *s, struct powers *best) 
     return PARE_OK;
 }
 
-static pare_status open_smoother(struct smoother *s, const struct fold_site *site, struct room *room) {
-    *s = (struct smoother){
-        .site = site, .room = room, .columns = site->input->columns, .channels = source_channels(site)};
-    s->aim = plan_layer_as(site->bench->plan, reader(s, 0)->fate->scheme, site->junction->readers->index);
+static pare_status open_smoother(struct smoother *s, const struct fold_site *site,
+                                 struct room *room) {
+    *s = (struct smoother){.site = site,
+                           .room = room,
+                           .columns = site->input->columns,
+                           .channels = source_channels(site)};
+    s->aim = plan_layer_as(site->bench->plan, reader(s, 0)->fate->scheme,
+                           site->junction->readers->index);
     size_t rows = site->input->sample_rows;
     for (size_t i = 0; i < site->junction->reader_count; i++)
         rows = size_max(rows, reader(s, i)->work.rows);

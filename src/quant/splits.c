@@ -5,8 +5,9 @@
 /* Runtimes cut the layers that write to the stream along their inputs, and the rest along their
  * outputs. */
 static bool is_cut_along_inputs(const char *module) {
-    static const char *const patterns[] = {"*.o_proj", "*.down_proj", "*.out_proj", "*.wo",
-                                           "*.w2",     "*.fc2",       "*.dense",    "*.dense_4h_to_h"};
+    static const char *const patterns[] = {"*.o_proj", "*.down_proj",    "*.out_proj",
+                                           "*.wo",     "*.w2",           "*.fc2",
+                                           "*.dense",  "*.dense_4h_to_h"};
     return matches_any((pare_names){patterns, COUNT_OF(patterns)}, module);
 }
 

@@ -18,7 +18,8 @@ static pare_status weigh_chunk(struct statistics *s, const struct input_statisti
     const bool *is_context = s->is_context ? s->is_context + input->tokens - rows : NULL;
     size_t counted = 0;
     float typical = 0;
-    TRY(PROFILE(s->bench->room.backend, input->chunk, rows, input->columns, .row_squares = s->norms));
+    TRY(PROFILE(s->bench->room.backend, input->chunk, rows, input->columns,
+                .row_squares = s->norms));
     for (size_t i = 0; i < rows; i++)
         if (!is_context || !is_context[i])
             s->gains[counted++] = s->norms[i];
@@ -39,10 +40,12 @@ static pare_status add_to_sample(const struct statistics *s, struct input_statis
         return PARE_OK;
     size_t count = divide_up(input->waiting - first, stride);
     for (size_t i = 0; i < count; i++)
-        input->sample_weights[input->sample_rows + i] = (float)stride * s->norms[first + i * stride];
+        input->sample_weights[input->sample_rows + i] =
+            (float)stride * s->norms[first + i * stride];
     input->sample_rows += count;
     return REARRANGE(s->bench->room.backend, input->sample + (input->sample_rows - count) * columns,
-                     input->chunk + first * columns, count, columns, .from_stride = stride * columns);
+                     input->chunk + first * columns, count, columns,
+                     .from_stride = stride * columns);
 }
 
 static pare_status add_squares(const struct statistics *s, struct input_statistics *input) {
@@ -82,7 +85,8 @@ static pare_status raise_amax(const struct statistics *s, float *amax, const flo
                               size_t count, const char *side, const struct linear *linear) {
     TRY(RUN(s->bench->room.backend, raise_amax, amax, values, count));
     if (!isfinite(*amax))
-        return fail(PARE_NOT_FINITE, "%s: the %s of %s is NaN or infinite; check the weights before it",
+        return fail(PARE_NOT_FINITE,
+                    "%s: the %s of %s is NaN or infinite; check the weights before it",
                     s->bench->plan->model->checkpoint.name, side, linear->stored.module);
     return PARE_OK;
 }
@@ -117,7 +121,8 @@ static pare_status see_cached(struct observer *observer, const struct linear *li
 pare_status statistics_open(struct statistics *statistics, struct room *room,
                             const struct workbench *bench) {
     size_t count = bench->block->linear_count;
-    *statistics = (struct statistics){.observer = {.see = see, .see_cached = see_cached}, .bench = bench};
+    *statistics =
+        (struct statistics){.observer = {.see = see, .see_cached = see_cached}, .bench = bench};
     TRY(ON_HOST(room, statistics->inputs, count));
     TRY(ON_HOST(room, statistics->cache_amax, count));
     TRY(ON_HOST(room, statistics->norms, CHUNK));
@@ -149,7 +154,8 @@ static pare_status begin_input(struct input_statistics *input, struct room *room
     return new_square(room, &input->gram.square, columns);
 }
 
-pare_status statistics_begin(struct statistics *statistics, struct room *room, const struct rows *rows, size_t count) {
+pare_status statistics_begin(struct statistics *statistics, struct room *room,
+                             const struct rows *rows, size_t count) {
     statistics->is_context = rows->is_context;
     for (size_t i = 0; i < statistics->bench->block->linear_count; i++)
         TRY(begin_input(&statistics->inputs[i], room, row_start(rows, count)));

@@ -15,7 +15,7 @@ struct input_statistics {
     float amax;
     float *channel_amax; /* host */
     struct metric gram;
-    float *noise; /* host: each channel's squared rounding error */
+    float *noise;          /* host: each channel's squared rounding error */
     float *sample;         /* [sample_rows, columns] */
     float *sample_weights; /* host */
     size_t sample_rows;
@@ -39,7 +39,8 @@ pare_status statistics_open(struct statistics *statistics, struct room *room,
                             const struct workbench *bench);
 
 /* Once the wishes are in. The first `count` rows will come. */
-pare_status statistics_begin(struct statistics *statistics, struct room *room, const struct rows *rows, size_t count);
+pare_status statistics_begin(struct statistics *statistics, struct room *room,
+                             const struct rows *rows, size_t count);
 pare_status statistics_end(struct statistics *statistics);
 
 #endif

@@ -189,13 +189,14 @@ static pare_status settle_inputs(struct workbench *bench, const struct statistic
         if (plan->formats->cache_is_calibrated)
             target->cache = rounding_for_amax(target->cache, statistics->cache_amax[i]);
         if (statistics->inputs[i].noise)
-            TRY(room_leave(&room,
-                           refit(&room, piece, group_size(plan->model, piece->linear->index), input)));
+            TRY(room_leave(
+                &room, refit(&room, piece, group_size(plan->model, piece->linear->index), input)));
     }
     return PARE_OK;
 }
 
-static pare_status quantize_block(struct sweep *sweep, struct workbench *bench, struct tuner *tuner) {
+static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
+                                  struct tuner *tuner) {
     const struct plan *plan = sweep->plan;
     const struct block *block = bench->block;
     struct statistics statistics;
@@ -249,20 +250,26 @@ static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger
 static pare_status advance_source(struct sweep *sweep, struct block *block) {
     struct backend *backend = sweep->plan->model->backend;
     pare_status status = block_load(block, backend);
-    { float mix = KNOB(MIX, 0), *a = activations_at(&sweep->source_stream, 0), *b = activations_at(&sweep->stream, 0); //KNOB
-    for (size_t i = 0; mix > 0 && i < sweep->rows->tokens.count * block->width; i++) a[i] += mix * (b[i] - a[i]); } //KNOB
+    {
+        float mix = KNOB(MIX, 0), *a = activations_at(&sweep->source_stream, 0),
+              *b = activations_at(&sweep->stream, 0); // KNOB
+        for (size_t i = 0; mix > 0 && i < sweep->rows->tokens.count * block->width; i++)
+            a[i] += mix * (b[i] - a[i]);
+    } // KNOB
     if (status == PARE_OK)
         status = walker_run(&sweep->source_walker, block, (struct leg){0});
     block_unload(block, backend);
     return status;
 }
 
-static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger, struct block_range range) {
+static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger,
+                              struct block_range range) {
     const struct model *model = sweep->plan->model;
     TRY(ledger_begin(ledger));
     for (size_t i = range.first; i < size_min(range.end, model->block_count); i++) {
         struct workbench bench;
-        struct tuner tuner = {&bench, &sweep->walker, &sweep->source_stream, .fisher = sweep->fisher};
+        struct tuner tuner = {&bench, &sweep->walker, &sweep->source_stream,
+                              .fisher = sweep->fisher};
         bool weighs = sweep->plan->method->fisher && plan_observes(sweep->plan, model->blocks[i]);
         pare_status status =
             workbench_open(&bench, sweep->plan, model->blocks[i], weighs ? sweep->fisher : NULL);
@@ -313,14 +320,15 @@ pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
         if (tokens && plan_tunes(plan) && range.first <= passed && range.first < model->block_count)
             TRY(advance_source(sweep, model->blocks[range.first]));
         TRY(ledger_resume(ledger, &resumed));
-        sweep->resumed_blocks += resumed ? size_min(range.end, model->block_count) - range.first : 0;
+        sweep->resumed_blocks +=
+            resumed ? size_min(range.end, model->block_count) - range.first : 0;
         if (!resumed)
             TRY(fill_entry(sweep, ledger, range));
         if (!tokens)
             TRY(report_progress(sweep->reporter, "rounding", "blocks", range.end,
                                 model->block_count + 1));
-        if (range.first >= passed ||
-            (!resumed && !follows_quantized(plan) && plan_observes(plan, model->blocks[range.first])))
+        if (range.first >= passed || (!resumed && !follows_quantized(plan) &&
+                                      plan_observes(plan, model->blocks[range.first])))
             continue;
         struct workbench bench;
         pare_status status = pass_through(sweep, ledger, &bench, range.first);

@@ -1,5 +1,5 @@
-/* The quantizer's walk: each block is observed, folded, rounded and put into the ledger, and the rows
- * then go on through it. */
+/* The quantizer's walk: each block is observed, folded, rounded and put into the ledger, and the
+ * rows then go on through it. */
 #ifndef PARE_QUANT_SWEEP_H
 #define PARE_QUANT_SWEEP_H
 

@@ -120,7 +120,9 @@ static pare_status find_gradient(const struct tuner *tuner, size_t first, size_t
                  width, width, 1, .accumulate = false));
     TRY(PROFILE(backend, tuner->whitened, tokens, width, .row_squares = tuner->gains));
     for (size_t i = 0; i < tokens; i++)
-        tuner->gains[i] = tuner->gains[i] > 0 ? powf(tuner->weights[first + i], KNOB(TP, 1)) / sqrtf(tuner->gains[i]) : 0;
+        tuner->gains[i] = tuner->gains[i] > 0 ? powf(tuner->weights[first + i], KNOB(TP, 1)) /
+                                                    sqrtf(tuner->gains[i])
+                                              : 0;
     TRY(REARRANGE(backend, tuner->whitened, tuner->whitened, tokens, width,
                   .row_gains = tuner->gains));
     return CONTRACT(backend, tuner->gradient, plain(tuner->whitened), plain(tuner->factor), tokens,
@@ -180,13 +182,15 @@ static pare_status check_finite(const struct tuner *tuner) {
     for (size_t i = 0; i < tuner->tensor_count; i++)
         TRY(RUN(tuner->room.backend, raise_amax, &amax, tuner->tensors[i].values,
                 tuner->tensors[i].count));
-    return isfinite(amax) ? PARE_OK : fail_not_finite(tuner->bench->plan->model, tuner->bench->block);
+    return isfinite(amax) ? PARE_OK
+                          : fail_not_finite(tuner->bench->plan->model, tuner->bench->block);
 }
 
 pare_status tuner_run(struct tuner *tuner, size_t first) {
     const struct rows *rows = rows_of(tuner);
     size_t visits = (size_t)ceil(PASSES * (double)rows->count);
-    if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]) || !((int)KNOB(STAGES, 127) >> first & 1))
+    if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]) ||
+        !((int)KNOB(STAGES, 127) >> first & 1))
         return PARE_OK;
     for (size_t i = 0; i < first; i++)
         tuner->bench->pieces[i].linear->gradient = NULL;

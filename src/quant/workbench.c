@@ -1,6 +1,7 @@
 #include "quant/workbench.h"
 
-static pare_status list_pieces(struct workbench *bench, const struct plan *plan, struct block *block) {
+static pare_status list_pieces(struct workbench *bench, const struct plan *plan,
+                               struct block *block) {
     *bench = (struct workbench){plan, block, {.backend = plan->model->backend}, NULL};
     TRY(ON_HOST(&bench->room, bench->pieces, block->linear_count));
     for (size_t i = 0; i < block->linear_count; i++) {

@@ -1,5 +1,5 @@
-/* A block while it is worked on: F32 copies of the weights that change, on the device. The block can
- * be run as the copies have it, or as their codes have it. */
+/* A block while it is worked on: F32 copies of the weights that change, on the device. The block
+ * can be run as the copies have it, or as their codes have it. */
 #ifndef PARE_QUANT_WORKBENCH_H
 #define PARE_QUANT_WORKBENCH_H
 

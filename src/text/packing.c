@@ -168,7 +168,8 @@ static pare_status sample_dataset(struct sample *sample, struct row_set *set,
         if (reader->is_empty || rank > sample->worst_useful_rank)
             continue;
         TRY(records_encode(reader, !sample->plan->packed));
-        for (size_t i = 0; sample->plan->answers_only && reader->is_chat && i < reader->tokens.count; i++)
+        for (size_t i = 0;
+             sample->plan->answers_only && reader->is_chat && i < reader->tokens.count; i++)
             reader->tokens.ids[i] |= reader->is_target[i] ? 0 : CONTEXT_MARK;
         if (reader->tokens.count)
             TRY(sample_add(sample, rank, &reader->tokens));

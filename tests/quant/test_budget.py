@@ -72,7 +72,9 @@ def test_transformers_loads_a_mix(source, quantize, pare, prose, tmp_path):
     quantize(source, tmp_path / "out", algorithm=None, **options).succeeded()
     config = checkpoint.read_json(tmp_path / "out/config.json")["quantization_config"]
     assert {group["weights"]["num_bits"] for group in config["config_groups"].values()} == {4, 8}
-    expected = metrics.score(compressed.load(tmp_path / "out"), corpus.windows(source, prose, 64, 4))
+    expected = metrics.score(
+        compressed.load(tmp_path / "out"), corpus.windows(source, prose, 64, 4)
+    )
     scores = pare.score(tmp_path / "out", prose, samples=4)
     assert scores["perplexity"] == pytest.approx(expected["perplexity"], rel=1e-3)
 

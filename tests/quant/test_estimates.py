@@ -25,4 +25,6 @@ def test_more_work_is_expected_to_take_more(quantize, uneven, tmp_path):
 
 def test_a_dry_run_makes_the_refusals_of_a_real_one(quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", qformat="int4", dry_run=True).refused("group-size")
-    quantize(tiny, tmp_path / "out", qformat="q8_0", to="modelopt", dry_run=True).refused("modelopt")
+    quantize(tiny, tmp_path / "out", qformat="q8_0", to="modelopt", dry_run=True).refused(
+        "modelopt"
+    )

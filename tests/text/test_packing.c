@@ -43,7 +43,7 @@ static void documents_are_dealt_in_order(void **state) {
         {{1, 1, 4, true, '.', 0, false}, "abc.|", "defg|", 1, 0},
         {{1, 1, 3, true, '.', 0, false}, "abc|", "def|", 1, 0},
         {{0, 2, 3, true, '.', 0, false}, "", "abc|.de|", 0, 0},
-        {{SIZE_MAX, 0, 4, true, NO_TOKEN, 0}, "abcd|efgh|ij|", "", 3, 0},
+        {{SIZE_MAX, 0, 4, true, NO_TOKEN, 0, false}, "abcd|efgh|ij|", "", 3, 0},
         {{2, 5, 4, false, '.', 0, false}, "abc|defg|", "ij|", 2, 1},
     };
     struct rows documents = rows_from("abc||defgh|ij|");

@@ -21,17 +21,19 @@ static pare_status pick(const struct cpu_level **level, const struct candidate *
     }
     if (!cap || !*cap)
         return PARE_OK;
-    return fail(PARE_BAD_OPTION,
-                "PARE_CPU is '%s'; use scalar, avx2, skylake, avx512 or avx512_bf16 on x86-64, and scalar "
-                "or neon on ARM",
-                cap);
+    return fail(
+        PARE_BAD_OPTION,
+        "PARE_CPU is '%s'; use scalar, avx2, skylake, avx512 or avx512_bf16 on x86-64, and scalar "
+        "or neon on ARM",
+        cap);
 }
 
 extern const struct cpu_level cpu_level_scalar;
 
 #if defined(__x86_64__)
 
-extern const struct cpu_level cpu_level_avx2, cpu_level_skylake, cpu_level_avx512, cpu_level_avx512_bf16;
+extern const struct cpu_level cpu_level_avx2, cpu_level_skylake, cpu_level_avx512,
+    cpu_level_avx512_bf16;
 
 /* The builtin also checks that the system saves the wide registers. F16C predates AVX2. */
 #define HAS __builtin_cpu_supports
@@ -43,7 +45,7 @@ pare_status cpu_level_detect(const struct cpu_level **level) {
     const struct candidate rising[] = {{&cpu_level_scalar, true},
                                        {&cpu_level_avx2, avx2},
                                        {&cpu_level_skylake, skylake},
-{&cpu_level_avx512, avx512},
+                                       {&cpu_level_avx512, avx512},
                                        {&cpu_level_avx512_bf16, avx512 && HAS("avx512bf16")}};
     return pick(level, rising, COUNT_OF(rising));
 }

@@ -170,8 +170,10 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
                                             false}));
     TRY(position_heads(self, pass, t.queries));
     TRY(position_heads(self, pass, t.keys));
-    TRY(linear_round_cached(pass->backend, pass->observer, &self->linears[KEY], t.keys.positioned, tokens));
-    TRY(linear_round_cached(pass->backend, pass->observer, &self->linears[VALUE], t.values, tokens));
+    TRY(linear_round_cached(pass->backend, pass->observer, &self->linears[KEY], t.keys.positioned,
+                            tokens));
+    TRY(linear_round_cached(pass->backend, pass->observer, &self->linears[VALUE], t.values,
+                            tokens));
     if (pass->cache) {
         TRY(remember(pass, pass->cache, &t.keys.positioned, width));
         TRY(remember(pass, pass->cache + pass->cache_slots * width, &t.values, width));
@@ -180,9 +182,13 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     TRY(RUN(pass->backend, attend, &attention));
     if (pass->replay && !pass->observer)
         return PARE_OK;
-    return linear_project(
-        pass->backend, pass->observer,
-        &(struct projection){&self->linears[OUTPUT], 1, {pass->replay ? NULL : pass->residual}, t.mixed, tokens, true});
+    return linear_project(pass->backend, pass->observer,
+                          &(struct projection){&self->linears[OUTPUT],
+                                               1,
+                                               {pass->replay ? NULL : pass->residual},
+                                               t.mixed,
+                                               tokens,
+                                               true});
 }
 
 static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
@@ -197,14 +203,16 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     float *queries = take_floats(&room, tokens * query_width(&self->shape));
     float *keys = take_floats(&room, tokens * key_width(&self->shape)), *values = room;
 
-    TRY(linear_backward(pass->backend, pass->observer,
+    TRY(linear_backward(
+        pass->backend, pass->observer,
         &(struct back_projection){&self->linears[OUTPUT], 1, {gradient}, t.mixed, tokens, mixed}));
     TRY(RUN(pass->backend, attend_backward,
             &(struct attention_gradients){&attention, mixed, queries, keys, values}));
     TRY(position_heads_backward(self, pass, t.queries, queries));
     TRY(position_heads_backward(self, pass, t.keys, keys));
     TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
-    TRY(linear_backward(pass->backend, pass->observer,
+    TRY(linear_backward(
+        pass->backend, pass->observer,
         &(struct back_projection){
             &self->linears[QUERY], 3, {queries, keys, values}, t.normed, tokens, normed}));
     return block_normalize_backward(block, pass, &self->vectors[NORM], normed, gradient);
@@ -232,8 +240,11 @@ pare_status add_attention(struct builder *builder, const char *layer,
     self->block.vectors = self->vectors;
     self->block.vector_count = VECTORS;
     self->block.cache_floats = 2 * key_width(shape);
-    self->block.junctions[0] = (struct junction){&self->linears[QUERY], 3, .gains = &self->vectors[NORM]};
-    self->block.junctions[1] = (struct junction){&self->linears[OUTPUT], 1, .source = &self->linears[VALUE], .span = shape->head_size, .repeats = shape->heads / shape->kv_heads};
+    self->block.junctions[0] =
+        (struct junction){&self->linears[QUERY], 3, .gains = &self->vectors[NORM]};
+    self->block.junctions[1] =
+        (struct junction){&self->linears[OUTPUT], 1, .source = &self->linears[VALUE],
+                          .span = shape->head_size, .repeats = shape->heads / shape->kv_heads};
     self->block.junction_count = 2;
 
     size_t width = self->block.width;

@@ -54,7 +54,8 @@ static pare_status forward_run(const struct mlp_block *self, struct pass run) {
     TRY(RUN(run.backend, swiglu, hidden, gate, up, count));
     return linear_project(
         run.backend, run.observer,
-        &(struct projection){&self->linears[DOWN], 1, {run.replay ? NULL : run.residual}, hidden, run.tokens, true});
+        &(struct projection){
+            &self->linears[DOWN], 1, {run.replay ? NULL : run.residual}, hidden, run.tokens, true});
 }
 
 static pare_status forward(const struct block *block, const struct pass *pass) {
@@ -71,12 +72,16 @@ static pare_status backward_run(const struct mlp_block *self, struct pass run, f
     float *input_gradient = input + backward_floats(&self->block, run.tokens) / 2;
 
     TRY(RUN(run.backend, swiglu, input, gate, up, count));
-    TRY(linear_backward(run.backend, run.observer, &(struct back_projection){
-                         &self->linears[DOWN], 1, {gradient}, input, run.tokens, input_gradient}));
+    TRY(linear_backward(
+        run.backend, run.observer,
+        &(struct back_projection){
+            &self->linears[DOWN], 1, {gradient}, input, run.tokens, input_gradient}));
     TRY(RUN(run.backend, swiglu_backward, gate, up, input_gradient, count));
     TRY(block_normalize(&self->block, &run, &self->norm, input));
-    TRY(linear_backward(run.backend, run.observer, &(struct back_projection){
-                         &self->linears[GATE], 2, {gate, up}, input, run.tokens, input_gradient}));
+    TRY(linear_backward(
+        run.backend, run.observer,
+        &(struct back_projection){
+            &self->linears[GATE], 2, {gate, up}, input, run.tokens, input_gradient}));
     return block_normalize_backward(&self->block, &run, &self->norm, input_gradient, gradient);
 }
 
@@ -107,7 +112,12 @@ pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp
     self->block.vectors = &self->norm;
     self->block.vector_count = 1;
     self->block.junctions[0] = (struct junction){&self->linears[GATE], 2, .gains = &self->norm};
-    self->block.junctions[1] = (struct junction){&self->linears[DOWN], 1, .source = &self->linears[UP], .span = shape->inner, .repeats = 1, .gate = &self->linears[GATE]};
+    self->block.junctions[1] = (struct junction){&self->linears[DOWN],
+                                                 1,
+                                                 .source = &self->linears[UP],
+                                                 .span = shape->inner,
+                                                 .repeats = 1,
+                                                 .gate = &self->linears[GATE]};
     self->block.junction_count = 2;
 
     size_t width = self->block.width;
