@@ -1,4 +1,4 @@
-"""Plain rounding in PyTorch, for the formats whose scales need no calibration, and for KV caches."""
+"""Plain rounding in PyTorch, for formats whose scales need no calibration, and for KV caches."""
 
 import functools
 import math
