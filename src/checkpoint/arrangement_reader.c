@@ -111,6 +111,7 @@ static pare_status find_part(struct checkpoint *checkpoint, const struct tensor 
     TRY(part_name(owner, arrangement, module, part));
     const struct tensor *found = tensor_set_find(checkpoint->tensors, owner);
     if (found && found->dtype != wanted->dtype &&
+        !(part == PART_SHAPE && found->dtype == DTYPE_I32) &&
         !(is_dense_type(found->dtype) && is_dense_type(wanted->dtype)))
         return fail(PARE_BAD_INPUT, "%s: %s is %s, but the quantization config calls for %s",
                     found->file, found->name, dtype_name(found->dtype), dtype_name(wanted->dtype));
@@ -134,8 +135,9 @@ static pare_status read_scale(struct rounding *rounding, const struct arrangemen
 }
 
 static pare_status check_stated_shape(const struct tensor *tensor, const struct weights *weights) {
-    const uint64_t shape[] = {weights->rows, weights->columns};
-    if (!tensor || memcmp(tensor->data, shape, sizeof shape) == 0)
+    uint64_t shape[2];
+    if (!tensor || (read_stated_shape(shape, tensor) && shape[0] == weights->rows &&
+                    shape[1] == weights->columns))
         return PARE_OK;
     return fail(PARE_BAD_INPUT, "%s: %s does not say %zu by %zu, as the config does", tensor->file,
                 tensor->name, weights->rows, weights->columns);

@@ -83,15 +83,27 @@ const struct tensor *checkpoint_weights(const struct checkpoint *checkpoint, con
     return found;
 }
 
+bool read_stated_shape(uint64_t shape[static 2], const struct tensor *tensor) {
+    if (!tensor || tensor->elements != 2 ||
+        (tensor->dtype != DTYPE_I32 && tensor->dtype != DTYPE_I64))
+        return false;
+    size_t bytes = tensor->bytes / 2;
+    for (size_t i = 0; i < 2; i++) {
+        shape[i] = 0;
+        memcpy(&shape[i], tensor->data + i * bytes, bytes);
+    }
+    return true;
+}
+
 /* Four-bit codes pair columns, except where there are twice as many rows of steps. */
 static void measure_codes(const struct checkpoint *checkpoint, const char *module,
                           const struct tensor *codes, uint64_t *shape) {
     const struct tensor *stated = checkpoint_find(checkpoint, module, "weight_shape");
     const struct tensor *steps = checkpoint_find(checkpoint, module, "weight_scale");
     const struct tensor *turned = checkpoint_find(checkpoint, module, "scales");
-    if (stated && stated->bytes == sizeof(uint64_t[2])) {
-        memcpy(shape, stated->data, stated->bytes);
-    } else if (codes->dtype == DTYPE_U8) {
+    if (read_stated_shape(shape, stated))
+        return;
+    if (codes->dtype == DTYPE_U8) {
         shape[steps && steps->rank == 2 && steps->shape[0] / 2 == shape[0] ? 0 : 1] *= 2;
     } else if (codes->dtype == DTYPE_I32 && turned && turned->rank == 2 && turned->shape[1]) {
         shape[0] = turned->shape[1];

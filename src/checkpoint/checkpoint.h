@@ -57,6 +57,9 @@ const struct tensor *checkpoint_weights(const struct checkpoint *checkpoint, con
 bool checkpoint_measure(const struct checkpoint *checkpoint, const char *module, size_t *rows,
                         size_t *columns);
 
+/* From a weight_shape, which may be NULL. False unless it holds two integers. */
+bool read_stated_shape(uint64_t shape[static 2], const struct tensor *tensor);
+
 /* Whether a tensor holds a matrix for each of a layer's experts. */
 bool is_stacked_experts(const struct tensor *tensor);
 

@@ -7,19 +7,23 @@
 #include "checkpoint/gguf/gguf.h"
 #include "store/model_files.h"
 
-/* A tokenizer.json beside a GGUF file overrides the file's own tokenizer. */
-static pare_status find_gguf_tokenizer(char path[static PATH_MAX], const char *place) {
-    TRY(path_join(path, place, "tokenizer.json"));
-    bool overridden = path_is_file(path);
-    *path = 0;
-    return overridden ? PARE_OK : find_gguf(path, place);
+/* Leaves the path empty unless the place has a GGUF file, and lacks a whole tokenizer of its own.
+ */
+static pare_status find_gguf_companions(struct gguf_companions *found, const char *place) {
+    char settings[PATH_MAX];
+    TRY(path_join(settings, place, "tokenizer_config.json"));
+    TRY(path_join(found->replacement, place, "tokenizer.json"));
+    *found->path = 0;
+    if (!path_is_file(found->replacement))
+        *found->replacement = 0;
+    return *found->replacement && path_is_file(settings) ? PARE_OK : find_gguf(found->path, place);
 }
 
 pare_status open_model_tokenizer(struct tokenizer **tokenizer, const char *place, int threads) {
-    char gguf[PATH_MAX];
-    TRY(find_gguf_tokenizer(gguf, place));
-    return *gguf ? gguf_open_tokenizer(tokenizer, gguf, threads)
-                 : tokenizer_open(tokenizer, place, threads);
+    struct gguf_companions gguf;
+    TRY(find_gguf_companions(&gguf, place));
+    return *gguf.path ? gguf_open_tokenizer(tokenizer, &gguf, threads)
+                      : tokenizer_open(tokenizer, place, threads);
 }
 
 static pare_status copy_if_companion(const char *to, const char *from, const char *prefix,
@@ -47,9 +51,10 @@ static pare_status copy_folder(const char *to, const char *from, const char *pre
 
 pare_status copy_companions(const char *to, const char *from) {
     char source[PATH_MAX], target[PATH_MAX];
-    TRY(find_gguf_tokenizer(source, from));
-    if (*source)
-        return gguf_write_companions(to, source);
+    struct gguf_companions gguf;
+    TRY(find_gguf_companions(&gguf, from));
+    if (*gguf.path)
+        return gguf_write_companions(to, &gguf);
     TRY(copy_folder(to, from, ""));
     TRY(path_join(source, from, TEMPLATE_FOLDER));
     TRY(path_join(target, to, TEMPLATE_FOLDER));
@@ -58,4 +63,10 @@ pare_status copy_companions(const char *to, const char *from) {
     if (mkdir(target, 0777) != 0)
         return fail_errno("cannot create %s", target);
     return copy_folder(to, from, TEMPLATE_FOLDER "/");
+}
+
+pare_status copy_replaced_tokenizer(const char *to, const char *from) {
+    struct gguf_companions gguf;
+    TRY(find_gguf_companions(&gguf, from));
+    return *gguf.replacement ? copy_companions(to, from) : PARE_OK;
 }

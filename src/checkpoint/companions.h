@@ -7,6 +7,9 @@
 /* Copies the files that is_companion names from a place to a folder, or makes them from GGUF. */
 pare_status copy_companions(const char *to, const char *from);
 
+/* The same from GGUF to GGUF, where only a tokenizer that replaces the file's needs copying. */
+pare_status copy_replaced_tokenizer(const char *to, const char *from);
+
 pare_status open_model_tokenizer(struct tokenizer **tokenizer, const char *place, int threads);
 
 #endif

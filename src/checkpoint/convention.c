@@ -38,6 +38,8 @@ static pare_status find_convention(struct checkpoint *checkpoint, const json_t *
 
 pare_status convention_read_settings(struct checkpoint *checkpoint, const pare_reporter *reporter) {
     json_t *settings = json_field(checkpoint->config, "quantization_config");
+    if (!settings) /* early llm-compressor */
+        settings = json_field(checkpoint->config, "compression_config");
     if (!settings)
         settings = json_field(json_field(checkpoint->config, "text_config"), "quantization_config");
     TRY(find_convention(checkpoint, settings));
@@ -59,15 +61,36 @@ void convention_ignore_cache(struct checkpoint *checkpoint, const char *kind,
            checkpoint->name, kind);
 }
 
+static bool is_part(const struct tensor *tensor, const char *ending) {
+    size_t length = strlen(tensor->name), own = strlen(ending);
+    return length >= own && strcmp(tensor->name + length - own, ending) == 0;
+}
+
+/* Whether fewer layers have a scale than have keys, in the stack of layers that `scale` is in. */
+static bool lacks_scales(const struct tensor *tensors, size_t count, const struct tensor *scale) {
+    size_t stack = strcspn(scale->name, "0123456789"), keys = 0, scales = 0;
+    for (const struct tensor *at = tensors; at < tensors + count; at++)
+        if (strncmp(at->name, scale->name, stack) == 0) {
+            keys += is_part(at, ".k_proj.weight") || is_part(at, ".k_proj.weight_packed");
+            scales += is_part(at, ".k_scale");
+        }
+    return scales < keys;
+}
+
 void convention_find_cache_scales(struct checkpoint *checkpoint, const pare_reporter *reporter) {
     size_t count;
     const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
     for (size_t i = 0; i < count && !format_is_dense(checkpoint->cache.keys); i++) {
-        const char *dot = strrchr(tensors[i].name, '.');
-        checkpoint->cache.has_scales |=
-            dot && (strcmp(dot, ".k_scale") == 0 || strcmp(dot, ".v_scale") == 0);
-        if (dot && strcmp(dot, ".k_bias") == 0)
+        const struct tensor *at = &tensors[i];
+        bool is_scale = is_part(at, ".k_scale") || is_part(at, ".v_scale");
+        if (is_part(at, ".k_bias"))
             convention_ignore_cache(checkpoint, "affine", reporter);
+        else if (is_scale && at->elements > 1)
+            convention_ignore_cache(checkpoint, "a scale for each head", reporter);
+        else if (is_scale && !checkpoint->cache.has_scales && lacks_scales(tensors, count, at))
+            convention_ignore_cache(checkpoint, "only in some layers", reporter);
+        else
+            checkpoint->cache.has_scales |= is_scale;
     }
 }
 
@@ -115,6 +138,7 @@ bool is_quantization_part(const char *part) {
                                         "weight_zero_point",
                                         "weight_g_idx",
                                         "input_scale",
+                                        "activation_scale",
                                         "input_global_scale",
                                         "input_zero_point",
                                         "k_scale",

@@ -8,6 +8,7 @@ static pare_status amend(json_t *level, const struct checkpoint_plan *plan) {
         [FORMAT_F32] = "float32", [FORMAT_F16] = "float16", [FORMAT_BF16] = "bfloat16"};
     static const char *const dtype_keys[] = {"dtype", "torch_dtype"};
     json_object_del(level, "quantization_config");
+    json_object_del(level, "compression_config");
     if (plan->tie_is_broken)
         TRY(json_put(level, "tie_word_embeddings", json_false()));
     for (size_t i = 0; plan->convert_dense && i < COUNT_OF(dtype_keys); i++)

@@ -1,5 +1,6 @@
 /* The writer of Hugging Face folders, in any convention. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -56,20 +57,43 @@ static const struct stored_linear *head_of(const struct checkpoint_plan *plan) {
     return &plan->layers[plan->layer_count - 2];
 }
 
+static bool is_quantized_stranger(const struct tensor *tensor, const char *part) {
+    return strstr(part, "weight_scale") || strstr(part, "scale_inv") || !strcmp(part, "qweight") ||
+           (*part && tensor->dtype == DTYPE_F8_E4M3);
+}
+
+/* Whether the tensor belongs to a layer that pare knows, or to that layer's attention. Towers have
+ * true parameters under names such as v_bias. */
+static bool is_of_known_layer(const struct checkpoint *source, const struct tensor *tensor,
+                              const char *part) {
+    static const char *const below[] = {"", ".k_proj"};
+    size_t count;
+    const struct tensor *all = tensor_set_all(source->tensors, &count);
+    bool known = source->claimed[tensor - all];
+    for (size_t i = 0; !known && i < COUNT_OF(below); i++) {
+        char module[PATH_MAX];
+        snprintf(module, sizeof module, "%.*s%s", (int)(part - 1 - tensor->name), tensor->name,
+                 below[i]);
+        const struct tensor *weights = checkpoint_weights(source, module);
+        known = weights && source->claimed[weights - all];
+    }
+    return known;
+}
+
 static pare_status decide_tensor(struct folder_writer *writer, size_t index) {
     const struct checkpoint_plan *plan = &writer->plan;
     const struct tensor *tensor = &writer->tensors[index];
     struct fate *fate = &writer->fates[index];
     const char *dot = strrchr(tensor->name, '.');
     const char *part = plan->source->convention && dot ? dot + 1 : "";
-    if (!plan->source->claimed[index] && (strstr(part, "weight_scale") || !strcmp(part, "qweight")))
+    if (!plan->source->claimed[index] && is_quantized_stranger(tensor, part))
         return fail(PARE_UNSUPPORTED,
                     "%s: %s belongs to a quantized layer that pare does not know, which cannot be "
                     "carried over; start from the dense model",
                     tensor->file, tensor->name);
     enum format format;
     fate->output = *tensor;
-    if (is_quantization_part(part)) {
+    if (is_quantization_part(part) && is_of_known_layer(plan->source, tensor, part)) {
         fate->kind = DROPPED;
     } else if (plan->convert_dense && format_from_dense_dtype(&format, tensor->dtype) &&
                format != plan->dense_format) {
@@ -91,8 +115,10 @@ static pare_status decide_layer(struct folder_writer *writer, const struct store
     if (unchanged)
         return PARE_OK;
     fate->kind = is_quantized(layer) && keeps_codes ? QUANTIZED : CONVERTED;
-    fate->output = matrix_part(NULL, format_traits(writer->plan.dense_format)->dense_type,
-                               weights->rows, weights->columns);
+    format = is_quantized(layer) || writer->plan.convert_dense ? writer->plan.dense_format
+                                                               : weights->rounding.format;
+    fate->output =
+        matrix_part(NULL, format_traits(format)->dense_type, weights->rows, weights->columns);
     return ARENA_PRINTF(&writer->arena, fate->output.name, "%s.weight", layer->module);
 }
 

@@ -47,6 +47,11 @@ pare_status layout_check_wish(struct layout_wish wish) {
     return read_wish(&layout, &runtime, wish);
 }
 
+bool layout_wish_is_gguf(struct layout_wish wish) {
+    return (wish.to && strcmp(wish.to, layouts[LAYOUT_GGUF]) == 0) ||
+           (wish.runtime && strcmp(wish.runtime, runtimes[RUNTIME_LLAMA_CPP]) == 0);
+}
+
 bool any_quantized(const struct stored_linear *layers, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (is_quantized(&layers[i]) || !format_is_dense(layers[i].cache.format))
@@ -71,7 +76,7 @@ static bool holds_cache(enum layout layout, struct layers layers,
 /* The first layer that stands in the way, and what of it does. */
 struct obstacle {
     const struct stored_linear *layer;
-    bool is_cache;
+    bool is_cache, differs_from_group;
 };
 
 static struct obstacle find_unheld(enum layout layout, struct layers layers) {
@@ -79,7 +84,7 @@ static struct obstacle find_unheld(enum layout layout, struct layers layers) {
         struct arrangement arrangement;
         bool held = convention_of(layout)->arrange(&arrangement, at);
         if (!held || !holds_cache(layout, layers, at))
-            return (struct obstacle){at, held};
+            return (struct obstacle){at, .is_cache = held};
     }
     return (struct obstacle){0};
 }
@@ -96,10 +101,11 @@ static struct obstacle_text describe(struct obstacle obstacle) {
         snprintf(result.text, sizeof result.text, "the %s KV cache of %s",
                  rounding_name(layer->cache).text, layer->module);
     else
-        snprintf(result.text, sizeof result.text, "%s (%zu by %zu, %s%s%s)", layer->module,
+        snprintf(result.text, sizeof result.text, "%s (%zu by %zu, %s%s%s%s)", layer->module,
                  layer->weights.rows, layer->weights.columns,
                  rounding_name(layer->weights.rounding).text, rounds ? ", with inputs in " : "",
-                 rounds ? rounding_name(layer->input).text : "");
+                 rounds ? rounding_name(layer->input).text : "",
+                 obstacle.differs_from_group ? ", unlike the layer that it is fused with" : "");
     return result;
 }
 
@@ -132,6 +138,21 @@ struct verdict {
     struct obstacle obstacle;
 };
 
+static bool is_leaf(const struct stored_linear *layer, const char *leaf) {
+    const char *dot = strrchr(layer->module, '.');
+    return dot && strcmp(dot + 1, leaf) == 0;
+}
+
+/* Servers make one matrix of such neighbours, as llama.cpp does not. */
+static bool cannot_be_fused(const struct stored_linear *one, const struct stored_linear *next) {
+    static const char *const pairs[][2] = {
+        {"q_proj", "k_proj"}, {"k_proj", "v_proj"}, {"gate_proj", "up_proj"}};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (is_leaf(one, pairs[i][0]) && is_leaf(next, pairs[i][1]))
+            return (is_quantized(one) || is_quantized(next)) && !same_formats(one, next);
+    return false;
+}
+
 static struct verdict judge(enum runtime runtime, enum layout layout, struct layers layers) {
     struct verdict verdict = {layout, SERVICE_REFUSED, find_unheld(layout, layers)};
     if (verdict.obstacle.layer)
@@ -140,9 +161,11 @@ static struct verdict judge(enum runtime runtime, enum layout layout, struct lay
     bool has_codes = false;
     for (const struct stored_linear *at = layers.items; at < layers.items + layers.count; at++) {
         enum service service = runtime_service(runtime, layout, at);
+        if (runtime != RUNTIME_TRANSFORMERS && at > layers.items && cannot_be_fused(at - 1, at))
+            return (struct verdict){layout, SERVICE_REFUSED, {at, .differs_from_group = true}};
         has_codes |= is_quantized(at);
         if (service < verdict.service)
-            verdict = (struct verdict){layout, service, {at, false}};
+            verdict = (struct verdict){layout, service, {.layer = at}};
     }
     /* Only TensorRT-LLM takes Model Optimizer's settings without a quant_algo. */
     if (!has_codes && layout == LAYOUT_MODELOPT && runtime != RUNTIME_TRTLLM)

@@ -22,6 +22,8 @@ struct layout_wish {
 /* Refuses what can be refused without a model. */
 pare_status layout_check_wish(struct layout_wish wish);
 
+bool layout_wish_is_gguf(struct layout_wish wish);
+
 /* Only the layers' names, shapes and formats count. Without a wish, it is a layout that
  * holds them unchanged, and that a runtime serves if there is one. Tells of whatever the choice
  * loses, or fails and says what would serve. */

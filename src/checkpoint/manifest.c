@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "checkpoint/gguf/gguf.h"
+
 #define MANIFEST_VERSION 1
 
 json_t *json_hash(uint64_t hash) {
@@ -61,6 +63,10 @@ pare_status manifest_write(const char *folder, const struct manifest *manifest) 
                   "compute", "device", backend->device, "instructions", backend->instructions,
                   "precision", precision_name(backend->precision), "threads", backend->threads);
     bool whole = json_object_update_new(contents, manifest->details) == 0;
+    struct provenance made;
+    if (whole && !json_field(contents, "algorithm") &&
+        manifest_read(&made, manifest->source->location.folder) == PARE_OK && made.is_fitted)
+        whole = json_object_set_new(contents, "fitted", json_true()) == 0;
     pare_status status = write_into(folder, whole ? contents : NULL);
     json_decref(contents);
     return status;
@@ -77,10 +83,18 @@ static pare_status read_provenance(struct provenance *provenance, const json_t *
     if (version < 1 || !name)
         return fail(PARE_BAD_INPUT, MANIFEST_FILE " lacks its version or its source");
     const char *algorithm = json_text(json_field(contents, "algorithm"));
-    provenance->is_fitted = algorithm && strcmp(algorithm, "max") != 0;
+    provenance->is_fitted =
+        algorithm ? strcmp(algorithm, "max") != 0 : json_is_true(json_field(contents, "fitted"));
     provenance->source_hash = hash ? strtoull(hash, NULL, 16) : 0;
     TRY(path_format(provenance->revision, "%s", revision ? revision : ""));
     return path_format(provenance->source, "%s", name);
+}
+
+pare_status own_path(char path[static PATH_MAX], const char *place, const char *name) {
+    const char *slash = strrchr(place, '/'), *last = slash ? slash + 1 : place;
+    if (strcmp(last, GGUF_FILE) == 0 && path_is_file(place))
+        return path_format(path, "%.*s%s", (int)(last - place), place, name);
+    return path_join(path, place, name);
 }
 
 pare_status manifest_read(struct provenance *provenance, const char *folder) {
@@ -88,7 +102,7 @@ pare_status manifest_read(struct provenance *provenance, const char *folder) {
     json_t *contents;
     *provenance->source = 0;
     provenance->is_fitted = false;
-    TRY(path_join(path, folder, MANIFEST_FILE));
+    TRY(own_path(path, folder, MANIFEST_FILE));
     if (!path_is_file(path))
         return PARE_OK;
     TRY(json_read_object(&contents, path, CONFIG_MAX_BYTES));

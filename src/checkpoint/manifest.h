@@ -23,8 +23,11 @@ struct provenance {
     char source[PATH_MAX];   /* empty if the folder has no manifest */
     char revision[PATH_MAX]; /* empty unless the source is a hub id */
     uint64_t source_hash;
-    bool is_fitted; /* quantized by more than plain rounding */
+    bool is_fitted; /* it, or what it was exported or trained from, got more than plain rounding */
 };
+
+/* Of one of pare's own files, for a model that is named by its folder or by its GGUF file. */
+pare_status own_path(char path[static PATH_MAX], const char *place, const char *name);
 
 pare_status manifest_read(struct provenance *provenance, const char *folder);
 

@@ -43,9 +43,11 @@ static const struct {
 /* Whether the servers have kernels for these groups. */
 static bool has_kernel(enum layout layout, const struct weights *weights, struct rounding input) {
     struct rounding own = weights->rounding;
-    if (own.format == FORMAT_FP8_TILED)
-        return (layout != LAYOUT_MODELOPT && format_is_dense(input.format)) ||
-               weights->columns % rounding_group(own, weights->columns) == 0;
+    size_t tile = format_traits(own.format)->tile_rows;
+    if (tile && layout == LAYOUT_MODELOPT)
+        return weights->columns % tile == 0 && weights->rows % tile == 0;
+    if (tile)
+        return format_is_dense(input.format) || weights->columns % tile == 0;
     if (own.format == FORMAT_INT4 && format_traits(input.format)->element == ELEMENT_E4M3)
         return own.group == 128;
     bool integers = format_traits(own.format)->element == ELEMENT_INTEGER;

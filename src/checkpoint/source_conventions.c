@@ -18,6 +18,13 @@ static pare_status read_fp8_settings(struct checkpoint *checkpoint, json_t *sett
     return PARE_OK;
 }
 
+/* transformers has names of its own for the scales of a tensor. */
+static const char *found_name(const struct checkpoint *checkpoint,
+                              const struct stored_linear *layer, const char *usual,
+                              const char *other) {
+    return checkpoint_find(checkpoint, layer->module, other) ? other : usual;
+}
+
 static pare_status read_fp8_formats(struct checkpoint *checkpoint, struct stored_linear *layer,
                                     struct arrangement *arrangement) {
     const json_t *settings = checkpoint->quantization;
@@ -29,12 +36,14 @@ static pare_status read_fp8_formats(struct checkpoint *checkpoint, struct stored
     if (tiled)
         parts[PART_STEPS] = steps_part("weight_scale_inv", &layer->weights, FORMAT_F32);
     else
-        parts[PART_SCALE] = scalar_part("weight_scale", 0);
+        parts[PART_SCALE] =
+            scalar_part(found_name(checkpoint, layer, "weight_scale", "weight_scale_inv"), 0);
     if (layer->role == ROLE_EMBEDDING)
         return PARE_OK;
     if (json_is_text(json_field(settings, "activation_scheme"), "static")) {
         layer->input.format = FORMAT_FP8;
-        parts[PART_INPUT_SCALE] = scalar_part("input_scale", 0);
+        parts[PART_INPUT_SCALE] =
+            scalar_part(found_name(checkpoint, layer, "input_scale", "activation_scale"), 0);
     } else {
         layer->input =
             (struct rounding){.format = FORMAT_FP8_GROUPED,
@@ -43,9 +52,9 @@ static pare_status read_fp8_formats(struct checkpoint *checkpoint, struct stored
     return PARE_OK;
 }
 
-/* Whether the key is absent, or one of two texts. */
+/* Whether the packing is unnamed, or one of two. Newer files name it under "format". */
 static bool is_either(const json_t *settings, const char *key, const char *one, const char *other) {
-    const char *text = json_text(json_field(settings, key));
+    const char *text = json_text(json_field(settings, json_field(settings, key) ? key : "format"));
     return !text || strcasecmp(text, one) == 0 || strcasecmp(text, other) == 0;
 }
 
@@ -71,11 +80,21 @@ static pare_status read_int4_settings(struct checkpoint *checkpoint, json_t *set
     return PARE_OK;
 }
 
+/* The settings' "sym" does not tell, as they may make exceptions for some layers. */
+static bool has_middle_zeros(const struct tensor *zeros, unsigned shortfall) {
+    for (size_t i = 0; zeros && i < zeros->bytes; i++)
+        if (zeros->data[i] != 0x11 * (8 - shortfall))
+            return false;
+    return true;
+}
+
 static pare_status read_int4_formats(struct checkpoint *checkpoint, struct stored_linear *layer,
                                      struct arrangement *arrangement) {
     const json_t *settings = checkpoint->quantization;
     bool awq = checkpoint->convention == &awq_convention;
-    bool symmetric = !awq && json_is_true(json_field(settings, "sym"));
+    unsigned shortfall = !awq && is_either(settings, "checkpoint_format", "gptq", "gptq");
+    bool symmetric =
+        !awq && has_middle_zeros(checkpoint_find(checkpoint, layer->module, "qzeros"), shortfall);
     size_t rows = layer->weights.rows, columns = layer->weights.columns;
     if (rows % 8 || columns % 8)
         return fail(PARE_BAD_INPUT, "%zu by %zu codes do not make whole words", rows, columns);
@@ -89,7 +108,7 @@ static pare_status read_int4_formats(struct checkpoint *checkpoint, struct store
                   [PART_STEPS] = matrix_part("scales", DTYPE_F16, groups, rows),
                   [PART_ZEROS] = matrix_part("qzeros", DTYPE_I32, groups, rows / 8)},
         .order = awq ? ORDER_AWQ : ORDER_GPTQ,
-        .zero_shortfall = !awq && is_either(settings, "checkpoint_format", "gptq", "gptq"),
+        .zero_shortfall = shortfall,
     };
     return PARE_OK;
 }

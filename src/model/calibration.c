@@ -1,5 +1,7 @@
 #include "model/calibration.h"
 
+#include <string.h>
+
 #include "base/random.h"
 #include "base/report.h"
 #include "model/draft.h"
@@ -81,6 +83,34 @@ static pare_status write_held_out(struct rows *held_out, struct commission commi
     return status;
 }
 
+static pare_status append_rows(struct rows *rows, const struct rows *more) {
+    if (rows->is_context) {
+        bool *longer;
+        TRY(ALLOC(longer, rows->tokens.count + more->tokens.count));
+        memcpy(longer, rows->is_context, rows->tokens.count * sizeof *longer);
+        mem_free(rows->is_context);
+        rows->is_context = longer;
+    }
+    for (size_t i = 0; i < more->count; i++)
+        TRY(rows_append(rows, more->tokens.ids + row_start(more, i), row_length(more, i)));
+    return PARE_OK;
+}
+
+static pare_status write_added(struct rows *rows, struct commission commission) {
+    struct row_set set = {0};
+    commission.plan.rows = commission.request->added_rows;
+    commission.seed = random_mix(random_mix(commission.seed));
+    commission.task = "writing more text";
+    pare_status status = write_rows(&set, commission);
+    if (status == PARE_OK)
+        status = append_rows(rows, &set.calibration);
+    if (status == PARE_OK)
+        report(commission.request->reporter, PARE_NOTE,
+               "calibration: the model adds %zu tokens of its own", set.calibration.tokens.count);
+    row_set_free(&set);
+    return status;
+}
+
 static void report_use(const struct row_set *set, const struct calibration_request *request) {
     const struct rows *rows = &set->calibration;
     if (request->path)
@@ -127,6 +157,8 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
         report_use(set, request);
     else
         rows_free(&set->calibration);
+    if (request->wants_calibration && request->added_rows)
+        TRY(write_added(&set->calibration, commission));
 
     size_t predictions = set->held_out.tokens.count - set->held_out.count;
     if (!request->wants_held_out || predictions >= request->length / 2)

@@ -11,6 +11,7 @@ struct calibration_request {
     struct tokenizer *tokenizer;
     const char *path; /* NULL to let the model write */
     size_t rows, length;
+    size_t added_rows; /* that the model writes, after those */
     bool packed, answers_only;
     uint64_t seed;
     bool wants_calibration, wants_held_out; /* neither changes the rows of the other */

@@ -40,6 +40,7 @@ struct module {
     const char *name, *leaf;
     size_t rows, columns;
     size_t layer; /* the first number in its name; SIZE_MAX if there is none */
+    size_t stem;  /* the length of what comes before that number */
     bool taken;
 };
 
@@ -49,13 +50,15 @@ struct survey {
     size_t count;
     const struct module *embedding, *head;
     size_t stated_layers;
+    const struct module *stack; /* one of the language model's layers; NULL until that is known */
 };
 
-static size_t layer_number(const char *name) {
-    for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
-        if (isdigit((unsigned char)dot[1]))
-            return size_min(strtoull(dot + 1, NULL, 10), CONFIG_MAX_SIZE);
-    return SIZE_MAX;
+static void find_number(struct module *module) {
+    const char *dot = strchr(module->name, '.');
+    while (dot && !isdigit((unsigned char)dot[1]))
+        dot = strchr(dot + 1, '.');
+    module->layer = dot ? size_min(strtoull(dot + 1, NULL, 10), CONFIG_MAX_SIZE) : SIZE_MAX;
+    module->stem = dot ? (size_t)(dot - module->name) : 0;
 }
 
 static int by_name(const void *a, const void *b) {
@@ -78,7 +81,7 @@ static pare_status list_modules(struct survey *survey) {
             continue;
         dot = strrchr(module->name, '.');
         module->leaf = dot ? dot + 1 : module->name;
-        module->layer = layer_number(module->name);
+        find_number(module);
         survey->count++;
     }
     qsort(survey->modules, survey->count, sizeof *survey->modules, by_name);
@@ -95,10 +98,37 @@ static const struct module *find_end(struct survey *survey, pare_names leaves) {
     return NULL;
 }
 
+/* Whether two names agree up to their layers' numbers. */
+static bool same_stack(const struct module *a, const struct module *b) {
+    return a->stem == b->stem && strncmp(a->name, b->name, a->stem) == 0;
+}
+
 /* A layer beyond the stated number is a draft head, as in DeepSeek. */
 static bool is_candidate(const struct survey *survey, const struct module *module) {
     return !module->taken && module->layer < survey->stated_layers &&
+           (!survey->stack || same_stack(module, survey->stack)) &&
            !matches_any(BESIDE_THE_MODEL, module->name) && !matches_any(LEFT_DENSE, module->name);
+}
+
+/* Towers go by many names. The language model has the most weights that meet its stream. */
+static const struct module *find_stack(const struct survey *survey) {
+    const struct module *best = NULL, *current = NULL;
+    uint64_t most = 0, sum = 0;
+    for (const struct module *at = survey->modules; at < survey->modules + survey->count; at++) {
+        if (!is_candidate(survey, at))
+            continue;
+        if (!current || !same_stack(at, current)) {
+            current = at;
+            sum = 0;
+        }
+        sum +=
+            at->rows == survey->builder.model->width || at->columns == survey->builder.model->width
+                ? at->rows * at->columns
+                : 1;
+        best = sum > most ? current : best;
+        most = sum > most ? sum : most;
+    }
+    return best;
 }
 
 static struct module *find_sibling(const struct survey *survey, const struct module *module,
@@ -229,6 +259,7 @@ pare_status opaque_build(struct model *model, const pare_reporter *reporter) {
     survey.head = find_end(&survey, HEADS);
     model->vocabulary = survey.embedding ? survey.embedding->rows : 0;
     model->width = survey.embedding ? survey.embedding->columns : 0;
+    survey.stack = find_stack(&survey);
     for (size_t i = 0; i < survey.count; i++)
         if (is_candidate(&survey, &survey.modules[i]))
             TRY(add_group(&survey, &survey.modules[i]));

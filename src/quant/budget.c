@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/names.h"
 #include "quant/knapsack.h"
 #include "quant/sensitivity.h"
 
@@ -37,6 +38,12 @@ static void assign(const struct budget *budget) {
             plan_assign(budget->plan, first + j, scheme_of(budget, i, budget->chosen[i]));
     }
     plan_settle(budget->plan);
+}
+
+void budget_assume(const struct budget *budget, size_t choice) {
+    for (size_t i = 0; i < budget->group_count; i++)
+        budget->chosen[i] = choice;
+    assign(budget);
 }
 
 pare_status budget_open(struct budget *budget, struct plan *plan) {
@@ -123,9 +130,7 @@ static pare_status measure_block(struct budget *budget, struct sweep *sweep,
 
 static pare_status measure(struct budget *budget, struct sweep *sweep) {
     const struct model *model = budget->plan->model;
-    for (size_t i = 0; i < budget->group_count; i++)
-        budget->chosen[i] = 0;
-    assign(budget);
+    budget_assume(budget, 0);
     TRY(sweep_open(sweep, "comparing formats"));
     for (size_t i = 0, group = 0; i < model->block_count; i++) {
         struct workbench bench;
@@ -166,18 +171,21 @@ static pare_status load_choice(struct budget *budget, const char *path) {
     return fits ? PARE_OK : fail(PARE_BAD_INPUT, "%s is damaged; remove its folder", path);
 }
 
+/* By what they get, which may be a candidate's fallback. */
 static void report_choice(const struct budget *budget, const pare_reporter *reporter) {
-    char text[512] = "";
-    for (size_t choice = 0, used = 0; choice < budget->choices; choice++) {
-        size_t count = 0;
-        for (size_t i = 0; i < budget->group_count; i++)
-            count += budget->chosen[i] == choice;
-        const struct scheme *scheme = budget->candidates[choice];
-        if (count)
-            used += (size_t)snprintf(text + used, sizeof text - used, "%s%zu %s", used ? ", " : "",
-                                     count, scheme ? scheme->name : "dense");
+    const struct layer_fate *fates = budget->plan->fates;
+    struct name_list list = {0};
+    for (size_t i = 0; i < budget->group_count; i++) {
+        const struct scheme *scheme = fates[budget->groups[i]].scheme;
+        size_t before = 0, count = 0;
+        for (size_t j = 0; j < budget->group_count; j++)
+            *(j < i ? &before : &count) += fates[budget->groups[j]].scheme == scheme;
+        char text[64];
+        snprintf(text, sizeof text, "%zu %s", count, scheme ? scheme->name : "dense");
+        if (!before)
+            name_list_add(&list, text);
     }
-    report(reporter, PARE_NOTE, "the fused groups become: %s", text);
+    report(reporter, PARE_NOTE, "the fused groups become: %s", list.text);
 }
 
 pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char *folder) {

@@ -24,6 +24,9 @@ struct budget {
 pare_status budget_open(struct budget *budget, struct plan *plan);
 void budget_close(struct budget *budget);
 
+/* Gives every group one candidate, for the plan to be checked with. */
+void budget_assume(const struct budget *budget, size_t choice);
+
 /* Refuses a target that cannot be met. *output_bytes comes as the size of the output with the
  * plan's mixture, and becomes the size under the target. */
 pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes);

@@ -41,7 +41,7 @@ static size_t workbench_bytes(const struct plan *plan) {
         size_t floats = weights * (method->tunes ? 6 : 1) + weights / 4;
         floats += method->search || method->feeds_back ? 3 * largest : 0;
         floats += method_needs_hessian(method) ? 3 * widest * widest : 0;
-        floats += method_folds(method) ? 3 * 3072 * widest : 0;
+        floats += method_folds(method) ? 3 * widest * 3072 : 0;
         most = size_max(most, floats * sizeof(float));
     }
     return most;
@@ -57,10 +57,11 @@ static size_t memory_need(const struct plan *plan, size_t tokens, bool weighs) {
     if (plan->method->tunes)
         need += walk_bytes(model, tokens, 4 * length);
     if (weighs)
-        need = size_max(need, fisher_memory_bytes(model, length));
+        need = size_max(need, fisher_memory_bytes(model, length, tokens));
     if (!options->no_verify)
         need = size_max(need, walk_bytes(model, 0, length) + 2 * scoring_bytes(model));
-    if (!options->calibration.data && (tokens || !options->no_verify))
+    if ((!options->calibration.data && (tokens || !options->no_verify)) ||
+        (tokens && plan->method->augments))
         need =
             size_max(need, calibration_writing_bytes(model, length, !options->calibration.no_pack));
     /* Token ids are held as documents and as rows, in arrays that grow by doubling. */
@@ -95,15 +96,23 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
            (options->calibration.data ? 0 : 2 * (weights + head) * (double)(tokens + checked));
 }
 
+static size_t spilled(size_t bytes) {
+    return bytes > RESIDENT_ACTIVATION_BYTES ? bytes : 0;
+}
+
 pare_status estimate_run(struct estimate *estimate, const struct plan *plan, bool chooses) {
     const pare_calibration_options *calibration = &plan->options->calibration;
-    size_t tokens =
-        chooses || plan_needs_data(plan) ? calibration->size * calibration->seq_length : 0;
+    size_t rows = calibration->size + method_added_rows(plan->method, calibration->size);
+    size_t tokens = chooses || plan_needs_data(plan) ? rows * calibration->seq_length : 0;
     bool weighs = tokens && (chooses || plan->method->fisher);
     struct room room = {.backend = plan->model->backend};
     double per_second = 0;
     TRY(room_leave(&room, time_product(&per_second, &room)));
     estimate->memory_bytes = memory_need(plan, tokens, weighs);
+    uint64_t stream = spilled(tokens * plan->model->width * sizeof(float));
+    estimate->spilled_bytes = size_max(
+        plan->method->tunes ? 2 * stream : stream,
+        weighs ? spilled(fisher_stream_bytes(plan->model, calibration->seq_length, tokens)) : 0);
     estimate->work_bytes =
         ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens) : 0);
     estimate->seconds =

@@ -6,7 +6,8 @@
 
 struct estimate {
     uint64_t memory_bytes;
-    uint64_t work_bytes; /* of disk beside the output, until it is finished */
+    uint64_t work_bytes;    /* of disk beside the output, until it is finished */
+    uint64_t spilled_bytes; /* of activations, in TMPDIR */
     double seconds;
 };
 

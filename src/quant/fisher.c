@@ -172,14 +172,15 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
                         norms_at(m->fisher, back->linears, m->tokens[place] - rows));
 }
 
-static size_t wave_capacity(size_t longest) {
-    return size_max(WAVE_TOKENS, longest);
+static size_t wave_capacity(size_t longest, size_t tokens) {
+    return size_max(size_min(WAVE_TOKENS, tokens), longest);
 }
 
 /* A row's place among the kept inputs of a block. */
 static size_t input_at(const struct measurer *m, size_t block, size_t row) {
     const struct rows *rows = m->fisher->rows;
-    return block * wave_capacity(m->longest) + row_start(rows, row) - row_start(rows, m->first_row);
+    return block * wave_capacity(m->longest, m->fisher->tokens) + row_start(rows, row) -
+           row_start(rows, m->first_row);
 }
 
 static struct pass make_pass(const struct measurer *m, struct segment *segment, size_t row) {
@@ -378,11 +379,18 @@ static struct backward_sizes size_up(const struct model *model, size_t tokens) {
     return sizes;
 }
 
-size_t fisher_memory_bytes(const struct model *model, size_t row_tokens) {
+size_t fisher_stream_bytes(const struct model *model, size_t row_tokens, size_t tokens) {
+    return (model->block_count + 1) * wave_capacity(row_tokens, tokens) * model->width *
+           sizeof(float);
+}
+
+size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens) {
+    size_t stream = fisher_stream_bytes(model, row_tokens, tokens);
     struct backward_sizes sizes = size_up(model, row_tokens);
     size_t floats = sizes.kept + 2 * sizes.scratch + row_tokens * sizes.widest +
-                    (wave_capacity(row_tokens) + 3 * row_tokens) * model->width;
-    return floats * sizeof(float) + 2 * scoring_bytes(model);
+                    (wave_capacity(row_tokens, tokens) + 3 * row_tokens) * model->width;
+    return floats * sizeof(float) + 2 * scoring_bytes(model) +
+           (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);
 }
 
 static pare_status measure(struct measurer *m) {
@@ -391,7 +399,7 @@ static pare_status measure(struct measurer *m) {
     for (size_t row = 0; row < rows->count; row++)
         m->longest = size_max(m->longest, row_length(rows, row));
     struct backward_sizes sizes = size_up(model, m->longest);
-    size_t capacity = wave_capacity(m->longest);
+    size_t capacity = wave_capacity(m->longest, m->fisher->tokens);
     TRY(activations_open(&m->inputs, model->backend, model->width,
                          (model->block_count + 1) * capacity, m->longest));
     TRY(ON_DEVICE(&m->room, m->stream, m->longest * model->width));

@@ -39,6 +39,9 @@ pare_status fisher_token_gradients(const struct fisher *fisher, const struct lin
                                    struct room *room, float **norms);
 
 uint64_t fisher_file_bytes(const struct model *model, size_t tokens);
-size_t fisher_memory_bytes(const struct model *model, size_t row_tokens);
+size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens);
+
+/* Of the activations that are kept for the way back, which spill if they are large. */
+size_t fisher_stream_bytes(const struct model *model, size_t row_tokens, size_t tokens);
 
 #endif

@@ -212,7 +212,7 @@ static pare_status rotate(const struct fold_site *site, struct room *room) {
     for (size_t i = 0; i < junction->reader_count; i++)
         rows = size_max(rows, work_of(site, &junction->readers[i])->rows);
     struct hadamard h;
-    TRY(open_hadamard(&h, room, junction->span & -junction->span, rows * columns));
+    TRY(open_hadamard(&h, room, (size_t)1 << __builtin_ctzl(junction->span), rows * columns));
     for (size_t i = 0; i < junction->reader_count; i++) {
         const struct layer_values *work = work_of(site, &junction->readers[i]);
         TRY(mix_columns(&h, work->values, work->rows * columns));

@@ -9,10 +9,11 @@
 
 #include "base/memory.h"
 
-#define CBC_FUNCTIONS(X)                                                                           \
-    X(newModel)                                                                                    \
-    X(loadProblem) X(setInteger) X(setLogLevel) X(setParameter) X(solve) X(bestSolution)           \
-        X(deleteModel)
+// clang-format off
+#define CBC_FUNCTIONS(X) \
+    X(newModel) X(loadProblem) X(setInteger) X(setLogLevel) X(setParameter) X(solve) \
+    X(bestSolution) X(deleteModel)
+// clang-format on
 
 struct cbc {
 #define DECLARE(name) __typeof__(Cbc_##name) *name; // NOLINT(*-macro-parentheses)

@@ -10,6 +10,7 @@ static const struct {
     struct method adds;
 } steps[] = {
     {"max", {.search = SEARCH_NONE}},
+    {"augment", {.augments = true}},
     {"rotate", {.rotates = true}},
     {"permute", {.permutes = true}},
     {"smoothquant", {.smoothing = SMOOTHING_FIXED}},
@@ -38,6 +39,7 @@ static pare_status add_step(struct method *method, const char *name, size_t leng
                         method->name, adds->search && method->search ? "search scales" : "smooth");
         method->smoothing = adds->smoothing ? adds->smoothing : method->smoothing;
         method->search = adds->search ? adds->search : method->search;
+        method->augments |= adds->augments;
         method->rotates |= adds->rotates;
         method->permutes |= adds->permutes;
         method->feeds_back |= adds->feeds_back;

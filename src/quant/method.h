@@ -25,7 +25,8 @@ struct method {
     enum grid_search search;
     bool rotates, permutes;
     bool feeds_back; /* GPTQ */
-    bool fisher;     /* errors count by what they do to the model's output */
+    bool augments; /* the model adds calibration text of its own */
+    bool fisher; /* errors count by what they do to the model's output */
     bool tunes;
     char name[128];
 };
@@ -41,6 +42,11 @@ enum effort {
 
 /* The best measured combination. `runs` says whether pare can run the model. */
 const char *method_for(enum effort effort, bool runs);
+
+/* Of the model's own text, beside `rows` that were asked for. */
+static inline size_t method_added_rows(const struct method *method, size_t rows) {
+    return method->augments ? 2 * rows : 0;
+}
 
 static inline bool method_folds(const struct method *method) {
     return method->smoothing || method->rotates || method->permutes;

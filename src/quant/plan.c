@@ -4,6 +4,7 @@
 
 #include "base/glob.h"
 #include "base/report.h"
+#include "checkpoint/layout.h"
 
 /* The fixed range of a cache that is only cast. */
 #define CAST_RANGE 448.0F
@@ -15,6 +16,17 @@ static pare_status resolve_end(const struct scheme **scheme, const char *name,
     return name && strcmp(name, "none") != 0 ? scheme_find(scheme, name) : PARE_OK;
 }
 
+static bool has_group_to_choose(const struct formats *formats, pare_names candidates) {
+    bool has = formats->preset.scheme->weights.group ||
+               (formats->head && formats->head->weights.group) ||
+               (formats->embedding && formats->embedding->weights.group);
+    for (size_t i = 0; !has && i < candidates.count; i++) {
+        const struct scheme *scheme;
+        has = scheme_find(&scheme, candidates.items[i]) == PARE_OK && scheme->weights.group;
+    }
+    return has;
+}
+
 pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options) {
     TRY(preset_find(&formats->preset, options->qformat ? options->qformat : "nvfp4"));
     const struct scheme *scheme = formats->preset.scheme;
@@ -23,7 +35,7 @@ pare_status formats_resolve(struct formats *formats, const pare_quantize_options
     TRY(resolve_end(&formats->head, options->head_qformat, scheme->head));
     TRY(resolve_end(&formats->embedding, options->embedding_qformat,
                     scheme->head ? scheme->name : NULL));
-    if (options->group_size && !scheme->weights.group)
+    if (options->group_size && !has_group_to_choose(formats, options->candidates))
         return fail(PARE_BAD_OPTION, "%s has no group-size to choose", formats->preset.name);
     if (options->group_size % 16 || options->group_size > 1024)
         return fail(PARE_BAD_OPTION, "group-size must be a multiple of 16, up to 1024");
@@ -52,7 +64,9 @@ struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme 
     if (!scheme && !is_quantized(&target))
         return target;
     struct rounding rounding = scheme ? scheme->weights : (struct rounding){.format = dense};
-    rounding.step_type = dense;
+    bool is_for_gguf =
+        layout_wish_is_gguf((struct layout_wish){plan->options->to, plan->options->runtime});
+    rounding.step_type = is_for_gguf ? FORMAT_F16 : dense;
     if (rounding.group && plan->options->group_size)
         rounding.group = plan->options->group_size;
     target.weights =
@@ -153,9 +167,15 @@ static pare_status assign_ends(struct plan *plan, struct misfits misfits[2]) {
         embedding = NULL;
     if (plan->model->tied && same && head != embedding)
         head = embedding = NULL;
-    plan->unties = plan->model->tied && head != embedding;
+    if ((formats->head_is_given && formats->head && !head) ||
+        (formats->embedding_is_given && formats->embedding && !embedding))
+        return fail(PARE_BAD_OPTION,
+                    "the head or the embedding has a qformat, but is excluded%s; drop one of the "
+                    "two options",
+                    plan->model->tied ? ", or tied to what is" : "");
     assign_fitting(plan, at, head, misfits);
     assign_fitting(plan, at + 1, embedding, misfits);
+    plan->unties = plan->model->tied && plan->fates[at].scheme != plan->fates[at + 1].scheme;
     if (plan->model->tied && !plan->unties)
         plan->layers[at].input = (struct rounding){0};
     return PARE_OK;
@@ -248,6 +268,21 @@ pare_status plan_layers(struct plan *plan, const pare_reporter *reporter) {
     return PARE_OK;
 }
 
+/* A layer that cannot be read is reported when it is copied. */
+static bool has_negative_step(const struct stored_linear *layer) {
+    const struct weights *shape = &layer->weights;
+    const struct format_traits *format = format_traits(shape->rounding.format);
+    struct held_rows held = {0};
+    bool found = false;
+    for (size_t row = 0; format->signed_steps && !found && row < shape->rows &&
+                         stored_linear_read(&held, layer, row, 1) == PARE_OK;
+         row++)
+        for (size_t i = 0; i < rounding_groups(shape->rounding, shape->columns); i++)
+            found |= row_grid(format, 1, held.weights.block_scales, i).step < 0;
+    held_rows_free(&held);
+    return found;
+}
+
 /* Runtimes keep one scale for a group, so a source with several is rounded again. */
 static void find_kept(struct plan *plan, size_t first, size_t count) {
     const struct stored_linear *lead = source_layer(plan, first);
@@ -256,6 +291,8 @@ static void find_kept(struct plan *plan, size_t first, size_t count) {
         const struct stored_linear *source = source_layer(plan, i), *target = &plan->layers[i];
         weights &= rounding_alike(source->weights.rounding, target->weights.rounding) &&
                    source->weights.rounding.scale == lead->weights.rounding.scale;
+        /* Kernels that multiply in eight bits take a step to be positive. */
+        weights = weights && (format_is_dense(target->input.format) || !has_negative_step(source));
         input &= rounding_alike(source->input, target->input) &&
                  source->input.scale == lead->input.scale;
     }

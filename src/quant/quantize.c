@@ -25,6 +25,7 @@ struct run {
     struct budget budget;
     enum layout layout;
     struct rewrite rewrite;
+    uint64_t disk_bytes; /* of the output and the progress */
     struct workplace *workplace;
     struct row_set rows;
     struct fisher fisher;
@@ -82,6 +83,15 @@ static pare_status size_output(struct run *run) {
     return status;
 }
 
+/* Any group may get any candidate, so what would refuse one does so now, before the work. */
+static pare_status check_candidates(struct run *run) {
+    for (size_t choice = run->budget.choices - 1; choice-- > 0;) {
+        budget_assume(&run->budget, choice);
+        TRY(size_output(run));
+    }
+    return budget_price(&run->budget, run->layout, &run->result->expected_output_bytes);
+}
+
 static uint64_t latent_bytes(const struct plan *plan) {
     uint64_t bytes = 0;
     for (size_t i = 0; plan->options->keep_latents && i < plan->model->linear_count; i++)
@@ -96,8 +106,9 @@ static pare_status announce(struct run *run) {
     struct estimate estimate;
     TRY(estimate_run(&estimate, &run->plan, has_budget(&request->options)));
     result->expected_memory_bytes = estimate.memory_bytes;
-    result->expected_disk_bytes =
+    run->disk_bytes =
         result->expected_output_bytes + latent_bytes(&run->plan) + estimate.work_bytes;
+    result->expected_disk_bytes = run->disk_bytes + estimate.spilled_bytes;
     result->expected_seconds = estimate.seconds;
     bool minutes = estimate.seconds >= 100;
     report(request->reporter, PARE_NOTE,
@@ -112,7 +123,7 @@ static pare_status announce(struct run *run) {
     for (size_t i = 0; i < request->model->linear_count; i++)
         twice += run->plan.fates[i].selected && !run->plan.fates[i].kept &&
                  is_quantized(&request->model->linears[i]->stored);
-    if (twice)
+    if (twice && !request->options.no_rounding)
         report(
             request->reporter, PARE_WARNING,
             "%zu layers were already quantized and are now rounded twice; the dense source would "
@@ -139,6 +150,8 @@ static pare_status gather_rows(struct run *run) {
                                          .path = options->calibration.data,
                                          .rows = options->calibration.size,
                                          .length = options->calibration.seq_length,
+                                         .added_rows = method_added_rows(&request->method,
+                                                                         options->calibration.size),
                                          .packed = !options->calibration.no_pack,
                                          .answers_only = options->calibration.answers_only,
                                          .seed = options->seed,
@@ -156,7 +169,10 @@ static pare_status verify(struct run *run) {
     const struct quantize_request *request = run->request;
     pare_quantize_result *result = run->result;
     if (!model_can_run(request->model)) {
-        result->bytes = run->rewrite.writer->bytes;
+        struct tensor_set *written = NULL;
+        TRY(tensor_set_open(&written, output_folder(run->rewrite.output)));
+        result->bytes = tensor_set_file_bytes(written);
+        tensor_set_close(written);
         result->parameters = request->model->parameters;
         result->bits_per_weight = 8 * (double)result->bytes / (double)result->parameters;
         return PARE_OK;
@@ -260,7 +276,10 @@ static pare_status open_workplace(struct run *run) {
     const char *inputs[] = {request->model->checkpoint.location.folder, options->calibration.data};
     struct rewrite trial = {0};
     struct rewrite_request rewrite = rewrite_of(run);
-    pare_status status = rewrite_begin_output(&trial, &rewrite, run->result->expected_disk_bytes);
+    char progress[PATH_MAX];
+    TRY(workplace_name(progress, options->output));
+    uint64_t needed = run->disk_bytes, held = folder_bytes(progress);
+    pare_status status = rewrite_begin_output(&trial, &rewrite, needed > held ? needed - held : 0);
     rewrite_close(&trial);
     TRY(status);
     TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
@@ -270,7 +289,11 @@ static pare_status open_workplace(struct run *run) {
 static pare_status choose_formats(struct run *run, struct sweep sweep) {
     pare_status status = budget_choose(&run->budget, &sweep, workplace_folder(run->workplace));
     sweep_close(&sweep);
-    return status == PARE_OK ? size_output(run) : status;
+    TRY(status);
+    if (run->layout != LAYOUT_GGUF &&
+        !any_quantized(run->plan.layers, model_layer_count(run->plan.model)))
+        run->layout = LAYOUT_DENSE;
+    return size_output(run);
 }
 
 static pare_status fill_ledger(struct run *run) {
@@ -355,9 +378,7 @@ static pare_status execute(struct run *run) {
     if (has_budget(&request->options))
         TRY(budget_open(&run->budget, &run->plan));
     TRY(choose_layout(run));
-    TRY(size_output(run));
-    if (has_budget(&request->options))
-        TRY(budget_price(&run->budget, run->layout, &run->result->expected_output_bytes));
+    TRY(has_budget(&request->options) ? check_candidates(run) : size_output(run));
     opaque_report_passed(request->model, request->reporter);
     TRY(announce(run));
     if (request->options.dry_run)

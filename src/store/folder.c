@@ -119,3 +119,16 @@ pare_status folder_check_space(const char *folder, uint64_t bytes, const char *p
                 "not enough free space in %s: %s needs %.1f MB, and the disk has %.1f MB", folder,
                 purpose, (double)bytes / 1e6, available / 1e6);
 }
+
+static pare_status add_bytes(void *total, const char *path, const char *name,
+                             const struct stat *info) {
+    (void)name;
+    *(uint64_t *)total += S_ISDIR(info->st_mode) ? folder_bytes(path) : (uint64_t)info->st_size;
+    return PARE_OK;
+}
+
+uint64_t folder_bytes(const char *folder) {
+    uint64_t total = 0;
+    folder_visit(folder, add_bytes, &total);
+    return total;
+}

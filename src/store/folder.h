@@ -27,6 +27,9 @@ typedef pare_status folder_visitor(void *user, const char *path, const char *nam
                                    const struct stat *info);
 pare_status folder_visit(const char *folder, folder_visitor *visit, void *user);
 
+/* Of the files in a folder and below it, as far as they can be seen. */
+uint64_t folder_bytes(const char *folder);
+
 /* Removes a folder with all that it holds, unless that lies on another file system. A path that
  * does not exist is no error. */
 pare_status folder_remove(const char *path);

@@ -10,8 +10,6 @@
 #include "text/tokenizer/settings.h"
 #include "text/tokenizer/unicode.h"
 
-#define LARGEST_FILE (256 * MIB)
-
 struct tokenizer {
     struct arena arena;
     const char *folder;
@@ -51,7 +49,7 @@ pare_status tokenizer_read_file(json_t **file, const char *folder) {
     char path[PATH_MAX];
     *file = NULL;
     TRY(path_join(path, folder, "tokenizer.json"));
-    pare_status status = json_read_object(file, path, LARGEST_FILE);
+    pare_status status = json_read_object(file, path, TOKENIZER_MAX_BYTES);
     if (status == PARE_NOT_FOUND)
         return fail(status,
                     "%s does not exist; transformers writes one with "

@@ -5,6 +5,8 @@
 #include "text/chat_template.h"
 #include "text/tokens.h"
 
+#define TOKENIZER_MAX_BYTES (256 * MIB)
+
 struct tokenizer;
 
 /* Reads tokenizer.json from `folder`, and from the files beside it any further added tokens and

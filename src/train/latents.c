@@ -64,7 +64,7 @@ static pare_status search(struct latents *latents) {
                 : path_format(folder, "%s", latents->model->checkpoint.location.folder));
         if (!*folder)
             break;
-        TRY(path_join(path, folder, LATENTS_FOLDER));
+        TRY(own_path(path, folder, LATENTS_FOLDER));
         if (path_is_folder(path))
             return add_source(latents, path);
         bool dense = false;

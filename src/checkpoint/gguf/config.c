@@ -62,22 +62,36 @@ static pare_status derive_sizes(const struct derivation *d) {
     return PARE_OK;
 }
 
+/* Whether a key gives YaRN another gain, or other bounds, than it has by default. */
+static bool tunes_yarn(const struct derivation *d) {
+    static const struct {
+        const char *key;
+        double usual;
+    } settings[] = {{"rope.scaling.attn_factor", 1},     {"rope.scaling.yarn_attn_factor", 1},
+                    {"rope.scaling.yarn_ext_factor", 1}, {"rope.scaling.yarn_beta_fast", 32},
+                    {"rope.scaling.yarn_beta_slow", 1},  {"rope.scaling.yarn_log_multiplier", 0}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        const json_t *value = json_field(d->keys, settings[i].key);
+        if (value && json_number_value(value) != settings[i].usual)
+            return true;
+    }
+    return false;
+}
+
 static pare_status derive_scaling(const struct derivation *d, json_t *scaling, double theta) {
     const struct gguf_tensor *factors =
         gguf_file_find(&d->source->file, ROPE_FACTORS_STEM, "weight");
     const json_t *named = json_field(d->keys, "rope.scaling.type");
-    const json_t *gain = json_field(d->keys, "rope.scaling.attn_factor");
     const char *type = json_text(named) ? json_text(named) : "linear";
     double factor = json_number_value(json_field(d->keys, "rope.scaling.factor"));
     if (factor == 0)
         factor = json_number_value(json_field(d->keys, "rope.scale_linear"));
     bool scales = strcmp(type, "none") != 0 && factor != 0 && factor != 1;
     bool is_yarn = strcmp(type, "yarn") == 0;
-    if ((scales && (factors || (!is_yarn && strcmp(type, "linear") != 0))) ||
-        (gain && json_number_value(gain) != 1))
+    if ((scales && (factors || (!is_yarn && strcmp(type, "linear") != 0))) || tunes_yarn(d))
         return fail(PARE_UNSUPPORTED,
                     "its RoPE scaling is not supported; pare knows one of linear, yarn "
-                    "and " ROPE_FACTORS_STEM " at a time, without an attn_factor");
+                    "and " ROPE_FACTORS_STEM " at a time, without an attn_factor or betas");
     if (factors && (factors->type->format != FORMAT_F32 || factors->rows != 1 ||
                     factors->columns != d->source->head_size / 2))
         return fail(PARE_BAD_INPUT, "%s must hold %zu values in f32", factors->name,

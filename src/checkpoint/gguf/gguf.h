@@ -5,6 +5,8 @@
 #include "checkpoint/writer.h"
 #include "text/tokenizer.h"
 
+#define GGUF_FILE "model.gguf"
+
 /* Fails if GGUF cannot hold a layer's codes and scales exactly, and tells of whatever else is lost.
  * The layers need no codes. */
 pare_status gguf_check_layers(const struct stored_linear *layers, size_t count,
@@ -48,9 +50,15 @@ pare_status gguf_open(struct checkpoint *checkpoint, const char *path);
 void gguf_close(struct gguf_source *source); /* accepts NULL */
 pare_status gguf_read_linear(struct checkpoint *checkpoint, struct stored_linear *linear);
 
-pare_status gguf_open_tokenizer(struct tokenizer **tokenizer, const char *path, int threads);
+struct gguf_companions {
+    char path[PATH_MAX];
+    char replacement[PATH_MAX]; /* a tokenizer.json, in place of the file's own; may be empty */
+};
+
+pare_status gguf_open_tokenizer(struct tokenizer **tokenizer, const struct gguf_companions *source,
+                                int threads);
 
 /* Writes the file's tokenizer, chat template and stop ids as a Hugging Face folder holds them. */
-pare_status gguf_write_companions(const char *folder, const char *path);
+pare_status gguf_write_companions(const char *folder, const struct gguf_companions *source);
 
 #endif

@@ -3,20 +3,14 @@
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/gguf/types.h"
 
-/* Steps that exist are tried when they are written. */
-static bool will_have_wide_steps(const struct stored_linear *layer) {
-    struct rounding rounding = layer->weights.rounding;
-    return (rounding.format == FORMAT_INT4 || rounding.format == FORMAT_INT8) &&
-           rounding.step_type == FORMAT_F32 && !layer->weights.codes && !layer->packing;
-}
-
+/* Integers' steps are tried when they are written. */
 static pare_status check_layer(const struct stored_linear *layer) {
     struct rounding rounding = layer->weights.rounding;
     const struct ggml_type *type = ggml_type_for(rounding);
-    if (!type || will_have_wide_steps(layer))
+    if (!type)
         return fail(PARE_UNSUPPORTED,
-                    "GGUF cannot hold %s exactly, which is %s%s; quantize the model to %s instead",
-                    layer->module, rounding_name(rounding).text, type ? " with f32 steps" : "",
+                    "GGUF cannot hold %s exactly, which is %s; quantize the model to %s instead",
+                    layer->module, rounding_name(rounding).text,
                     format_traits(rounding.format)->bits == 8 ? "q8_0" : "q4_0 or q4_k_m");
     if (layer->weights.columns % type->values)
         return fail(PARE_UNSUPPORTED,

@@ -16,6 +16,6 @@ pare_status derive_config(json_t **config, struct gguf_source *source);
 
 /* Adds to `scaling` the settings of the type llama3 that divide the frequencies as `factors` does.
  */
-pare_status derive_llama3_scaling(json_t *scaling, const struct gguf_tensor *factors, double theta);
+pare_status derive_llama3_scaling(json_t *scaling, const struct gguf_tensor *tensor, double theta);
 
 #endif

@@ -189,32 +189,42 @@ static pare_status derive_stops(const struct derivation *d) {
     return PARE_OK;
 }
 
-static pare_status derive_all(struct derivation *d, const struct gguf_file *file) {
-    d->file = json_pack("{ss}", "version", "1.0");
-    d->settings = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
-    d->generation = json_object();
-    TRY(gguf_file_keys(&d->keys, file, TOKENIZER_PREFIX));
+static pare_status derive_steps(const struct derivation *d) {
     const json_t *model = json_field(d->keys, "ggml.model");
-    bool adds_bos = d->is_sentencepiece = json_is_text(model, SENTENCEPIECE_MODEL);
+    bool adds_bos = d->is_sentencepiece;
     if (!d->is_sentencepiece && !json_is_text(model, BYTE_LEVEL_MODEL))
         return fail(
             PARE_UNSUPPORTED,
             "the tokenizer.ggml.model '%.80s' is not supported; pare knows " BYTE_LEVEL_MODEL
             " and " SENTENCEPIECE_MODEL,
             json_text(model) ? json_text(model) : "none");
-    TRY(derive_vocabulary(d));
     TRY(d->is_sentencepiece ? derive_sentencepiece(d) : derive_byte_level(d, &adds_bos));
-    TRY(derive_frame(d, adds_bos));
+    return derive_frame(d, adds_bos);
+}
+
+static pare_status derive_all(struct derivation *d, const struct gguf_file *file,
+                              const char *replacement) {
+    d->file = json_pack("{ss}", "version", "1.0");
+    d->settings = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
+    d->generation = json_object();
+    TRY(gguf_file_keys(&d->keys, file, TOKENIZER_PREFIX));
+    d->is_sentencepiece = json_is_text(json_field(d->keys, "ggml.model"), SENTENCEPIECE_MODEL);
+    TRY(derive_vocabulary(d));
     TRY(derive_settings(d));
-    return derive_stops(d);
+    TRY(derive_stops(d));
+    if (!*replacement)
+        return derive_steps(d);
+    json_decref(d->file);
+    d->file = NULL;
+    return json_read_object(&d->file, replacement, TOKENIZER_MAX_BYTES);
 }
 
 /* `d` comes zeroed, and is to be freed on failure too. */
-static pare_status derive(struct derivation *d, const char *path) {
+static pare_status derive(struct derivation *d, const struct gguf_companions *source) {
     struct gguf_file file = {0};
-    pare_status status = gguf_file_open(&file, path);
+    pare_status status = gguf_file_open(&file, source->path);
     if (status == PARE_OK)
-        status = error_within(derive_all(d, &file), "%s", path);
+        status = error_within(derive_all(d, &file, source->replacement), "%s", source->path);
     gguf_file_close(&file);
     return status;
 }
@@ -226,12 +236,14 @@ static void derivation_free(struct derivation *d) {
     json_decref(d->generation);
 }
 
-pare_status gguf_open_tokenizer(struct tokenizer **tokenizer, const char *path, int threads) {
+pare_status gguf_open_tokenizer(struct tokenizer **tokenizer, const struct gguf_companions *source,
+                                int threads) {
     struct derivation d = {0};
-    pare_status status = derive(&d, path);
+    pare_status status = derive(&d, source);
     if (status == PARE_OK)
         status = tokenizer_from_json(
-            tokenizer, &(struct tokenizer_json){path, d.file, d.settings, d.generation}, threads);
+            tokenizer, &(struct tokenizer_json){source->path, d.file, d.settings, d.generation},
+            threads);
     derivation_free(&d);
     return status;
 }
@@ -242,9 +254,9 @@ static pare_status write_into(const char *folder, const char *name, const json_t
     return json_write(path, contents);
 }
 
-pare_status gguf_write_companions(const char *folder, const char *path) {
+pare_status gguf_write_companions(const char *folder, const struct gguf_companions *source) {
     struct derivation d = {0};
-    pare_status status = derive(&d, path);
+    pare_status status = derive(&d, source);
     if (status == PARE_OK)
         status = write_into(folder, "tokenizer.json", d.file);
     if (status == PARE_OK)

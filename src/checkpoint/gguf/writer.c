@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/report.h"
+#include "checkpoint/companions.h"
 #include "checkpoint/gguf/keys.h"
 #include "numeric/dense.h"
 
-#define GGUF_FILE "model.gguf"
 #define RUN_VALUES ((size_t)1 << 18)
 
 /* A tensor of the new file. Its values come from the caller, from `layer`, or from `vector`. */
@@ -309,6 +309,8 @@ static pare_status start(struct checkpoint_writer *base, const char *folder,
     TRY(ALLOC(writer->values, writer->run));
     TRY(ALLOC(writer->bytes, writer->run * sizeof(float)));
     TRY(report_progress(reporter, "writing", "bytes", 0, base->bytes));
+    if (writer->plan.source->gguf)
+        TRY(copy_replaced_tokenizer(folder, writer->plan.source->location.folder));
     TRY(path_join(writer->path, folder, GGUF_FILE));
     TRY(file_create(&writer->fd, writer->path));
     TRY(file_write_at(writer->fd, header->text, header->size, 0, writer->path));

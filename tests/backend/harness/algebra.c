@@ -112,7 +112,7 @@ static float *gram(struct trial *trial, size_t size, size_t rank) {
             double sum = 0;
             for (size_t k = 0; k < rank; k++)
                 sum += (double)loads[i * rank + k] * loads[j * rank + k];
-            matrix[i * size + j] = matrix[j * size + i] = ldexpf((float)sum, i % 3 + j % 3);
+            matrix[i * size + j] = matrix[j * size + i] = ldexpf((float)sum, (int)(i % 3 + j % 3));
         }
     return matrix;
 }

@@ -2,7 +2,7 @@
  * in two's complement around the middle of their range. */
 #include "backend/cpu/kernels/elements.h"
 
-#define BLOCK_BYTES(bits) ((bits)*BLOCK * PANEL / 8)
+#define BLOCK_BYTES(bits) ((size_t)(bits)*BLOCK * PANEL / 8)
 
 /* Writes the grids behind the blocks. The reader gives elements that are `excess` times too large
  * even after its gain. Offsets become what is added. */
