@@ -129,6 +129,16 @@ def test_an_unknown_tokenizer_can_be_replaced(pare, source, packed, prose, tmp_p
     assert replaced["perplexity"] == own["perplexity"]
 
 
+@pytest.mark.parametrize("to", ["dense", "gguf"])
+def test_a_replaced_tokenizer_travels_with_the_stops(to, pare, export, source, packed, tmp_path):
+    with gguf_files.editing(packed, tmp_path / FILE) as file:
+        file.keys["tokenizer.ggml.pre"] = "falcon"
+    shutil.copy(source / "tokenizer.json", tmp_path)
+    output, plain = export(tmp_path, to=to), export(packed, to="dense")
+    for name, expected in ("tokenizer.json", source), ("generation_config.json", plain):
+        assert checkpoint.read_json(output / name) == checkpoint.read_json(expected / name)
+
+
 def floats(*values):
     return Type.F32, numpy.array(values, numpy.float32)
 
@@ -158,6 +168,7 @@ EDITS = {
     "NaN key": (with_key("llama.rope.freq_base", float("nan")), "llama.rope.freq_base"),
     "partial rotation": (with_key("llama.rope.dimension_count", 32), "rotated"),
     "rope gain": (with_key("llama.rope.scaling.attn_factor", 2.0, Kind.FLOAT32), "RoPE"),
+    "yarn beta": (with_key("llama.rope.scaling.yarn_beta_fast", 8.0, Kind.FLOAT32), "RoPE"),
     "rope factors": (with_tensor("rope_freqs.weight", floats(*[1, 2] * 16)), "Llama 3"),
     "zero factors": (with_tensor("rope_freqs.weight", floats(*[0] * 32)), "rope_freqs"),
     "few factors": (with_tensor("rope_freqs.weight", floats(1, 2)), "32 values"),

@@ -149,9 +149,11 @@ def test_codes_carry_over_from_other_layouts(qformat, kind, pare, quantize, wide
         assert contents.tensors["blk.0.ffn_down.input_scale"][1] == [float(scale)]
 
 
-def test_a_step_that_f16_lacks_is_refused(pare, quantize, tmp_path):
+def test_steps_are_chosen_in_f16_or_refused(pare, quantize, tmp_path):
     source = models.write(tmp_path / "source", dtypes=[torch.float32], **WIDE)
-    quantize(source, tmp_path / "gguf", qformat="int4", to="gguf").refused("f32 steps", "q4_0")
+    assert (
+        quantize(source, tmp_path / "direct", qformat="int4", to="gguf", json=True).json["kl"] < 0.1
+    )
     quantize(source, tmp_path / "folder", qformat="int4").succeeded()
     outcome = pare.run("export", tmp_path / "folder", output=tmp_path / "gguf", to="gguf")
     outcome.refused("q_proj", "exactly", "q4_0")

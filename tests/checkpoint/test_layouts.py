@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from reference import checkpoint, compressed, models
+from reference import checkpoint, compressed, gguf_files, models
 from reference.cases import quick_and_slow
 
 CT = "compressed-tensors"
@@ -124,3 +124,20 @@ def test_training_keeps_the_layout(qformat, to, written, pare, documents, tmp_pa
     pare.run("train", source, "-o", output, data=documents, steps=0, seq_length=32).succeeded()
     checkpoint.assert_same_bits(checkpoint.read_tensors(output), checkpoint.read_tensors(source))
     assert (output / "config.json").read_bytes() == (source / "config.json").read_bytes()
+
+
+def test_servers_cannot_fuse_unlike_layers(pare, quantize, wide, tmp_path):
+    for qformat in "q4_0", "q8_0":
+        options = {"head_qformat": "none", "embedding_qformat": "none", "no_verify": True}
+        quantize(wide, tmp_path / qformat, qformat=qformat, **options).succeeded()
+    name = "blk.0.attn_v.weight"
+    with gguf_files.editing(tmp_path / "q4_0", tmp_path / "mix.gguf") as file:
+        file.tensors[name] = gguf_files.read(tmp_path / "q8_0").tensors[name]
+    outcome = pare.run("export", tmp_path / "mix.gguf", "--for=vllm", output=tmp_path / "out")
+    outcome.refused("v_proj", "fused", "transformers")
+
+
+def test_model_optimizer_has_only_whole_tiles(quantize, tmp_path):
+    source = models.write(tmp_path / "source", hidden_size=128, intermediate_size=128)
+    outcome = quantize(source, tmp_path / "out", qformat="fp8_pb_wo", dry_run=True, json=True)
+    assert outcome.json["layout"] == CT

@@ -23,15 +23,23 @@ def block_fp8(rows, columns, _):
     return {"weight": codes, "weight_scale_inv": steps}, codes.float() * spread
 
 
+def tensor_fp8(rows, columns, _):
+    """Under transformers' names."""
+    codes, step = (torch.randn(rows, columns) * 50).to(torch.float8_e4m3fn), torch.tensor(2.0**-9)
+    tensors = {"weight": codes, "weight_scale_inv": step, "activation_scale": torch.tensor(0.01)}
+    return tensors, codes.float() * step
+
+
 def int4(rows, columns, settings):
     """All of their tensors have the inputs first."""
     codes, groups = torch.randint(16, (columns, rows)), torch.arange(columns) // GROUP
     steps = (torch.rand(columns // GROUP, rows) / 50).half()
-    zeros = torch.full(steps.shape, 8) if settings.get("sym") else torch.randint(1, 16, steps.shape)
+    symmetric = settings.get("sym") and "dynamic" not in settings
+    zeros = torch.full(steps.shape, 8) if symmetric else torch.randint(1, 16, steps.shape)
     if settings["quant_method"] == "awq":
         tensors = {"qweight": words(codes, AWQ_ORDER), "qzeros": words(zeros, AWQ_ORDER)}
     else:
-        stored = zeros if "checkpoint_format" in settings else zeros - 1
+        stored = zeros if "gptq_v2" in settings.values() else zeros - 1
         tensors = {"qweight": words(codes.T).T.contiguous(), "qzeros": words(stored)}
         tensors["g_idx"] = groups.int()
     return tensors | {"scales": steps}, ((codes - zeros[groups]) * steps[groups].float()).T
@@ -43,6 +51,12 @@ SOURCES = {
     "gptq": (int4, INT4 | {"quant_method": "gptq", "sym": True}),
     "gptq_asym": (int4, INT4 | {"quant_method": "gptq", "sym": False}),
     "gptq_v2": (int4, INT4 | {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}),
+    "gptq_format": (int4, INT4 | {"quant_method": "gptq", "format": "gptq_v2"}),
+    "gptq_exceptions": (
+        int4,
+        INT4 | {"quant_method": "gptq", "sym": True, "dynamic": {"+:.*": {"sym": False}}},
+    ),
+    "fp8_tensor": (tensor_fp8, {"quant_method": "fp8", "activation_scheme": "static"}),
     "awq": (int4, INT4 | {"quant_method": "awq", "version": "GEMM", "zero_point": True}),
 }
 
@@ -93,6 +107,45 @@ def test_quantizing_it_is_quantizing_its_weights(source, export, quantize, tmp_p
     direct, decoded = map(checkpoint.read_tensors, outputs)
     assert direct.keys() == decoded.keys()
     assert torch.equal(direct[f"{UP}.weight"], decoded[f"{UP}.weight"])
+
+
+def test_stacked_experts_are_not_passed_off_as_dense(source, pare, tmp_path):
+    folder, _ = source("fp8")
+    name = "model.layers.0.mlp.experts.gate_up_proj"
+    with checkpoint.editing_tensors(folder) as tensors:
+        tensors[name] = torch.ones(2, 8, 8).to(torch.float8_e4m3fn)
+        tensors[f"{name}_scale_inv"] = torch.ones(2, 1, 1)
+    pare.run("export", folder, output=tmp_path / "out", to="dense").failed(name, "does not know")
+
+
+def test_a_tower_keeps_what_only_sounds_like_a_scale(source, decode):
+    folder, _ = source("fp8")
+    with checkpoint.editing_tensors(folder) as tensors:
+        tensors["vision_model.blocks.0.attn.v_bias"] = torch.ones(8)
+    assert "vision_model.blocks.0.attn.v_bias" in decode(folder)
+
+
+def test_early_compressed_tensors(written, decode, tmp_path):
+    current = written("w4a16", "compressed-tensors")
+    early = checkpoint.copy(current, tmp_path)
+    with checkpoint.editing_json(early / "config.json") as config:
+        config["compression_config"] = config.pop("quantization_config")
+    with checkpoint.editing_tensors(early) as tensors:
+        tensors |= {name: t.int() for name, t in tensors.items() if name.endswith("weight_shape")}
+    checkpoint.assert_same_bits(decode(early), decode(current))
+
+
+@pytest.mark.parametrize(("named", "layers", "shape"), [("some layers", 1, []), ("head", 2, [2])])
+def test_caches_that_pare_cannot_imitate(named, layers, shape, quantized, pare, tmp_path):
+    folder = checkpoint.copy(quantized("w4a16_nvfp4"), tmp_path)
+    with checkpoint.editing_json(folder / "hf_quant_config.json") as config:
+        config["quantization"]["kv_cache_quant_algo"] = "FP8"
+    with checkpoint.editing_tensors(folder) as tensors:
+        for layer in range(layers):
+            for kind in "kv":
+                name = f"model.layers.{layer}.self_attn.{kind}_proj.{kind}_scale"
+                tensors[name] = torch.full(shape, 0.02)
+    assert named in pare.run("inspect", folder).succeeded().warnings
 
 
 def test_act_order_is_refused(source, pare):

@@ -159,3 +159,14 @@ def test_tensors_that_are_no_language_model(family, pare, tmp_path):
     with checkpoint.editing_tensors(folder) as tensors:
         del tensors["model.embed_tokens.weight"]
     pare.run("inspect", folder).failed("mixtral", "embedding")
+
+
+def test_towers_of_any_name_pass_through(family, run, tmp_path):
+    source = checkpoint.copy(family("mixtral"), tmp_path)
+    towers = ["mlp1.1", "vpm.encoder.layers.0.mlp.fc1", "model.sam_model.blocks.0.attn.qkv"]
+    with checkpoint.editing_tensors(source) as tensors:
+        tensors |= {f"{name}.weight": torch.randn(64, 64).bfloat16() for name in towers}
+    outcome, output = run("quantize", source, json=True, **INT4)
+    assert outcome.json["quantized_layers"] == EXPECTED["mixtral"][0]
+    assert outcome.json["bytes"] == (output / checkpoint.WEIGHTS).stat().st_size
+    assert not checkpoint.quantized_modules(checkpoint.read_tensors(output)) & set(towers)

@@ -112,3 +112,22 @@ def test_an_activation_that_is_not_finite(effort, quantize, uneven, tmp_path):
 )
 def test_steps_that_cannot_be_meant(options, named, quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", **options).misused(named)
+
+
+def test_negative_steps_never_meet_rounded_inputs(fitted, quantize, tmp_path):
+    def least_step(folder):
+        tensors = checkpoint.read_tensors(folder)
+        return min(float(t.min()) for name, t in tensors.items() if name.endswith("weight_scale"))
+
+    source = fitted("int4", "mse", group_size=32)[0]
+    outcome = quantize(source, tmp_path / "out", qformat="w4a8", group_size=32).succeeded()
+    assert "rounded twice" in outcome.warnings
+    assert least_step(source) < 0 <= least_step(tmp_path / "out")
+
+
+def test_the_models_own_text_makes_up_for_little_data(fitted):
+    alone, added = (
+        fitted("w4a16_nvfp4", name, calib_size=1)[1] for name in ("gptq", "augment+gptq")
+    )
+    assert added["calibration"]["tokens"] == 3 * alone["calibration"]["tokens"]
+    assert added["kl"] < alone["kl"]

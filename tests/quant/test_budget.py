@@ -93,3 +93,19 @@ def test_transformers_loads_a_mix(source, quantize, pare, prose, tmp_path):
 def test_targets_that_cannot_be_met(options, named, quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", **options).misused(named)
     assert not any(tmp_path.iterdir())
+
+
+def test_every_candidate_is_checked_before_the_work(quantize, tiny, tmp_path):
+    options = {"qformat": "int4", "group_size": 64, "tensor_parallel": 2, "target_bits": 5}
+    quantize(tiny, tmp_path / "out", dry_run=True, **options).refused("2 GPUs")
+
+
+def test_a_folded_layer_keeps_the_type_that_it_was_priced_in(source, quantize, tmp_path):
+    mixed = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_tensors(mixed) as tensors:
+        tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"].float()
+    options = {"algorithm": "awq", "include": "*.down_proj", "no_verify": True, "json": True}
+    reply = quantize(mixed, tmp_path / "out", **options).json
+    written = checkpoint.read_tensors(tmp_path / "out")
+    assert str(written["model.layers.0.mlp.up_proj.weight"].dtype) == "torch.bfloat16"
+    assert reply["bytes"] < reply["source_bytes"]

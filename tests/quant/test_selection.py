@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from reference import checkpoint, corpus, decoder, models
+from reference import checkpoint, corpus, decoder, gguf_files, models
 from reference.metrics import relative_error
 
 LAYERS = 12  # so that "layers.1" is the start of other layers' names
@@ -122,3 +122,21 @@ def test_a_vision_tower_is_carried_through_and_excluded(quantize, tmp_path):
     assert len(vision) > 10
     checkpoint.assert_same_bits({name: written[name] for name in vision}, vision)
     assert_exclusions_are_exact(output)
+
+
+@pytest.mark.parametrize("option", ["head_qformat", "embedding_qformat"])
+def test_an_exclusion_cannot_cancel_a_format(option, quantize, tmp_path):
+    tied = models.write(tmp_path / "tied", tie_word_embeddings=True)
+    quantize(tied, tmp_path / "out", exclude="lm_head", **{option: "fp8"}).misused("excluded")
+
+
+def test_the_head_alone_may_have_a_group_size(quantize, tiny, tmp_path):
+    quantize(tiny, tmp_path / "out", head_qformat="int4", group_size=32).succeeded()
+    assert "lm_head" in checkpoint.quantized_modules(checkpoint.read_tensors(tmp_path / "out"))
+
+
+def test_ends_that_fall_back_alike_stay_tied(quantize, tmp_path):
+    tied = models.write(tmp_path / "tied", tie_word_embeddings=True)
+    options = {"qformat": "q4_0", "embedding_qformat": "q8_0", "head_qformat": "q6_k"}
+    quantize(tied, tmp_path / "out", no_verify=True, **options).succeeded()
+    assert "output.weight" not in gguf_files.read(tmp_path / "out").tensors

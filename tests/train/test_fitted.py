@@ -29,8 +29,14 @@ def test_training_starts_from_the_kept_latents(fitted, train):
     checkpoint.assert_same_bits(train(fitted(True), steps=0, keep_latents=True).latents, kept)
 
 
-def test_the_default_rate_is_lower_than_after_plain_rounding(fitted, student, train):
+def test_the_default_rate_is_lower_than_after_plain_rounding(
+    fitted, student, train, pare, tmp_path
+):
     def rate(model):
         return train(model, steps=0, lr=None).reply["lr"]
 
     assert rate(fitted(False)) < rate(student("nvfp4")) / 2
+    pare.run(
+        "export", fitted(False), output=tmp_path / "moved", to="compressed-tensors"
+    ).succeeded()
+    assert rate(tmp_path / "moved") == rate(fitted(False))
