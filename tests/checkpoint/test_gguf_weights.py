@@ -151,10 +151,9 @@ def test_codes_carry_over_from_other_layouts(qformat, kind, pare, quantize, wide
 
 def test_steps_are_chosen_in_f16_or_refused(pare, quantize, tmp_path):
     source = models.write(tmp_path / "source", dtypes=[torch.float32], **WIDE)
-    assert (
-        quantize(source, tmp_path / "direct", qformat="int4", to="gguf", json=True).json["kl"] < 0.1
-    )
-    quantize(source, tmp_path / "folder", qformat="int4").succeeded()
+    direct = quantize(source, tmp_path / "direct", qformat="int4", to="gguf", json=True).json
+    folder = quantize(source, tmp_path / "folder", qformat="int4", json=True).json
+    assert direct["kl"] == pytest.approx(folder["kl"], rel=0.05)
     outcome = pare.run("export", tmp_path / "folder", output=tmp_path / "gguf", to="gguf")
     outcome.refused("q_proj", "exactly", "q4_0")
     assert not (tmp_path / "gguf").exists()

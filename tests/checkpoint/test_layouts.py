@@ -88,8 +88,9 @@ def test_what_cannot_be_held_or_served(qformat, options, mentions, plan):
 
 
 def test_what_a_runtime_does_otherwise_is_said(plan):
-    assert "vllm may round the inputs" in plan("fp8_pb_wo").succeeded().stderr
-    assert "may round" not in plan("fp8_pb_wo", "vllm").succeeded().stderr
+    whole_tiles = {"include": "*.mlp.*"}
+    assert "vllm may round the inputs" in plan("fp8_pb_wo", **whole_tiles).succeeded().stderr
+    assert "may round" not in plan("fp8_pb_wo", "vllm", **whole_tiles).succeeded().stderr
     assert "only in trtllm" in plan("w4a16", to="modelopt").succeeded().stderr
     assert "no runtime" in plan("int8", to="modelopt").warnings
 
@@ -137,7 +138,5 @@ def test_servers_cannot_fuse_unlike_layers(pare, quantize, wide, tmp_path):
     outcome.refused("v_proj", "fused", "transformers")
 
 
-def test_model_optimizer_has_only_whole_tiles(quantize, tmp_path):
-    source = models.write(tmp_path / "source", hidden_size=128, intermediate_size=128)
-    outcome = quantize(source, tmp_path / "out", qformat="fp8_pb_wo", dry_run=True, json=True)
-    assert outcome.json["layout"] == CT
+def test_model_optimizer_has_only_whole_tiles(plan):
+    assert plan("fp8_pb_wo").json["layout"] == CT

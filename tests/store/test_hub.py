@@ -589,7 +589,7 @@ def test_the_real_hub(build, smollm, tmp_path):
 
 def test_an_unsupported_model_is_refused_before_its_weights_come(build, client, hub):
     hub.files["config.json"] = b'{"model_type": "gpt2"}'
-    words = [build / "pare", "inspect", MODEL]
+    words = [build / "pare", "generate", MODEL, "--prompt=a"]
     done = subprocess.run(words, env=client.environment, cwd=client.home, capture_output=True)
     assert (done.returncode, b"gpt2" in done.stderr) == (1, True)
     assert hub.ranges() == []
