@@ -10,8 +10,6 @@
 #include "base/report.h"
 #include "eval/scores.h"
 #include "model/walker.h"
-#include "quant/knob.h"
-
 #define FILE_NAME "fisher.bin"
 #define DRAW_STREAM 0x66697368U
 
@@ -454,7 +452,7 @@ pare_status fisher_open(struct fisher *fisher, const struct model *model, const 
     for (size_t i = 0; i + 1 < model->linear_count; i++)
         fisher->offsets[i + 1] =
             fisher->offsets[i] + part_floats(model, model->linears[i], fisher->tokens);
-    TRY(path_join(fisher->path, getenv("FISHER") ? getenv("FISHER") : folder, FILE_NAME));
+    TRY(path_join(fisher->path, folder, FILE_NAME));
     if (!path_is_file(fisher->path))
         return make_file(fisher, seed, reporter);
     struct stat info;

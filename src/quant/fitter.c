@@ -2,10 +2,11 @@
 
 #include <math.h>
 
-#include "quant/knob.h"
+#define INPUT_DAMPING 0.1F
+#define OUTPUT_DAMPING 0.3F
 
-#define INPUT_DAMPING KNOB(DAMP, 0.1)
-#define OUTPUT_DAMPING KNOB(GDAMP, 0.3)
+/* Scales tried for each group. */
+#define STRETCHES ((size_t)12)
 
 /* Rows are rounded in about so many stages, each of which makes up for those before it. */
 #define STAGES ((size_t)16)
@@ -33,15 +34,14 @@ static void add_integer_trials(struct trials *trials, const struct format_traits
                                size_t group, bool may_flip) {
     /* Clipping pays more the fewer the codes and the longer the group. */
     float least = format->bits == 8 ? 0.94F : format->bits > 4 ? 0.85F : group > 32 ? 0.65F : 0.75F;
-    size_t count = (size_t)KNOB(TRIALS, 12);
     if (format->grids->has_offsets) {
         for (int shift = -1; shift <= 1; shift++)
-            add_stretches(trials, least, 1.05F, count * 2 / 3, 0.4F * (float)shift);
+            add_stretches(trials, least, 1.05F, STRETCHES * 2 / 3, 0.4F * (float)shift);
         return;
     }
-    add_stretches(trials, least, 1.12F, count, 0);
+    add_stretches(trials, least, 1.12F, STRETCHES, 0);
     if (format->signed_steps && may_flip)
-        add_stretches(trials, -least, -1.12F, count, 0);
+        add_stretches(trials, -least, -1.12F, STRETCHES, 0);
 }
 
 static struct trials trials_for(const struct fitter *fitter, struct rounding rounding) {
@@ -55,13 +55,13 @@ static struct trials trials_for(const struct fitter *fitter, struct rounding rou
     else if (search == SEARCH_FOUR_OVER_SIX)
         add_stretches(&trials, 1.5F, 1.5F, 1, 0);
     else if (search == SEARCH_CLIP)
-        add_stretches(&trials, 0.95F, 0.5F, 12, 0);
+        add_stretches(&trials, 0.95F, 0.5F, STRETCHES, 0);
     else if (format->element == ELEMENT_INTEGER)
         /* Kernels that multiply in eight bits take a step to be positive. */
         add_integer_trials(&trials, format, rounding_group(rounding, fitter->columns),
                            !fitter->rounds_inputs);
     else if (format->element == ELEMENT_E2M1)
-        add_stretches(&trials, 0.8F, 1.8F, (size_t)KNOB(TRIALS, 12), 0);
+        add_stretches(&trials, 0.8F, 1.8F, STRETCHES, 0);
     else
         add_stretches(&trials, 1.1F, 1.8F, 6, 0);
     return trials;
@@ -224,7 +224,7 @@ static pare_status search_layer(struct room *room, struct fitter *fitter,
         return PARE_OK;
     job.factor = fitter->factor;
     job.order = fitter->order;
-    if (layer->outputs.square && layer->rows > STAGE_MULTIPLE && KNOB(STAGED, 1))
+    if (layer->outputs.square && layer->rows > STAGE_MULTIPLE)
         return round_in_stages(room, &job, layer->outputs);
     return RUN(room->backend, search, &job);
 }

@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "quant/knob.h"
-
 #define MOST_DAMPING_FACTOR 1000
+
+/* A column's damping grows with its own entry, beside the typical one. */
+#define OWN_DAMPING_SHARE 0.1F
 
 pare_status new_square(struct room *room, float **square, size_t size) {
     TRY(ON_DEVICE(room, *square, size * size));
@@ -85,13 +86,14 @@ static pare_status typical_of(float *typical, const float *diagonal, size_t size
 
 static pare_status try_dampings(struct backend *backend, const struct factoring *job, float *ridge,
                                 float *raised) {
-    float typical, own = KNOB(OWN, 0.1);
+    float typical;
     TRY(typical_of(&typical, job->diagonal, job->size));
     for (int factor = 1; typical > FLT_MIN && factor <= MOST_DAMPING_FACTOR; factor *= 10) {
         bool definite;
         for (size_t i = 0; i < job->size; i++)
-            ridge[i] = (float)factor * job->damping *
-                       (own * job->diagonal[job->order ? job->order[i] : i] + typical);
+            ridge[i] =
+                (float)factor * job->damping *
+                (OWN_DAMPING_SHARE * job->diagonal[job->order ? job->order[i] : i] + typical);
         TRY(REARRANGE(backend, job->factor, job->square, job->size, job->size,
                       .row_order = job->order, .column_order = job->order, .symmetric = true));
         TRY(RUN(backend, factorize,

@@ -70,7 +70,7 @@ const char *method_for(enum effort effort, bool runs) {
     static const char *const names[] = {
         [EFFORT_FAST] = "awq+local_hessian+gptq",
         [EFFORT_DEFAULT] = "awq+local_hessian+gptq+fisher",
-        [EFFORT_BEST] = "awq+local_hessian+gptq+tune",
+        [EFFORT_BEST] = "augment+awq+local_hessian+gptq+tune",
     };
     return runs ? names[effort] : "mse";
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "quant/ends.h"
-#include "quant/knob.h"
 #include "quant/smoothing.h"
 #include "quant/tuning.h"
 
@@ -250,12 +249,6 @@ static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger
 static pare_status advance_source(struct sweep *sweep, struct block *block) {
     struct backend *backend = sweep->plan->model->backend;
     pare_status status = block_load(block, backend);
-    {
-        float mix = KNOB(MIX, 0), *a = activations_at(&sweep->source_stream, 0),
-              *b = activations_at(&sweep->stream, 0); // KNOB
-        for (size_t i = 0; mix > 0 && i < sweep->rows->tokens.count * block->width; i++)
-            a[i] += mix * (b[i] - a[i]);
-    } // KNOB
     if (status == PARE_OK)
         status = walker_run(&sweep->source_walker, block, (struct leg){0});
     block_unload(block, backend);

@@ -2,19 +2,17 @@
 
 #include <math.h>
 
-#include "quant/knob.h"
-
 /* Before each group. */
-#define PASSES KNOB(PASSES, 0.5)
-#define STEP_TOKENS ((size_t)KNOB(STEPT, 512))
+#define PASSES 0.5
+#define STEP_TOKENS ((size_t)512)
 
 /* Shares of a tensor's RMS, or of each value of a norm. */
-#define WEIGHT_RATE KNOB(WRATE, 1e-3)
-#define VECTOR_RATE KNOB(VRATE, 1e-3)
+#define WEIGHT_RATE 1e-3F
+#define VECTOR_RATE 1e-3F
 
 #define BETA1 0.9
 #define BETA2 0.99
-#define METRIC_DAMPING KNOB(MDAMP, 0.1)
+#define METRIC_DAMPING 0.1F
 
 /* Its arrays are padded for AdamW. */
 struct tuned {
@@ -67,7 +65,7 @@ static pare_status list_tensors(struct tuner *tuner) {
         struct tuned tensor = {.count = vector->stored.columns,
                                .home = vector->device,
                                .gradient_of = &vector->gradient};
-        if (vector->module && VECTOR_RATE > 0)
+        if (vector->module)
             TRY(add_tensor(tuner, tensor, VECTOR_RATE));
     }
     return PARE_OK;
@@ -120,9 +118,8 @@ static pare_status find_gradient(const struct tuner *tuner, size_t first, size_t
                  width, width, 1, .accumulate = false));
     TRY(PROFILE(backend, tuner->whitened, tokens, width, .row_squares = tuner->gains));
     for (size_t i = 0; i < tokens; i++)
-        tuner->gains[i] = tuner->gains[i] > 0 ? powf(tuner->weights[first + i], KNOB(TP, 1)) /
-                                                    sqrtf(tuner->gains[i])
-                                              : 0;
+        tuner->gains[i] =
+            tuner->gains[i] > 0 ? tuner->weights[first + i] / sqrtf(tuner->gains[i]) : 0;
     TRY(REARRANGE(backend, tuner->whitened, tuner->whitened, tokens, width,
                   .row_gains = tuner->gains));
     return CONTRACT(backend, tuner->gradient, plain(tuner->whitened), plain(tuner->factor), tokens,
@@ -189,8 +186,7 @@ static pare_status check_finite(const struct tuner *tuner) {
 pare_status tuner_run(struct tuner *tuner, size_t first) {
     const struct rows *rows = rows_of(tuner);
     size_t visits = (size_t)ceil(PASSES * (double)rows->count);
-    if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]) ||
-        !((int)KNOB(STAGES, 127) >> first & 1))
+    if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]))
         return PARE_OK;
     for (size_t i = 0; i < first; i++)
         tuner->bench->pieces[i].linear->gradient = NULL;
