@@ -92,8 +92,11 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
         return work;
     size_t checked = options->no_verify ? 0 : 8 * options->calibration.seq_length;
     work += 2 * (weights + head) * (double)checked;
-    return work +
-           (options->calibration.data ? 0 : 2 * (weights + head) * (double)(tokens + checked));
+    size_t added = method_added_rows(method, options->calibration.size);
+    size_t written = options->calibration.data
+                         ? size_min(tokens, added * options->calibration.seq_length)
+                         : tokens + checked;
+    return work + 2 * (weights + head) * (double)written;
 }
 
 static size_t spilled(size_t bytes) {
