@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "command.h"
 
 static pare_quantize_options settings;
@@ -13,7 +15,7 @@ static const struct option options[] = {
     {"algorithm", "STEPS", FIELD(algorithm), OPTION_TEXT,
      .help = "max for plain rounding, or steps joined by +, such as awq+mse+gptq"},
     {"to", "LAYOUT", FIELD(to), OPTION_TEXT,
-     .help = "modelopt, compressed-tensors or gguf (default: the first that fits)"},
+     .help = "modelopt, compressed-tensors or gguf (default: one that its runtimes load)"},
     {"for", "RUNTIME", FIELD(runtime), OPTION_TEXT,
      .help = "vllm, trtllm, transformers or llama.cpp; picks the layout"},
     {"group-size", "N", FIELD(group_size), OPTION_COUNT,
@@ -25,7 +27,7 @@ static const struct option options[] = {
     {"embedding-qformat", "NAME", FIELD(embedding_qformat), OPTION_TEXT,
      .help = "the same for the embedding, and a head that is tied to it"},
     {"kv-cache-qformat", "NAME", FIELD(kv_cache_qformat), OPTION_TEXT,
-     .help = "none (default), fp8, fp8_cast, nvfp4 or nvfp4_cast"},
+     .help = "fp8, fp8_cast, nvfp4, nvfp4_cast or none (default: as in the source)"},
     {"target-bits", "X", FIELD(target_bits), OPTION_NUMBER,
      .help = "widen the layers that matter most, up to this mean for the selected ones"},
     {"target-size", "SIZE", FIELD(target_bytes), OPTION_BYTES,
@@ -39,7 +41,7 @@ static const struct option options[] = {
     {"seq-length", "T", FIELD(calibration.seq_length), OPTION_COUNT,
      .help = "tokens in a row (default 512)"},
     {"calib-batch-size", "N", FIELD(calibration.batch_size), OPTION_COUNT,
-     .help = "rows that run together; changes only speed and memory"},
+     .help = "rows that run together, for speed or to save memory"},
     {"no-pack", NULL, FIELD(calibration.no_pack), OPTION_FLAG,
      .help = "one document a row, in place of one stream cut into rows"},
     {"calib-answers-only", NULL, FIELD(calibration.answers_only), OPTION_FLAG,
@@ -89,12 +91,17 @@ static json_t *describe(const pare_quantize_result *result) {
 
 static void print_summary(const pare_quantize_result *result) {
     print_field("output", "%s", settings.output);
-    print_field("format", "%s in %zu layers, by %s", result->qformat, result->quantized_layers,
-                result->algorithm);
-    print_field("layout", "%s", result->layout);
+    bool is_mixed = settings.target_bits > 0 || settings.target_bytes;
+    print_field("format", "%s%s in %zu layers, by %s", result->qformat, is_mixed ? " or wider" : "",
+                result->quantized_layers, result->algorithm);
+    print_field("layout", "%s%s", result->layout,
+                strcmp(result->layout, "gguf") == 0 ? ", as model.gguf in that folder" : "");
     if (settings.dry_run) {
         print_field("expected size", "%s",
                     format_amount((double)result->expected_output_bytes, "B").text);
+        print_field("expected memory", "%s",
+                    format_amount((double)result->expected_memory_bytes, "B").text);
+        print_field("expected time", "%s", format_duration(result->expected_seconds).text);
         return;
     }
     print_field("size", "%s, from %s", format_amount((double)result->bytes, "B").text,

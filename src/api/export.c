@@ -6,7 +6,7 @@
 #include "model/rewrite.h"
 
 static struct layout_wish wish_of(const pare_export_options *options) {
-    return (struct layout_wish){options->to, options->runtime};
+    return (struct layout_wish){.to = options->to, .runtime = options->runtime};
 }
 
 static pare_status resolve(enum format *format, const pare_export_options *options) {
@@ -108,8 +108,9 @@ static pare_status choose_layout(enum layout *layout, const struct model *model,
                                  const pare_reporter *reporter) {
     struct stored_linear *layers;
     TRY(model_layers(&layers, model));
-    pare_status status =
-        layout_choose(layout, wish_of(options), layers, model_layer_count(model), reporter);
+    struct layout_wish wish = wish_of(options);
+    wish.lacks_gguf = !model_can_run(model);
+    pare_status status = layout_choose(layout, wish, layers, model_layer_count(model), reporter);
     mem_free(layers);
     TRY(status);
     if (options->to && strcmp(options->to, layout_name(*layout)) != 0)

@@ -31,7 +31,7 @@ static pare_status check_combination(const pare_quantize_options *options) {
         return fail(PARE_BAD_OPTION, "calib-answers-only needs chats in calib-data");
     if (options->to && strcmp(options->to, "dense") == 0)
         return fail(PARE_BAD_OPTION, "the layout dense holds no codes; export to it afterwards");
-    return layout_check_wish((struct layout_wish){options->to, options->runtime});
+    return layout_check_wish((struct layout_wish){.to = options->to, .runtime = options->runtime});
 }
 
 /* A preset's own algorithm gives way to either option. */

@@ -197,13 +197,18 @@ static struct name_list servers_of(struct layers layers, const enum layout *only
     for (enum runtime runtime = 0; runtime < RUNTIME_LLAMA_CPP; runtime++)
         if ((only ? judge(runtime, *only, layers) : best_verdict(runtime, layers)).service)
             name_list_add(&list, runtimes[runtime]);
-    if (!only && gguf_check_layers(layers.items, layers.count, NULL) == PARE_OK)
-        name_list_add(&list, runtimes[RUNTIME_LLAMA_CPP]);
     return list;
 }
 
+static bool suits_llama_cpp(struct layers layers) {
+    for (const struct stored_linear *at = layers.items; at < layers.items + layers.count; at++)
+        if (!format_is_dense(at->cache.format))
+            return false;
+    return gguf_check_layers(layers.items, layers.count, NULL) == PARE_OK;
+}
+
 static pare_status choose_for(enum layout *layout, enum runtime runtime, struct layers layers,
-                              const pare_reporter *reporter) {
+                              bool lacks_gguf, const pare_reporter *reporter) {
     struct verdict verdict = best_verdict(runtime, layers);
     *layout = verdict.layout;
     report_service(runtime, verdict, reporter);
@@ -214,9 +219,11 @@ static pare_status choose_for(enum layout *layout, enum runtime runtime, struct 
     if (runtime != RUNTIME_TRTLLM && other.obstacle.layer)
         verdict = other;
     struct name_list others = servers_of(layers, NULL);
+    if (!lacks_gguf && suits_llama_cpp(layers))
+        name_list_add(&others, runtimes[RUNTIME_LLAMA_CPP]);
     return fail(PARE_UNSUPPORTED, "%s takes %s in no layout; use other formats%s%s",
                 runtimes[runtime], describe(verdict.obstacle).text,
-                *others.text ? ", or one of: " : "", others.text);
+                *others.text ? ", or serve these with one of: " : "", others.text);
 }
 
 /* Tells what the runtimes make of a layout that was chosen without one in mind. */
@@ -272,7 +279,7 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
         return PARE_OK;
     }
     if (wish.runtime && *layout != LAYOUT_GGUF)
-        return choose_for(layout, (enum runtime)runtime, all, reporter);
+        return choose_for(layout, (enum runtime)runtime, all, wish.lacks_gguf, reporter);
     if (!wish.to && !wish.runtime)
         *layout = default_layout(all);
     if (*layout == LAYOUT_GGUF)

@@ -17,6 +17,7 @@ const char *layout_name(enum layout layout);
 /* What the user asked for, by name. At most one is set. */
 struct layout_wish {
     const char *to, *runtime;
+    bool lacks_gguf; /* the model's family has no such form, so none is suggested */
 };
 
 /* Refuses what can be refused without a model. */

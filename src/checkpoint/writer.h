@@ -25,7 +25,8 @@ struct checkpoint_plan {
 /* A kind's own struct starts with this one. */
 struct checkpoint_writer {
     const struct writer_ops *ops;
-    uint64_t bytes; /* of all tensors */
+    uint64_t bytes;        /* of all tensors */
+    uint64_t header_bytes; /* GGUF's, with its tokenizer; those of safetensors are small */
 };
 
 /* Tensors go by the module and part that a Hugging Face model gives them. */

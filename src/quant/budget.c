@@ -14,7 +14,13 @@
 
 static pare_status list_candidates(struct budget *budget) {
     const struct scheme *base = budget->plan->formats->preset.scheme;
-    pare_names names = budget->plan->options->candidates;
+    const pare_quantize_options *options = budget->plan->options;
+    pare_names names = options->candidates;
+    /* GGUF holds no FP8, which is what the formats of GPUs are widened to. */
+    static const char *const for_gguf[] = {"q8_0"};
+    if (!names.count && !base->head && base->wider[0] &&
+        layout_wish_is_gguf((struct layout_wish){.to = options->to, .runtime = options->runtime}))
+        names = (pare_names){for_gguf, 1};
     if (!names.count)
         names =
             (pare_names){base->wider, (size_t)(base->wider[0] != NULL) + (base->wider[1] != NULL)};
@@ -85,29 +91,42 @@ static double price(const struct budget *budget, enum layout layout, size_t grou
     return bytes;
 }
 
-pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes) {
+static double count_weights(const struct budget *budget) {
+    const struct model *model = budget->plan->model;
+    double weights = 0;
+    for (size_t i = 0; i < budget->group_count; i++)
+        for (size_t j = 0; j < group_size(model, budget->groups[i]); j++)
+            weights += (double)linear_weight_count(model->linears[budget->groups[i] + j]);
+    return weights;
+}
+
+pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes,
+                         const pare_reporter *reporter) {
     const struct model *model = budget->plan->model;
     const pare_quantize_options *options = budget->plan->options;
-    double least = 0, weights = 0;
+    double least = 0, dense = 0;
     double others = (double)(*output_bytes + HEADER_BYTES_PER_LAYER * model_layer_count(model));
     for (size_t i = 0; i < budget->group_count; i++) {
         double *costs = budget->costs + i * budget->choices, cheapest = INFINITY;
         for (size_t j = 0; j < budget->choices; j++)
             cheapest = fmin(cheapest, costs[j] = price(budget, layout, i, j));
         least += cheapest;
+        dense += costs[budget->choices - 1];
         others -= costs[budget->chosen[i]];
-        for (size_t j = 0; j < group_size(model, budget->groups[i]); j++)
-            weights += (double)linear_weight_count(model->linears[budget->groups[i] + j]);
     }
+    double weights = count_weights(budget);
     budget->bytes = options->target_bytes ? (double)options->target_bytes - others
                                           : floor(options->target_bits * weights / 8);
-    *output_bytes = (uint64_t)fmax(others + budget->bytes, 0);
+    *output_bytes = (uint64_t)fmax(others + fmin(budget->bytes, dense), 0);
+    if (budget->bytes >= dense)
+        report(reporter, PARE_WARNING,
+               "the selected layers meet the target as they are, and will stay dense");
     if (budget->bytes >= least)
         return PARE_OK;
     if (options->target_bytes)
-        return fail(PARE_BAD_OPTION, "the target-size is too small: these formats need %.0f bytes",
+        return fail(PARE_BAD_OPTION, "target-size is too small: these formats need %.0f bytes",
                     least + others);
-    return fail(PARE_BAD_OPTION, "the target-bits is too small: these formats need %.3f",
+    return fail(PARE_BAD_OPTION, "target-bits is too small: these formats need %.3f",
                 ceil(8000 * least / weights) / 1000);
 }
 
@@ -175,7 +194,9 @@ static pare_status load_choice(struct budget *budget, const char *path) {
 static void report_choice(const struct budget *budget, const pare_reporter *reporter) {
     const struct layer_fate *fates = budget->plan->fates;
     struct name_list list = {0};
+    double bytes = 0;
     for (size_t i = 0; i < budget->group_count; i++) {
+        bytes += budget->costs[i * budget->choices + budget->chosen[i]];
         const struct scheme *scheme = fates[budget->groups[i]].scheme;
         size_t before = 0, count = 0;
         for (size_t j = 0; j < budget->group_count; j++)
@@ -185,7 +206,8 @@ static void report_choice(const struct budget *budget, const pare_reporter *repo
         if (!before)
             name_list_add(&list, text);
     }
-    report(reporter, PARE_NOTE, "the fused groups become: %s", list.text);
+    report(reporter, PARE_NOTE, "the fused groups become %s: %.2f bits a weight", list.text,
+           8 * bytes / count_weights(budget));
 }
 
 pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char *folder) {

@@ -29,7 +29,8 @@ void budget_assume(const struct budget *budget, size_t choice);
 
 /* Refuses a target that cannot be met. *output_bytes comes as the size of the output with the
  * plan's mixture, and becomes the size under the target. */
-pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes);
+pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes,
+                         const pare_reporter *reporter);
 
 /* Gives the plan the best formats: those that an earlier run left in `folder`, or else by a sweep
  * that is not yet open. */

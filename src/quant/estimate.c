@@ -18,7 +18,7 @@ static pare_status time_product(double *per_second, struct room *room) {
     float *input, *output;
     TRY(new_square(room, &input, size));
     TRY(new_square(room, &output, size));
-    for (int round = 0; round < 3; round++) {
+    for (int round = 0; round < 8; round++) {
         double start = omp_get_wtime();
         TRY(CONTRACT(room->backend, output, plain(input), plain(input), size, size, size, 1,
                      .accumulate = false));

@@ -10,6 +10,7 @@
 #include "base/report.h"
 #include "eval/scores.h"
 #include "model/walker.h"
+#include "store/seal.h"
 #define FILE_NAME "fisher.bin"
 #define DRAW_STREAM 0x66697368U
 
@@ -437,6 +438,8 @@ static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_re
     };
     pare_status status = room_leave(&measurer.room, measure(&measurer));
     activations_close(&measurer.inputs);
+    if (status == PARE_OK)
+        status = seal_make(fisher->path, draft);
     if (status == PARE_OK && (fsync(fisher->file) != 0 || rename(draft, fisher->path) != 0))
         status = fail_errno("cannot write %s", fisher->path);
     if (status != PARE_OK)
@@ -461,7 +464,8 @@ pare_status fisher_open(struct fisher *fisher, const struct model *model, const 
         return fail_errno("cannot read %s", fisher->path);
     if ((uint64_t)info.st_size != fisher_file_bytes(model, fisher->tokens))
         return fail(PARE_BAD_INPUT, "%s is damaged; remove it to go on", fisher->path);
-    return PARE_OK;
+    return error_within(seal_check(fisher->path), "%s is damaged; remove it to go on",
+                        fisher->path);
 }
 
 void fisher_close(struct fisher *fisher) {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "store/folder.h"
+#include "store/seal.h"
 
 /* A model that is not run has a block for each group, and may have tens of thousands. */
 #define UNRUN_BLOCKS ((size_t)64)
@@ -154,11 +155,15 @@ static pare_status adopt(struct ledger *ledger, const char *folder) {
 }
 
 pare_status ledger_resume(struct ledger *ledger, bool *found) {
-    char folder[PATH_MAX];
+    char folder[PATH_MAX], file[PATH_MAX];
     TRY(next_folder(folder, ledger, ""));
     *found = path_is_folder(folder);
-    return *found ? error_within(adopt(ledger, folder), "%s is damaged; remove it to go on", folder)
-                  : PARE_OK;
+    if (!*found)
+        return PARE_OK;
+    TRY(path_join(file, folder, SAFETENSORS_FILE));
+    pare_status status = seal_check(file);
+    return error_within(status == PARE_OK ? adopt(ledger, folder) : status,
+                        "%s is damaged; remove it to go on", folder);
 }
 
 static pare_status declare(void *writer, const char *module, const char *part, size_t bytes) {
@@ -228,6 +233,8 @@ pare_status ledger_commit(struct ledger *ledger) {
     TRY(tensor_writer_finish(ledger->writer));
     tensor_writer_close(ledger->writer);
     ledger->writer = NULL;
+    TRY(next_folder(name, ledger, ".new/" SAFETENSORS_FILE));
+    TRY(seal_make(name, name));
     TRY(next_folder(name, ledger, ".new"));
     TRY(next_folder(folder, ledger, ""));
     TRY(folder_sync(name));

@@ -64,8 +64,8 @@ struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme 
     if (!scheme && !is_quantized(&target))
         return target;
     struct rounding rounding = scheme ? scheme->weights : (struct rounding){.format = dense};
-    bool is_for_gguf =
-        layout_wish_is_gguf((struct layout_wish){plan->options->to, plan->options->runtime});
+    bool is_for_gguf = layout_wish_is_gguf(
+        (struct layout_wish){.to = plan->options->to, .runtime = plan->options->runtime});
     rounding.step_type = is_for_gguf ? FORMAT_F16 : dense;
     if (rounding.group && plan->options->group_size)
         rounding.group = plan->options->group_size;
@@ -181,6 +181,12 @@ static pare_status assign_ends(struct plan *plan, struct misfits misfits[2]) {
     return PARE_OK;
 }
 
+static size_t fitting_group(size_t columns, size_t group) {
+    while (group > 16 && columns % group)
+        group /= 2;
+    return group;
+}
+
 static pare_status report_misfits(const struct plan *plan, struct misfits misfits, bool any_fits,
                                   const pare_reporter *reporter) {
     if (!misfits.count)
@@ -197,8 +203,9 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
     if (adjustable && !plan->options->group_size)
         return fail(PARE_UNSUPPORTED,
                     "%s has %zu inputs, which make no whole groups of %zu; give a group-size that "
-                    "divides them, or give this one to leave %zu layers unquantized",
-                    example->module, example->weights.columns, multiple, misfits.count);
+                    "divides them, such as %zu, or give %zu to leave %zu layers unquantized",
+                    example->module, example->weights.columns, multiple,
+                    fitting_group(example->weights.columns, multiple), multiple, misfits.count);
     report(reporter, PARE_WARNING,
            "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu", misfits.count,
            misfits.got ? "fall back to formats such as " : "stay unquantized",
@@ -237,7 +244,10 @@ static pare_status assign_caches(struct plan *plan) {
                         layer->module, layer->weights.rows);
     }
     if (!found && !format_is_dense(formats->cache))
-        return fail(PARE_UNSUPPORTED, "pare finds no KV cache in %s", plan->model->checkpoint.name);
+        return fail(
+            PARE_UNSUPPORTED,
+            "%s has no k_proj and v_proj of their own, which would hold a KV cache's scales",
+            plan->model->checkpoint.name);
     return PARE_OK;
 }
 

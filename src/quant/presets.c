@@ -91,6 +91,10 @@ static const struct {
     {"nvfp4_fp8_mha", "no checkpoint layout records quantized attention products"},
     {"mxfp6", "no runtime serves it"},
     {"mxint8", "no runtime serves it"},
+    {"gptq", "that is an algorithm; its usual format is int4"},
+    {"awq", "that is an algorithm; its usual format is int4"},
+    {"f16", "export converts dense types"},
+    {"bf16", "export converts dense types"},
     {"mamba_moe_", "pare runs no Mamba hybrids"},
 };
 

@@ -13,6 +13,7 @@
 #include "quant/splits.h"
 #include "store/folder.h"
 #include "store/workplace.h"
+#include "text/dataset.h"
 #include "train/latents.h"
 
 /* Four times what plain NVFP4 does to the smallest, most fragile models. */
@@ -60,8 +61,10 @@ static pare_status choose_layout(struct run *run) {
     const pare_quantize_options *options = &run->request->options;
     const struct model *model = run->request->model;
     if (!options->no_rounding)
-        TRY(layout_choose(&run->layout, (struct layout_wish){options->to, options->runtime},
-                          run->plan.layers, model_layer_count(model), run->request->reporter));
+        TRY(layout_choose(
+            &run->layout,
+            (struct layout_wish){options->to, options->runtime, !model_can_run(model)},
+            run->plan.layers, model_layer_count(model), run->request->reporter));
     return PARE_OK;
 }
 
@@ -78,7 +81,7 @@ static pare_status size_output(struct run *run) {
     struct rewrite_request request = rewrite_of(run);
     pare_status status = rewrite_plan(&trial, &request);
     if (status == PARE_OK)
-        run->result->expected_output_bytes = trial.writer->bytes;
+        run->result->expected_output_bytes = trial.writer->bytes + trial.writer->header_bytes;
     rewrite_close(&trial);
     return status;
 }
@@ -89,7 +92,8 @@ static pare_status check_candidates(struct run *run) {
         budget_assume(&run->budget, choice);
         TRY(size_output(run));
     }
-    return budget_price(&run->budget, run->layout, &run->result->expected_output_bytes);
+    return budget_price(&run->budget, run->layout, &run->result->expected_output_bytes,
+                        run->request->reporter);
 }
 
 static uint64_t latent_bytes(const struct plan *plan) {
@@ -110,40 +114,80 @@ static pare_status announce(struct run *run) {
         result->expected_output_bytes + latent_bytes(&run->plan) + estimate.work_bytes;
     result->expected_disk_bytes = run->disk_bytes + estimate.spilled_bytes;
     result->expected_seconds = estimate.seconds;
-    bool minutes = estimate.seconds >= 100;
-    report(request->reporter, PARE_NOTE,
-           "%zu layers go to %s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
-           "the output), and %.0f %s",
-           result->quantized_layers, result->qformat, result->algorithm,
-           divide_up(estimate.memory_bytes, 1000000),
-           divide_up(result->expected_disk_bytes, 1000000),
-           divide_up(result->expected_output_bytes, 1000000),
-           ceil(estimate.seconds / (minutes ? 60 : 1)), minutes ? "min" : "s");
-    size_t twice = 0;
-    for (size_t i = 0; i < request->model->linear_count; i++)
-        twice += run->plan.fates[i].selected && !run->plan.fates[i].kept &&
-                 is_quantized(&request->model->linears[i]->stored);
-    if (twice && !request->options.no_rounding)
-        report(
-            request->reporter, PARE_WARNING,
-            "%zu layers were already quantized and are now rounded twice; the dense source would "
-            "give a better model",
-            twice);
+    bool hours = estimate.seconds >= 6000, minutes = estimate.seconds >= 100;
+    report(
+        request->reporter, PARE_NOTE,
+        "%zu layers go to %s%s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
+        "the output), and %.0f %s",
+        result->quantized_layers, result->qformat, has_budget(&request->options) ? " or wider" : "",
+        result->algorithm, divide_up(estimate.memory_bytes, 1000000),
+        divide_up(result->expected_disk_bytes, 1000000),
+        divide_up(result->expected_output_bytes, 1000000),
+        ceil(estimate.seconds / (hours     ? 3600
+                                 : minutes ? 60
+                                           : 1)),
+        hours     ? "h"
+        : minutes ? "min"
+                  : "s");
     return PARE_OK;
+}
+
+/* Of what the source keeps the run from doing as it was asked. */
+static void warn_of_source(const struct run *run) {
+    const struct quantize_request *request = run->request;
+    const pare_quantize_options *options = &request->options;
+    const struct model *model = request->model;
+    size_t twice = 0, kept = 0;
+    for (size_t i = 0; !options->no_rounding && i < model->linear_count; i++) {
+        const struct layer_fate *fate = &run->plan.fates[i];
+        twice += fate->selected && !fate->kept && is_quantized(&model->linears[i]->stored);
+        kept += fate->kept;
+    }
+    if (twice)
+        report(request->reporter, PARE_WARNING,
+               "%zu layers were already quantized and are now rounded twice; the dense source "
+               "would give a better model",
+               twice);
+    if (kept && (request->method.search || method_needs_data(&request->method)))
+        report(request->reporter, PARE_WARNING,
+               "%zu layers are in this format already and keep their codes; to fit them by %s, "
+               "give the dense source",
+               kept, options->algorithm);
+    if (model_can_run(model))
+        model_check_context(model, options->calibration.seq_length, request->reporter);
+    else if (options->effort || options->calibration.data)
+        report(request->reporter, PARE_WARNING,
+               "pare cannot run this family of models, so effort and calib-data have no effect");
+    opaque_report_passed(model, request->reporter);
+}
+
+/* A pipe is left alone, as it can be read only once. */
+static pare_status peek_at_data(const char *path) {
+    if (!path || !path_is_file(path))
+        return PARE_OK;
+    struct dataset *dataset = NULL;
+    struct record record;
+    pare_status status = dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES);
+    if (status == PARE_OK)
+        status = dataset_next(dataset, &record);
+    dataset_close(dataset);
+    return status;
 }
 
 static pare_status gather_rows(struct run *run) {
     const struct quantize_request *request = run->request;
     const pare_quantize_options *options = &request->options;
     bool calibrates = has_budget(options) || plan_needs_data(&run->plan);
+    if (!model_can_run(request->model)) {
+        report(request->reporter, PARE_NOTE,
+               "calibration and verification: none, as pare cannot run this family of models");
+        return PARE_OK;
+    }
     if (!calibrates)
         report(request->reporter, PARE_NOTE, "calibration: none, as no input needs a new scale");
     else if (!options->calibration.data)
         report(request->reporter, PARE_NOTE,
                "the model writes its own calibration text; a data file would save that time");
-    if (!model_can_run(request->model))
-        return PARE_OK;
-    model_check_context(request->model, options->calibration.seq_length, request->reporter);
     TRY(calibration_rows(&run->rows, &(struct calibration_request){
                                          .model = request->model,
                                          .tokenizer = request->tokenizer,
@@ -174,7 +218,8 @@ static pare_status verify(struct run *run) {
         result->bytes = tensor_set_file_bytes(written);
         tensor_set_close(written);
         result->parameters = request->model->parameters;
-        result->bits_per_weight = 8 * (double)result->bytes / (double)result->parameters;
+        result->bits_per_weight =
+            8 * (double)run->rewrite.writer->bytes / (double)result->parameters;
         return PARE_OK;
     }
     TRY(model_open(&run->written, output_folder(run->rewrite.output), request->model->backend,
@@ -313,7 +358,7 @@ static pare_status fill_ledger(struct run *run) {
         status = sweep_quantize(&sweep, &run->ledger);
     sweep_close(&sweep);
     if ((run->result->resumed_blocks = sweep.resumed_blocks))
-        report(request->reporter, PARE_NOTE, "%zu block%s came finished from %s",
+        report(request->reporter, PARE_NOTE, "resumed after %zu finished block%s in %s",
                COUNTED(sweep.resumed_blocks), folder);
     return status;
 }
@@ -379,10 +424,10 @@ static pare_status execute(struct run *run) {
         TRY(budget_open(&run->budget, &run->plan));
     TRY(choose_layout(run));
     TRY(has_budget(&request->options) ? check_candidates(run) : size_output(run));
-    opaque_report_passed(request->model, request->reporter);
+    warn_of_source(run);
     TRY(announce(run));
     if (request->options.dry_run)
-        return PARE_OK;
+        return peek_at_data(request->options.calibration.data);
     TRY(open_workplace(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));

@@ -196,7 +196,7 @@ void latents_report(const struct latents *latents) {
     if (latents->missing)
         report(latents->reporter, PARE_NOTE,
                "%zu layers have no latent weights and start from their codes, which move only "
-               "after many steps; --keep-latents stores them for a later run",
+               "after many steps; quantize and train store them with --keep-latents",
                latents->missing);
 }
 

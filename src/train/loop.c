@@ -252,7 +252,7 @@ static pare_status take_best(struct loop *loop) {
     report(
         loop->job->reporter, PARE_WARNING,
         "no step did better on held-out rows than the start, so the output is the model as it was; "
-        "try a lower lr or more data");
+        "try another lr or more data");
     return parameters_reset(loop->parameters, loop->job->options.seed, NULL);
 }
 

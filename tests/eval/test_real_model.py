@@ -42,6 +42,7 @@ def test_fp32(score, smollm):
     assert reply["perplexity"] == pytest.approx(PERPLEXITY, abs=5e-5)
 
 
+@pytest.mark.slow
 def test_bf16(score, smollm):
     assert score(smollm, precision="bf16")["perplexity"] == pytest.approx(PERPLEXITY, rel=0.002)
 

@@ -67,6 +67,22 @@ def test_a_size_is_never_passed(source, quantize, tmp_path):
     assert wider["kl"] < 0.3 * narrow["kl"]
 
 
+def test_a_size_takes_in_the_header_of_gguf(source, quantize, tmp_path):
+    job = JOB | {"for": "llama.cpp", "no_verify": True, "json": True}
+    narrow = quantize(source, tmp_path / "narrow", **job).json
+    assert narrow["expected"]["output_bytes"] == narrow["bytes"]
+    size = narrow["bytes"] + 30_000
+    wider = quantize(source, tmp_path / "wider", target_size=size, **job)
+    assert narrow["bytes"] < wider.json["bytes"] <= size
+    assert "q8_0" in wider.stderr
+
+
+def test_a_target_that_needs_no_rounding(quantize, tiny, tmp_path):
+    outcome = quantize(tiny, tmp_path / "out", target_size="1GB", dry_run=True, json=True)
+    assert "stay dense" in outcome.warnings
+    assert outcome.json["expected"]["output_bytes"] < 1.1 * outcome.json["source_bytes"]
+
+
 def test_transformers_loads_a_mix(source, quantize, pare, prose, tmp_path):
     options = {"qformat": "int4", "group_size": 32, "target_bits": 6, "for": "transformers"}
     quantize(source, tmp_path / "out", algorithm=None, **options).succeeded()

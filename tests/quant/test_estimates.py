@@ -28,3 +28,16 @@ def test_a_dry_run_makes_the_refusals_of_a_real_one(quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", qformat="q8_0", to="modelopt", dry_run=True).refused(
         "modelopt"
     )
+
+
+def test_a_dry_run_looks_at_the_data_and_the_context(quantize, tiny, tmp_path):
+    (tmp_path / "data").write_bytes(b"PAR1\x15" + bytes(99))
+    quantize(tiny, tmp_path / "out", calib_data=tmp_path / "data", dry_run=True).failed("Parquet")
+    assert "100000" in quantize(tiny, tmp_path / "out", seq_length=100_000, dry_run=True).warnings
+
+
+def test_an_algorithm_that_meets_finished_codes(quantize, quantized, tmp_path):
+    source = quantized("nvfp4")
+    assert not quantize(source, tmp_path / "out", dry_run=True).warnings
+    outcome = quantize(source, tmp_path / "out", algorithm=None, dry_run=True)
+    assert "keep their codes" in outcome.warnings

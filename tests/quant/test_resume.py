@@ -107,6 +107,20 @@ def test_damaged_progress_is_named(file, stopped, quantize, source, tmp_path):
     quantize(source, tmp_path / "out", **JOBS["target"]).failed(Path(file).parts[0])
 
 
+@pytest.mark.parametrize("file", ["blocks-1/model.safetensors", "fisher.bin"])
+def test_a_flipped_bit_is_found_and_its_work_redone(file, stopped, quantize, source, tmp_path):
+    progress = stopped(**JOBS["default"])
+    data = bytearray((progress / file).read_bytes())
+    data[-100] ^= 1
+    (progress / file).write_bytes(data)
+    damaged = progress / Path(file).parts[0]
+    quantize(source, tmp_path / "out", **JOBS["default"]).failed(damaged, "checksum")
+    (shutil.rmtree if damaged.is_dir() else Path.unlink)(damaged)
+    quantize(source, tmp_path / "out", **JOBS["default"]).succeeded()
+    quantize(source, tmp_path / "unbroken", **JOBS["default"]).succeeded()
+    assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
+
+
 def test_version_1_resumes(quantize, tmp_path):
     """The fixture is of this job, stopped after one of four blocks. It never changes."""
     job = {"qformat": "w4a16_nvfp4", "algorithm": "awq+local_hessian+gptq+fisher", "json": True}

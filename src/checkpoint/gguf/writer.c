@@ -399,5 +399,7 @@ pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct che
     TRY(architecture_of_family(&writer->architecture, model->family));
     TRY(gguf_check_layers(plan->layers, plan->layer_count, NULL));
     TRY(add_slots(writer, model));
-    return make_header(writer, model);
+    TRY(make_header(writer, model));
+    writer->base.header_bytes = data_start(writer) + writer->data_bytes - writer->base.bytes;
+    return PARE_OK;
 }
