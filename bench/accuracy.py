@@ -66,9 +66,11 @@ class Contest:
         group = ["--group-size", str(llm_compressor.INT4_GROUP)] if "int4" in qformat else []
         return pare.command(
             self.context,
-            *("quantize", self.context.model, "-o", output, "--qformat", qformat, *group),
+            *("quantize", self.context.model, "-o", output, "--qformat", qformat),
             *("--calib-data", self.data, "--calib-size", CALIBRATION_ROWS),
-            *("--seq-length", ROW_TOKENS, "--no-verify", "--overwrite", *options),
+            *("--seq-length", ROW_TOKENS, "--no-verify", "--overwrite"),
+            *group,
+            *options,
         )
 
     def ours(self, qformat: str, *options: str) -> Path:

@@ -36,7 +36,7 @@ class GgufContest:
         """In F32, which holds BF16 exactly and is fast on every processor."""
         context = self.contest.context
         widened, output = context.scratch / "f32", context.scratch / "f32-gguf"
-        export = ["export", context.model, "-o", widened, "--to", "dense", "--dtype", "f32"]
+        export = ("export", context.model, "-o", widened, "--to", "dense", "--dtype", "f32")
         process.run(pare.command(context, *export))
         process.run(pare.command(context, "export", widened, "-o", output, "--to", "gguf"))
         return output / FILE
