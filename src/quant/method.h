@@ -25,8 +25,8 @@ struct method {
     enum grid_search search;
     bool rotates, permutes;
     bool feeds_back; /* GPTQ */
-    bool augments; /* the model adds calibration text of its own */
-    bool fisher; /* errors count by what they do to the model's output */
+    bool augments;   /* the model adds calibration text of its own */
+    bool fisher;     /* errors count by what they do to the model's output */
     bool tunes;
     char name[128];
 };
