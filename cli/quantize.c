@@ -15,7 +15,7 @@ static const struct option options[] = {
     {"algorithm", "STEPS", FIELD(algorithm), OPTION_TEXT,
      .help = "max for plain rounding, or steps joined by +, such as awq+mse+gptq"},
     {"to", "LAYOUT", FIELD(to), OPTION_TEXT,
-     .help = "modelopt, compressed-tensors or gguf (default: one that its runtimes load)"},
+     .help = "modelopt, compressed-tensors or gguf (default: one that runtimes load)"},
     {"for", "RUNTIME", FIELD(runtime), OPTION_TEXT,
      .help = "vllm, trtllm, transformers or llama.cpp; picks the layout"},
     {"group-size", "N", FIELD(group_size), OPTION_COUNT,

@@ -12,7 +12,9 @@ from reference.metrics import relative_error
 CT = "compressed-tensors"
 UP = "model.layers.1.mlp.up_proj"
 ROWS = corpus.random_rows(*[4] * 24)
-REAL_WINDOWS = 8
+# One flipped rounding of an input changes those that follow it. That noise alone exceeds the
+# tolerance on a few thousand tokens.
+WINDOWS_WITH_EXACT_INPUTS, WINDOWS_WITH_ROUNDED_INPUTS = 8, 80
 
 QFORMATS = {
     "nvfp4": "nvfp4-pack-quantized",
@@ -227,8 +229,10 @@ def test_perplexity_of_the_real_model(qformat, options, smollm, corpora, pare, t
     calibration = {"calib_data": corpora / "c4/c4_sample.jsonl", "calib_size": 4, "seq_length": 256}
     flags = {"qformat": qformat, "algorithm": "max", "to": CT, "no_verify": True} | calibration
     pare.run("quantize", smollm, "-o", output, **flags | options).succeeded()
-    ours = pare.score(output, text, seq_length=256, samples=REAL_WINDOWS)["perplexity"]
-    rows = corpus.windows(smollm, text, 256)[:REAL_WINDOWS]
+    rounds_inputs = settings(output)["config_groups"]["group_0"].get("input_activations")
+    windows = WINDOWS_WITH_ROUNDED_INPUTS if rounds_inputs else WINDOWS_WITH_EXACT_INPUTS
+    ours = pare.score(output, text, seq_length=256, samples=windows)["perplexity"]
+    rows = corpus.windows(smollm, text, 256)[:windows]
     expected = metrics.score(compressed.load(output), rows)["perplexity"]
     print(f"{qformat} {options}: {ours:.4f} in pare, {expected:.4f} in transformers")
     assert ours == pytest.approx(expected, rel=0.02 if qformat in ("nvfp4", "mxfp4") else 0.005)

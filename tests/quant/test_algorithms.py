@@ -39,10 +39,25 @@ def test_long_groups_at_width_512(qformat, quantize, tmp_path):
     assert kl(None) < 0.9 * kl("max")
 
 
-def test_more_effort_does_less_damage(fitted):
-    replies = [fitted("w4a16_nvfp4", None, effort=e)[1] for e in ("fast", "default", "best")]
-    assert len({reply["algorithm"] for reply in replies}) == 3
-    assert replies[0]["kl"] > replies[1]["kl"] > replies[2]["kl"]
+@pytest.mark.heavy
+def test_more_effort_does_less_damage(quantize, uneven, tmp_path):
+    # A random head minds every direction alike, which leaves `fisher` nothing to find.
+    source = checkpoint.copy(uneven, tmp_path)
+    with checkpoint.editing_tensors(source) as tensors:
+        mixing = torch.randn(64, 64, generator=torch.Generator().manual_seed(2))
+        tensors["lm_head.weight"] @= mixing * 0.6 ** torch.arange(64)[:, None]
+
+    def kl(effort, seed):
+        options = {"qformat": "w4a16_nvfp4", "algorithm": None, "calib_size": 32, "json": True}
+        output = tmp_path / f"{effort}-{seed}"
+        return quantize(source, output, effort=effort, seed=seed, **options).json["kl"]
+
+    # One run's KL varies by as much as a step in effort wins.
+    fast, default, best = (
+        sum(kl(effort, seed) for seed in range(6)) for effort in ("fast", "default", "best")
+    )
+    assert default < 0.9 * fast
+    assert best < default
 
 
 def test_pytorch_sees_the_same_damage(fitted, pare, uneven, prose):
