@@ -195,10 +195,11 @@ static pare_status mix_metric(const struct hadamard *h, struct metric metric, si
         TRY(mix_rows(h, metric.square, size, size));
         return read_diagonal(h->backend, metric.diagonal, metric.square, size);
     }
-    for (size_t first = 0; metric.diagonal && first < size; first += h->size) {
-        float mean = (float)mean_of(metric.diagonal + first, h->size);
-        for (size_t i = 0; i < h->size; i++)
-            metric.diagonal[first + i] = mean;
+    float mean = 0;
+    for (size_t i = 0; metric.diagonal && i < size; i++) {
+        if (i % h->size == 0)
+            mean = (float)mean_of(metric.diagonal + i, h->size);
+        metric.diagonal[i] = mean;
     }
     return PARE_OK;
 }
