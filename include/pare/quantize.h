@@ -14,7 +14,7 @@ typedef struct pare_calibration_options {
     size_t seq_length; /* of a row; 512 by default, or the model's context if that is less */
     size_t batch_size; /* rows that run together; changes only speed and memory */
     bool no_pack;      /* one document a row, in place of one stream cut into rows */
-    bool answers_only; /* of a chat, weights are fitted only to the assistant's tokens */
+    bool answers_only; /* of a chat, weights are fitted for the assistant's tokens */
 } pare_calibration_options;
 
 typedef struct pare_quantize_options {

@@ -84,6 +84,9 @@ pare_status pare_quantize(pare_model *model, const pare_quantize_options *option
     TRY(resolve(&request));
     if (model_can_run(model->model))
         TRY(need_tokenizer(model));
+    /* The result names it, and may outlive the options. */
+    TRY(ARENA_PRINTF(&model->model->arena, request.options.algorithm, "%s",
+                     request.options.algorithm));
     request.tokenizer = model->tokenizer;
     request.options.calibration.seq_length =
         seq_length_or_default(options->calibration.seq_length, model->model);

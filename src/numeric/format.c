@@ -26,7 +26,7 @@ static const struct format_traits formats[FORMAT_COUNT] = {
     [FORMAT_INT8] = {"int8", INTEGERS(8, -128, 127), .grids = &float_grids},
     [FORMAT_INT4] = {"int4", INTEGERS(4, -8, 7), .grids = &float_grids, .signed_steps = true},
     [FORMAT_INT4_ASYMMETRIC] = {"int4_asymmetric", INTEGERS(4, -8, 7), .grids = &zero_point_grids},
-    [FORMAT_Q8_0] = {"q8_0", INTEGERS(8, -127, 127), .grids = &half_grids, .group = 32},
+    [FORMAT_Q8_0] = {"q8_0", INTEGERS(8, -128, 127), .grids = &half_grids, .group = 32},
     [FORMAT_Q5_0] = {"q5_0", INTEGERS(5, -16, 15), .grids = &half_grids, .group = 32,
                      .signed_steps = true},
     [FORMAT_Q4_0] = {"q4_0", INTEGERS(4, -8, 7), .grids = &half_grids, .group = 32,

@@ -93,6 +93,10 @@ struct format_traits {
 
 const struct format_traits *format_traits(enum format format);
 
+static inline bool format_is_ggml(enum format format) {
+    return format >= FORMAT_Q8_0;
+}
+
 static inline bool format_is_dense(enum format format) {
     return format <= FORMAT_BF16;
 }

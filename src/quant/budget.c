@@ -14,12 +14,10 @@
 
 static pare_status list_candidates(struct budget *budget) {
     const struct scheme *base = budget->plan->formats->preset.scheme;
-    const pare_quantize_options *options = budget->plan->options;
-    pare_names names = options->candidates;
+    pare_names names = budget->plan->options->candidates;
     /* GGUF holds no FP8, which is what the formats of GPUs are widened to. */
     static const char *const for_gguf[] = {"q8_0"};
-    if (!names.count && !base->head && base->wider[0] &&
-        layout_wish_is_gguf((struct layout_wish){.to = options->to, .runtime = options->runtime}))
+    if (!names.count && !base->head && base->wider[0] && budget->plan->formats->is_for_gguf)
         names = (pare_names){for_gguf, 1};
     if (!names.count)
         names =
@@ -100,6 +98,13 @@ static double count_weights(const struct budget *budget) {
     return weights;
 }
 
+static double chosen_bytes(const struct budget *budget) {
+    double bytes = 0;
+    for (size_t i = 0; i < budget->group_count; i++)
+        bytes += budget->costs[i * budget->choices + budget->chosen[i]];
+    return bytes;
+}
+
 pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *output_bytes,
                          const pare_reporter *reporter) {
     const struct model *model = budget->plan->model;
@@ -112,12 +117,13 @@ pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *ou
             cheapest = fmin(cheapest, costs[j] = price(budget, layout, i, j));
         least += cheapest;
         dense += costs[budget->choices - 1];
-        others -= costs[budget->chosen[i]];
     }
+    others -= chosen_bytes(budget);
     double weights = count_weights(budget);
     budget->bytes = options->target_bytes ? (double)options->target_bytes - others
                                           : floor(options->target_bits * weights / 8);
     *output_bytes = (uint64_t)fmax(others + fmin(budget->bytes, dense), 0);
+    budget->growth_bytes = (uint64_t)fmax(fmin(budget->bytes, dense) - chosen_bytes(budget), 0);
     if (budget->bytes >= dense)
         report(reporter, PARE_WARNING,
                "the selected layers meet the target as they are, and will stay dense");
@@ -183,9 +189,11 @@ static pare_status load_choice(struct budget *budget, const char *path) {
     const json_t *list = json_field(file, "chosen");
     bool fits = json_array_size(list) == budget->group_count;
     for (size_t i = 0; fits && i < budget->group_count; i++) {
-        budget->chosen[i] = (size_t)json_integer_value(json_array_get(list, i));
-        fits = budget->chosen[i] < budget->choices;
+        const json_t *choice = json_array_get(list, i);
+        budget->chosen[i] = (size_t)json_integer_value(choice);
+        fits = json_is_integer(choice) && budget->chosen[i] < budget->choices;
     }
+    fits = fits && chosen_bytes(budget) <= budget->bytes;
     json_decref(file);
     return fits ? PARE_OK : fail(PARE_BAD_INPUT, "%s is damaged; remove its folder", path);
 }
@@ -194,9 +202,7 @@ static pare_status load_choice(struct budget *budget, const char *path) {
 static void report_choice(const struct budget *budget, const pare_reporter *reporter) {
     const struct layer_fate *fates = budget->plan->fates;
     struct name_list list = {0};
-    double bytes = 0;
     for (size_t i = 0; i < budget->group_count; i++) {
-        bytes += budget->costs[i * budget->choices + budget->chosen[i]];
         const struct scheme *scheme = fates[budget->groups[i]].scheme;
         size_t before = 0, count = 0;
         for (size_t j = 0; j < budget->group_count; j++)
@@ -207,7 +213,7 @@ static void report_choice(const struct budget *budget, const pare_reporter *repo
             name_list_add(&list, text);
     }
     report(reporter, PARE_NOTE, "the fused groups become %s: %.2f bits a weight", list.text,
-           8 * bytes / count_weights(budget));
+           8 * chosen_bytes(budget) / count_weights(budget));
 }
 
 pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char *folder) {

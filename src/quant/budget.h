@@ -17,6 +17,7 @@ struct budget {
     size_t group_count;
     double *losses, *costs; /* [groups, choices], in nats and in bytes */
     double bytes;
+    uint64_t growth_bytes; /* what the target may add to the plan that was priced */
     size_t *chosen;
 };
 

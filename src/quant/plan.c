@@ -16,15 +16,23 @@ static pare_status resolve_end(const struct scheme **scheme, const char *name,
     return name && strcmp(name, "none") != 0 ? scheme_find(scheme, name) : PARE_OK;
 }
 
-static bool has_group_to_choose(const struct formats *formats, pare_names candidates) {
-    bool has = formats->preset.scheme->weights.group ||
-               (formats->head && formats->head->weights.group) ||
-               (formats->embedding && formats->embedding->weights.group);
-    for (size_t i = 0; !has && i < candidates.count; i++) {
+static bool has_group(const struct scheme *scheme) {
+    return scheme->weights.group;
+}
+
+static bool needs_gguf(const struct scheme *scheme) {
+    return format_is_ggml(scheme->weights.format);
+}
+
+static bool any_scheme(bool (*holds)(const struct scheme *), const struct formats *formats,
+                       pare_names candidates) {
+    bool found = holds(formats->preset.scheme) || (formats->head && holds(formats->head)) ||
+                 (formats->embedding && holds(formats->embedding));
+    for (size_t i = 0; !found && i < candidates.count; i++) {
         const struct scheme *scheme;
-        has = scheme_find(&scheme, candidates.items[i]) == PARE_OK && scheme->weights.group;
+        found = scheme_find(&scheme, candidates.items[i]) == PARE_OK && holds(scheme);
     }
-    return has;
+    return found;
 }
 
 pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options) {
@@ -35,7 +43,11 @@ pare_status formats_resolve(struct formats *formats, const pare_quantize_options
     TRY(resolve_end(&formats->head, options->head_qformat, scheme->head));
     TRY(resolve_end(&formats->embedding, options->embedding_qformat,
                     scheme->head ? scheme->name : NULL));
-    if (options->group_size && !has_group_to_choose(formats, options->candidates))
+    struct layout_wish wish = {.to = options->to, .runtime = options->runtime};
+    formats->is_for_gguf = wish.to || wish.runtime
+                               ? layout_wish_is_gguf(wish)
+                               : any_scheme(needs_gguf, formats, options->candidates);
+    if (options->group_size && !any_scheme(has_group, formats, options->candidates))
         return fail(PARE_BAD_OPTION, "%s has no group-size to choose", formats->preset.name);
     if (options->group_size % 16 || options->group_size > 1024)
         return fail(PARE_BAD_OPTION, "group-size must be a multiple of 16, up to 1024");
@@ -64,9 +76,7 @@ struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme 
     if (!scheme && !is_quantized(&target))
         return target;
     struct rounding rounding = scheme ? scheme->weights : (struct rounding){.format = dense};
-    bool is_for_gguf = layout_wish_is_gguf(
-        (struct layout_wish){.to = plan->options->to, .runtime = plan->options->runtime});
-    rounding.step_type = is_for_gguf ? FORMAT_F16 : dense;
+    rounding.step_type = plan->formats->is_for_gguf ? FORMAT_F16 : dense;
     if (rounding.group && plan->options->group_size)
         rounding.group = plan->options->group_size;
     target.weights =
@@ -156,6 +166,11 @@ static pare_status assign_ends(struct plan *plan, struct misfits misfits[2]) {
     const struct formats *formats = plan->formats;
     const struct scheme *head = formats->head, *embedding = formats->embedding;
     size_t at = plan->model->linear_count - 1;
+    if (plan->model->hides_head && (head || embedding))
+        return fail(PARE_UNSUPPORTED,
+                    "pare finds no head among the tensors of %s, so the head and the embedding "
+                    "must stay as they are",
+                    plan->model->checkpoint.name);
     if (plan->model->tied && !formats->head_is_given && formats->embedding_is_given)
         head = embedding;
     else if (plan->model->tied && !formats->embedding_is_given && embedding)

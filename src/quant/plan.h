@@ -13,6 +13,7 @@ struct formats {
     bool head_is_given, embedding_is_given;
     enum format cache;
     bool cache_is_calibrated;
+    bool is_for_gguf; /* by request, or as the only layout that holds one of the formats */
 };
 
 pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options);

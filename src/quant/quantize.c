@@ -28,6 +28,7 @@ struct run {
     struct rewrite rewrite;
     uint64_t disk_bytes; /* of the output and the progress */
     struct workplace *workplace;
+    bool owns_progress; /* until then, what the workplace holds may be another job's */
     struct row_set rows;
     struct fisher fisher;
     struct ledger ledger;
@@ -110,8 +111,8 @@ static pare_status announce(struct run *run) {
     struct estimate estimate;
     TRY(estimate_run(&estimate, &run->plan, has_budget(&request->options)));
     result->expected_memory_bytes = estimate.memory_bytes;
-    run->disk_bytes =
-        result->expected_output_bytes + latent_bytes(&run->plan) + estimate.work_bytes;
+    run->disk_bytes = result->expected_output_bytes + latent_bytes(&run->plan) +
+                      estimate.work_bytes + run->budget.growth_bytes;
     result->expected_disk_bytes = run->disk_bytes + estimate.spilled_bytes;
     result->expected_seconds = estimate.seconds;
     bool hours = estimate.seconds >= 6000, minutes = estimate.seconds >= 100;
@@ -159,6 +160,16 @@ static void warn_of_source(const struct run *run) {
         report(request->reporter, PARE_WARNING,
                "pare cannot run this family of models, so effort and calib-data have no effect");
     opaque_report_passed(model, request->reporter);
+}
+
+static void warn_of_dropped_rounding(const struct run *run) {
+    const struct quantize_request *request = run->request;
+    if (run->layout == LAYOUT_GGUF && method_needs_data(&request->method) &&
+        !format_is_dense(request->formats.preset.scheme->input.format))
+        report(request->reporter, PARE_WARNING,
+               "the weights are fitted to the rounded inputs of %s; a weight-only qformat, such as "
+               "w4a16_nvfp4, gives a more accurate GGUF file",
+               request->formats.preset.name);
 }
 
 /* A pipe is left alone, as it can be read only once. */
@@ -312,6 +323,7 @@ static pare_status bind_job(struct run *run) {
     pare_status status = identity ? workplace_take_over(run->workplace, "quantize", identity)
                                   : fail(PARE_NO_MEMORY, "out of memory while describing the job");
     json_decref(identity);
+    run->owns_progress = status == PARE_OK;
     return status;
 }
 
@@ -425,6 +437,7 @@ static pare_status execute(struct run *run) {
     TRY(choose_layout(run));
     TRY(has_budget(&request->options) ? check_candidates(run) : size_output(run));
     warn_of_source(run);
+    warn_of_dropped_rounding(run);
     TRY(announce(run));
     if (request->options.dry_run)
         return peek_at_data(request->options.calibration.data);
@@ -454,7 +467,7 @@ pare_status quantize_model(const struct quantize_request *request, pare_quantize
     };
     pare_status status = execute(&run);
     /* Going on from its progress would only meet the same values again. */
-    if (status == PARE_NOT_FINITE && run.workplace)
+    if (status == PARE_NOT_FINITE && run.owns_progress)
         workplace_remove(run.workplace);
     model_close(run.written);
     rewrite_close(&run.rewrite);

@@ -77,6 +77,12 @@ def test_a_size_takes_in_the_header_of_gguf(source, quantize, tmp_path):
     assert "q8_0" in wider.stderr
 
 
+@pytest.mark.parametrize("cause", [{"head_qformat": "q8_0"}, {"candidates": "q8_0"}], ids=str)
+def test_integers_that_another_format_takes_into_gguf(cause, quantize, uneven, tmp_path):
+    job = {"qformat": "int4", "group_size": 32, "target_bits": 6, "json": True}
+    assert quantize(uneven, tmp_path / "out", **job | cause).json["layout"] == "gguf"
+
+
 def test_a_target_that_needs_no_rounding(quantize, tiny, tmp_path):
     outcome = quantize(tiny, tmp_path / "out", target_size="1GB", dry_run=True, json=True)
     assert "stay dense" in outcome.warnings

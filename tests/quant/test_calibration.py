@@ -144,6 +144,15 @@ def test_questions_can_be_left_out_of_the_fit(quantize, uneven, tmp_path):
     assert not codes(100, "gptq+fisher", True).equal(codes(100, "gptq+fisher", False))
 
 
+def test_a_separator_is_no_answer(quantize, tiny, tmp_path):
+    source, data = checkpoint.copy(tiny, tmp_path), tmp_path / "questions.jsonl"
+    (source / "chat_template.jinja").write_text("{% for m in messages %}{{m.content}}{% endfor %}")
+    chats = [{"messages": [{"role": "user", "content": text}]} for text in corpus.texts(40)]
+    data.write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+    options = {"algorithm": "gptq", "calib_answers_only": True}
+    quantize(source, tmp_path / "out", calib_data=data, **options).failed("no answer")
+
+
 def test_answers_only_needs_answers(quantize, tiny, tmp_path):
     options = {"algorithm": "gptq", "calib_answers_only": True, "no_pack": True, "seq_length": 4}
     quantize(tiny, tmp_path / "out", calib_data=None, **options).misused("calib-data")

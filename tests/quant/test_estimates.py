@@ -41,3 +41,18 @@ def test_an_algorithm_that_meets_finished_codes(quantize, quantized, tmp_path):
     assert not quantize(source, tmp_path / "out", dry_run=True).warnings
     outcome = quantize(source, tmp_path / "out", algorithm=None, dry_run=True)
     assert "keep their codes" in outcome.warnings
+
+
+def test_a_wider_target_needs_more_room_for_its_progress(quantize, tiny, tmp_path):
+    narrow, wide = (
+        quantize(tiny, tmp_path / "out", target_bits=bits, dry_run=True, json=True).json["expected"]
+        for bits in (5, 12)
+    )
+    growth = wide["output_bytes"] - narrow["output_bytes"]
+    assert wide["disk_bytes"] - narrow["disk_bytes"] == 2 * growth > 0
+
+
+def test_a_fit_to_inputs_that_gguf_leaves_exact(quantize, uneven, tmp_path):
+    job = {"algorithm": None, "to": "gguf", "dry_run": True}
+    assert "weight-only qformat" in quantize(uneven, tmp_path / "out", **job).warnings
+    assert not quantize(uneven, tmp_path / "out", qformat="w4a16_nvfp4", **job).warnings

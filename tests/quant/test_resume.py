@@ -107,6 +107,21 @@ def test_damaged_progress_is_named(file, stopped, quantize, source, tmp_path):
     quantize(source, tmp_path / "out", **JOBS["target"]).failed(Path(file).parts[0])
 
 
+def test_saved_formats_that_miss_the_target(stopped, quantize, source, tmp_path):
+    with checkpoint.editing_json(stopped(**JOBS["target"]) / "formats.json") as saved:
+        saved["chosen"] = [2] * len(saved["chosen"])
+    quantize(source, tmp_path / "out", **JOBS["target"]).failed("formats.json")
+
+
+def test_a_broken_model_leaves_the_progress_of_another_job(stopped, quantize, source, tmp_path):
+    progress = stopped()
+    broken = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_tensors(broken) as tensors:
+        tensors["model.norm.weight"][3] = float("nan")
+    quantize(broken, tmp_path / "out", calib_data=None).failed("NaN")
+    assert (progress / "blocks-0").is_dir()
+
+
 @pytest.mark.parametrize("file", ["blocks-1/model.safetensors", "fisher.bin"])
 def test_a_flipped_bit_is_found_and_its_work_redone(file, stopped, quantize, source, tmp_path):
     progress = stopped(**JOBS["default"])
