@@ -134,6 +134,8 @@ static const json_t *look_up(const json_t *index, const struct stored_linear *la
 static pare_status read_group(struct stored_linear *layer, const json_t *group) {
     if (json_field(group, "output_activations"))
         return fail(PARE_UNSUPPORTED, "output_activations are not supported");
+    if (json_field(group, "input_activations") && !json_field(group, "weights"))
+        return fail(PARE_UNSUPPORTED, "input_activations without weights are not supported");
     TRY(compressed_read_arguments(&layer->weights.rounding, json_field(group, "weights"), false));
     return compressed_read_arguments(&layer->input, json_field(group, "input_activations"), true);
 }
@@ -166,8 +168,6 @@ static pare_status refuse_other_compression(const json_t *settings) {
         return fail(
             PARE_UNSUPPORTED,
             "the packing of a sparsity_config is not supported; start from the dense model");
-    if (!json_is_object(json_field(settings, "config_groups")))
-        return fail(PARE_BAD_INPUT, "the compressed-tensors settings have no config_groups");
     return PARE_OK;
 }
 
@@ -185,6 +185,11 @@ static void read_cache(struct checkpoint *checkpoint, const json_t *scheme,
 static pare_status read_settings(struct checkpoint *checkpoint, json_t *settings,
                                  const pare_reporter *reporter) {
     TRY(refuse_other_compression(settings));
+    /* A model that is only sparse is dense in its files. */
+    if (!json_field(settings, "config_groups") && json_field(settings, "sparsity_config"))
+        return PARE_OK;
+    if (!json_is_object(json_field(settings, "config_groups")))
+        return fail(PARE_BAD_INPUT, "the compressed-tensors settings have no config_groups");
     json_t *indexes = checkpoint->quantization = json_object(), *group;
     TRY(json_put(indexes, "targets", json_pack("{s{} s{}}", "names", "patterns")));
     TRY(json_put(indexes, "ignore", json_pack("{s{} s{}}", "names", "patterns")));

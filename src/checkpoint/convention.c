@@ -66,15 +66,18 @@ static bool is_part(const struct tensor *tensor, const char *ending) {
     return length >= own && strcmp(tensor->name + length - own, ending) == 0;
 }
 
-/* Whether fewer layers have a scale than have keys, in the stack of layers that `scale` is in. */
-static bool lacks_scales(const struct tensor *tensors, size_t count, const struct tensor *scale) {
-    size_t stack = strcspn(scale->name, "0123456789"), keys = 0, scales = 0;
+/* Whether fewer layers have both scales than have keys, in the stack that `scale` is in. */
+static bool lacks_scales(const struct checkpoint *checkpoint, const struct tensor *scale) {
+    size_t count, stack = strcspn(scale->name, "0123456789"), keys = 0, scales = 0;
+    const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
+    bool in_layers = checkpoint->convention == &modelopt_convention;
     for (const struct tensor *at = tensors; at < tensors + count; at++)
         if (strncmp(at->name, scale->name, stack) == 0) {
             keys += is_part(at, ".k_proj.weight") || is_part(at, ".k_proj.weight_packed");
-            scales += is_part(at, ".k_scale");
+            scales += is_part(at, in_layers ? ".k_proj.k_scale" : ".k_scale") ||
+                      is_part(at, in_layers ? ".v_proj.v_scale" : ".v_scale");
         }
-    return scales < keys;
+    return scales < 2 * keys;
 }
 
 void convention_find_cache_scales(struct checkpoint *checkpoint, const pare_reporter *reporter) {
@@ -87,8 +90,8 @@ void convention_find_cache_scales(struct checkpoint *checkpoint, const pare_repo
             convention_ignore_cache(checkpoint, "affine", reporter);
         else if (is_scale && at->elements > 1)
             convention_ignore_cache(checkpoint, "a scale for each head", reporter);
-        else if (is_scale && !checkpoint->cache.has_scales && lacks_scales(tensors, count, at))
-            convention_ignore_cache(checkpoint, "only in some layers", reporter);
+        else if (is_scale && !checkpoint->cache.has_scales && lacks_scales(checkpoint, at))
+            convention_ignore_cache(checkpoint, "some layers lack their scales", reporter);
         else
             checkpoint->cache.has_scales |= is_scale;
     }

@@ -91,6 +91,12 @@ static pare_status decide_tensor(struct folder_writer *writer, size_t index) {
                     "%s: %s belongs to a quantized layer that pare does not know, which cannot be "
                     "carried over; start from the dense model",
                     tensor->file, tensor->name);
+    if (plan->source->convention == &awq_convention && strcmp(part, "scales") == 0 &&
+        !is_of_known_layer(plan->source, tensor, part))
+        return fail(PARE_UNSUPPORTED,
+                    "%s: %s scales an activation at run time, which no other layout does; start "
+                    "from the dense model",
+                    tensor->file, tensor->name);
     enum format format;
     fate->output = *tensor;
     if (is_quantization_part(part) && is_of_known_layer(plan->source, tensor, part)) {

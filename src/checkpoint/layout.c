@@ -246,7 +246,7 @@ static enum layout home_of(struct layers layers) {
     enum layout home = LAYOUT_MODELOPT;
     for (const struct stored_linear *at = layers.items; at < layers.items + layers.count; at++) {
         enum format format = at->weights.rounding.format;
-        if (format >= FORMAT_Q8_0)
+        if (format_is_ggml(format))
             return LAYOUT_GGUF;
         if (is_quantized(at) && format != FORMAT_NVFP4 && format != FORMAT_FP8)
             home = LAYOUT_COMPRESSED_TENSORS;

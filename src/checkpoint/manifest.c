@@ -19,9 +19,11 @@ json_t *manifest_hash(const void *data, size_t bytes) {
     return json_hash(XXH3_64bits(data, bytes));
 }
 
-uint64_t tensor_set_hash(const struct tensor_set *set) {
+uint64_t checkpoint_hash(const struct checkpoint *checkpoint) {
+    if (checkpoint->gguf)
+        return gguf_hash(checkpoint->gguf);
     size_t count;
-    const struct tensor *tensors = tensor_set_all(set, &count);
+    const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++) {
         hash = XXH3_64bits_withSeed(tensors[i].name, strlen(tensors[i].name), hash);
@@ -43,7 +45,7 @@ static json_t *describe_source(const struct checkpoint *source) {
         return NULL;
     return json_pack("{so ss? so}", "name", json_printable(name), "revision",
                      *revision ? revision : NULL, "tensors_hash",
-                     json_hash(tensor_set_hash(source->tensors)));
+                     json_hash(checkpoint_hash(source)));
 }
 
 static pare_status write_into(const char *folder, const json_t *contents) {

@@ -35,7 +35,7 @@ pare_status manifest_read(struct provenance *provenance, const char *folder);
 pare_status source_name(char name[static PATH_MAX], const struct checkpoint *source);
 
 /* Of names and contents, so it does not depend on the sharding. */
-uint64_t tensor_set_hash(const struct tensor_set *set);
+uint64_t checkpoint_hash(const struct checkpoint *checkpoint);
 
 /* Both give sixteen hexadecimal digits. */
 json_t *json_hash(uint64_t hash);

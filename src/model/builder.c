@@ -71,7 +71,7 @@ pare_status builder_linear(struct builder *builder, struct linear *linear, const
 
 static bool same_weights(const struct weights *a, const struct weights *b) {
     return format_is_dense(a->rounding.format) && a->rounding.format == b->rounding.format &&
-           memcmp(a->codes, b->codes, weights_bytes(a)) == 0;
+           a->rows == b->rows && memcmp(a->codes, b->codes, weights_bytes(a)) == 0;
 }
 
 static pare_status read_head(struct builder *builder, struct linear *head,
@@ -82,7 +82,10 @@ static pare_status read_head(struct builder *builder, struct linear *head,
     head->stored.module = ends->head;
     head->stored.role = ROLE_HEAD;
     if (!ends->tied || checkpoint_weights(&model->checkpoint, ends->head)) {
-        TRY(read_layer(model, &head->stored, ends->head, vocabulary_shape(model, ROLE_HEAD)));
+        struct linear_shape shape = vocabulary_shape(model, ROLE_HEAD);
+        if (ends->head_rows)
+            shape.outputs = ends->head_rows;
+        TRY(read_layer(model, &head->stored, ends->head, shape));
         model->tied = ends->tied && same_weights(&model->embedding.weights, &head->stored.weights);
     }
     model->tie_is_broken = ends->tied && !model->tied;

@@ -33,6 +33,7 @@ pare_status builder_linear(struct builder *builder, struct linear *linear, const
 struct model_ends {
     const char *embedding, *norm, *head;
     bool tied;
+    size_t head_rows; /* 0 for as many as the embedding has */
 };
 
 /* Reads the embedding and the head, once the blocks are in. */

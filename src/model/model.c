@@ -68,7 +68,7 @@ static pare_status attach_adapter(struct model *model, const pare_reporter *repo
     TRY(peft_check_claimed(&model->peft));
     struct provenance made;
     if (manifest_read(&made, model->peft.folder) == PARE_OK && *made.source &&
-        made.source_hash != tensor_set_hash(model->checkpoint.tensors))
+        made.source_hash != checkpoint_hash(&model->checkpoint))
         report(reporter, PARE_WARNING, "%s was trained on other weights than %s now holds",
                model->peft.folder, model->peft.base);
     return report_own_template(model, reporter);
@@ -138,8 +138,7 @@ pare_status model_hash(const struct model *model, uint64_t *hash) {
     char *config = json_dumps(model->checkpoint.config, JSON_SORT_KEYS);
     if (!config)
         return fail(PARE_NO_MEMORY, "out of memory while hashing %s", model->checkpoint.name);
-    *hash =
-        XXH3_64bits_withSeed(config, strlen(config), tensor_set_hash(model->checkpoint.tensors));
+    *hash = XXH3_64bits_withSeed(config, strlen(config), checkpoint_hash(&model->checkpoint));
     free(config);
     if (model_has_adapter(model)) {
         float scale = lora_scale(model->peft.shape);

@@ -23,6 +23,7 @@ struct model {
     struct block *head; /* the final norm and the projection to logits; not residual */
     bool tied;          /* the head's weights are the embedding */
     bool tie_is_broken; /* the config says that they are, but the files hold others */
+    bool hides_head;    /* it has one of its own, under a name that pare does not know */
 
     struct linear **linears; /* those of the blocks in order, then the head's */
     size_t linear_count, linear_capacity;

@@ -219,13 +219,17 @@ static pare_status add_ends(struct survey *survey) {
     const struct module *embedding = survey->embedding, *head = survey->head;
     const json_t *outer = survey->builder.model->checkpoint.config;
     bool wrapped = strncmp(embedding->name, "language_model.", strlen("language_model.")) == 0;
+    const json_t *tie = json_field(outer, "tie_word_embeddings");
+    const json_t *inner_tie = json_field(survey->builder.config, "tie_word_embeddings");
+    bool tied = json_is_true(tie) || json_is_true(inner_tie);
+    survey->builder.model->hides_head = !head && !tied && (tie || inner_tie);
     struct model_ends ends = {
         .embedding = embedding->name,
         .head = head      ? head->name
                 : wrapped ? "language_model.lm_head"
                           : "lm_head",
-        .tied = !head || json_is_true(json_field(outer, "tie_word_embeddings")) ||
-                json_is_true(json_field(survey->builder.config, "tie_word_embeddings")),
+        .tied = !head || tied,
+        .head_rows = head ? head->rows : 0,
     };
     return builder_finish(&survey->builder, &ends);
 }

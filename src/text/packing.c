@@ -68,7 +68,8 @@ static pare_status deal(struct dealer *dealer, const int32_t *ids, size_t count)
     if (!plan->packed)
         return rows_append(rows, ids, taken);
     TRY(rows_extend(rows, ids, taken, plan->length));
-    return rows_extend(rows, &plan->separator, cost - taken, plan->length);
+    int32_t separator = plan->separator | (ids[count - 1] & CONTEXT_MARK);
+    return rows_extend(rows, &separator, cost - taken, plan->length);
 }
 
 static pare_status deal_rows(struct row_set *set, const struct row_plan *plan,

@@ -204,6 +204,20 @@ def test_settings_that_pare_cannot_honour(path, value, named, written, pare, tmp
     pare.run("inspect", folder).failed(named)
 
 
+def test_rounded_inputs_of_dense_weights_are_refused(written, pare, tmp_path):
+    folder = checkpoint.copy(written("w8a8", CT), tmp_path)
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["quantization_config"]["config_groups"]["group_0"]["weights"] = None
+    pare.run("inspect", folder).failed("without weights")
+
+
+def test_a_model_that_is_only_sparse_is_dense(tiny, pare, tmp_path):
+    folder = checkpoint.copy(tiny, tmp_path)
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["compression_config"] = {"quant_method": CT, "sparsity_config": {"format": "dense"}}
+    assert pare.json("inspect", folder)["formats"] == pare.json("inspect", tiny)["formats"]
+
+
 def test_a_layer_that_the_settings_ignore(written, pare, tmp_path):
     assert pare.run("inspect", written("w4a16", CT)).warnings == ""
     folder = checkpoint.copy(written("w4a16", CT), tmp_path)

@@ -3,6 +3,7 @@
 import shutil
 import struct
 
+import gguf
 import numpy
 import pytest
 import torch
@@ -232,3 +233,24 @@ def test_damaged_files(damage, pare, packed, tmp_path):
     (tmp_path / FILE).write_bytes(change(bytearray(packed.read_bytes())))
     outcome = pare.run("generate", tmp_path / FILE, prompt="bada", max_tokens=1)
     outcome.failed(tmp_path / FILE, mention)
+
+
+def test_the_hash_covers_tensor_scales(pare, quantize, source, tmp_path):
+    def hash_of(output):
+        pare.run("export", file, output=output, to="dense").succeeded()
+        return checkpoint.read_json(output / "pare/manifest.json")["source"]["tensors_hash"]
+
+    quantize(source, tmp_path / "gguf", qformat="w4a16_nvfp4", to="gguf").succeeded()
+    file = tmp_path / "gguf" / FILE
+    before = hash_of(tmp_path / "before")
+    tensors = gguf.GGUFReader(file, "r+").tensors
+    next(tensor for tensor in tensors if tensor.name == "blk.0.attn_q.scale").data[0] *= 4
+    assert hash_of(tmp_path / "after") != before
+
+
+def test_int8_in_gguf_keeps_its_latents(pare, quantize, source, documents, tmp_path):
+    job = {"qformat": "w8a16", "algorithm": "mse+gptq", "to": "gguf", "keep_latents": True}
+    quantize(source, tmp_path / "gguf", **job).succeeded()
+    training = {"data": documents, "seq_length": 16, "steps": 1, "no_eval": True}
+    outcome = pare.run("train", tmp_path / "gguf", output=tmp_path / "out", **training)
+    assert "7 layers start from the latent weights" in outcome.succeeded().stderr

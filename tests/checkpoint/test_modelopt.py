@@ -115,7 +115,9 @@ def test_a_cache_beside_dense_layers(written, export, probe, pare, tmp_path):
     damaged = checkpoint.copy(folder, tmp_path)
     with checkpoint.editing_tensors(damaged) as tensors:
         del tensors[name]
-    pare.run("inspect", damaged).failed(name)
+    outcome = pare.run("inspect", damaged, json=True)
+    assert "lack their scales" in outcome.warnings
+    assert outcome.json["kv_cache"] is None
 
 
 def test_an_affine_cache_brings_a_warning(written, pare, tmp_path):

@@ -169,3 +169,12 @@ def test_act_order_is_refused(source, pare):
 )
 def test_their_other_kinds_are_refused(kind, changes, named, source, pare):
     pare.run("inspect", source(kind, **changes)[0]).failed(named)
+
+
+def test_an_activation_that_awq_scales_is_refused(source, pare, tmp_path):
+    folder, name = source("awq")[0], "model.layers.0.mlp.act.scales"
+    with checkpoint.editing_tensors(folder) as tensors:
+        tensors[name] = torch.full([288], 4.0)
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["model_type"] = "starcoder2"
+    pare.run("export", folder, "-o", tmp_path / "out", to="dense").failed(name, "run time")

@@ -170,3 +170,24 @@ def test_towers_of_any_name_pass_through(family, run, tmp_path):
     assert outcome.json["quantized_layers"] == EXPECTED["mixtral"][0]
     assert outcome.json["bytes"] == (output / checkpoint.WEIGHTS).stat().st_size
     assert not checkpoint.quantized_modules(checkpoint.read_tensors(output)) & set(towers)
+
+
+def test_a_head_under_an_unknown_name_is_not_made_up(family, run, tmp_path):
+    source, name = checkpoint.copy(family("mixtral"), tmp_path), "lm_head.linear.weight"
+    with checkpoint.editing_tensors(source) as tensors:
+        tensors[name] = tensors.pop("lm_head.weight")
+    run("quantize", source, qformat="w8a16", head_qformat="w8a16")[0].failed("no head")
+    outcome, folder = run("quantize", source, qformat="w8a16")
+    outcome.succeeded()
+    assert [key for key in checkpoint.read_tensors(folder) if "lm_head" in key] == [name]
+
+
+def test_an_embedding_with_more_rows_than_the_head(family, run, tmp_path):
+    source, name = checkpoint.copy(family("mixtral"), tmp_path), "model.embed_tokens.weight"
+    with checkpoint.editing_tensors(source) as tensors:
+        rows = len(tensors[name])
+        tensors[name] = torch.cat([tensors[name], tensors[name][:8]])
+    outcome, folder = run("quantize", source, qformat="w8a16", head_qformat="w8a16")
+    outcome.succeeded()
+    written = checkpoint.read_tensors(folder)
+    assert (len(written[name]), len(written["lm_head.weight_packed"])) == (rows + 8, rows)

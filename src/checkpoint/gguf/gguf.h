@@ -48,6 +48,8 @@ pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct che
  * gives a matrix in Hugging Face's order of rows. */
 pare_status gguf_open(struct checkpoint *checkpoint, const char *path);
 void gguf_close(struct gguf_source *source); /* accepts NULL */
+/* Of all tensors, also the scales that the checkpoint does not list. */
+uint64_t gguf_hash(const struct gguf_source *source);
 pare_status gguf_read_linear(struct checkpoint *checkpoint, struct stored_linear *linear);
 
 struct gguf_companions {

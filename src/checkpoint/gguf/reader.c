@@ -1,6 +1,7 @@
 /* Shows a GGUF file as a Hugging Face checkpoint. Weights stay in the mapped file, and are unpacked
  * as they are asked for. */
 #include <math.h>
+#include <xxhash.h>
 
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/gguf/source.h"
@@ -117,6 +118,16 @@ void gguf_close(struct gguf_source *source) {
     if (source)
         gguf_file_close(&source->file);
     mem_free(source);
+}
+
+uint64_t gguf_hash(const struct gguf_source *source) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < source->file.tensor_count; i++) {
+        const struct gguf_tensor *tensor = &source->file.tensors[i];
+        hash = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), hash);
+        hash = XXH3_64bits_withSeed(tensor->data, tensor->bytes, hash);
+    }
+    return hash;
 }
 
 static void unpack_row(const struct packing *base, const struct weights *shape, size_t row,

@@ -138,12 +138,13 @@ static struct model_ends find_ends(const struct checkpoint *checkpoint, const ch
         const char *layers;
         struct model_ends ends;
     } places[] = {
-        {"model.layers", {"model.embed_tokens", "model.norm", "lm_head", false}},
+        {"model.layers", {"model.embed_tokens", "model.norm", "lm_head", .tied = false}},
         {"language_model.model.layers",
          {"language_model.model.embed_tokens", "language_model.model.norm",
-          "language_model.lm_head", false}},
+          "language_model.lm_head", .tied = false}},
         {"model.language_model.layers",
-         {"model.language_model.embed_tokens", "model.language_model.norm", "lm_head", false}},
+         {"model.language_model.embed_tokens", "model.language_model.norm", "lm_head",
+          .tied = false}},
     };
     size_t i = COUNT_OF(places) - 1;
     while (i && !checkpoint_find(checkpoint, places[i].ends.embedding, "weight"))
