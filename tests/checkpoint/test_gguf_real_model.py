@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from reference import corpus, llama_cpp
 from reference.gguf_files import FILE
@@ -45,7 +45,7 @@ def test_perplexity(qformat, quantize, probe, smollm, exported, text, tmp_path):
 
 def test_token_ids(pare, smollm, exported, corpora, tmp_path):
     text = (corpora / "wikitext-2-raw" / "wiki.test.raw").read_text()
-    expected = AutoTokenizer.from_pretrained(smollm)(text)["input_ids"]
+    expected = PreTrainedTokenizerFast.from_pretrained(smollm)(text)["input_ids"]
     assert llama_cpp.tokenize(exported, text) == expected
     data = corpus.write_jsonl(tmp_path / "wiki.jsonl", [text])
     assert json.loads(pare.run("tokenize", exported, data=data).succeeded().stdout) == expected
@@ -53,7 +53,7 @@ def test_token_ids(pare, smollm, exported, corpora, tmp_path):
 
 def test_chat_template(pare, smollm, exported, tmp_path):
     question = [{"role": "user", "content": "Name 3 colors."}]
-    tokenizer = AutoTokenizer.from_pretrained(smollm)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(smollm)
     prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
     assert llama_cpp.chat_prompt(exported, question[0]["content"]) == prompt
 
