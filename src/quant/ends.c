@@ -80,8 +80,7 @@ static pare_status observe_head(struct statistics *statistics, struct workbench 
 }
 
 static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
-                              const struct activations *stream, const struct rows *rows,
-                              struct setbacks *setbacks) {
+                              const struct activations *stream, const struct rows *rows) {
     const struct plan *plan = ledger->plan;
     const struct model *model = plan->model;
     size_t head = model->linear_count - 1;
@@ -102,20 +101,20 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
             .columns = model->width,
             .inputs = is_head ? statistics.inputs->gram : (struct metric){0},
             .rounds_inputs = !format_is_dense(plan->layers[i].input.format),
-            .setbacks = setbacks,
         };
         const struct stored_linear *source =
             i == head ? &model->linears[head]->stored : &model->embedding;
         if (plan->fates[i].rewritten)
             TRY(round_end(&(struct end){.ledger = ledger, .layer = i, .source = source}, &fitter));
+        plan->fates[i].setback = fitter.setback;
     }
     return PARE_OK;
 }
 
 pare_status quantize_ends(struct ledger *ledger, const struct activations *stream,
-                          const struct rows *rows, struct setbacks *setbacks) {
+                          const struct rows *rows) {
     struct workbench bench = {0};
-    pare_status status = round_ends(ledger, &bench, stream, rows, setbacks);
+    pare_status status = round_ends(ledger, &bench, stream, rows);
     workbench_close(&bench);
     return status;
 }

@@ -13,6 +13,6 @@
 /* Into the ledger's open entry. If the plan observes the head, `stream` is the last block's output.
  */
 pare_status quantize_ends(struct ledger *ledger, const struct activations *stream,
-                          const struct rows *rows, struct setbacks *setbacks);
+                          const struct rows *rows);
 
 #endif

@@ -75,14 +75,8 @@ struct rounding rounding_for_method(struct rounding rounding, const struct metho
                              widens && format_traits(rounding.format)->grids ? 1.75F * amax : amax);
 }
 
-static void note_setback(struct setbacks *setbacks, float raised, const char *module) {
-    setbacks->damped += raised > 1;
-    if (raised == 0 && !setbacks->singular++)
-        setbacks->example = module;
-}
-
 /* The columns that matter most come first, while most others are left to make up for them. */
-static pare_status factor_inputs(struct fitter *fitter, size_t group, const char *module) {
+static pare_status factor_inputs(struct fitter *fitter, size_t group) {
     size_t size = fitter->columns;
     if (fitter->is_factored && fitter->ordered_group == group)
         return PARE_OK;
@@ -97,9 +91,8 @@ static pare_status factor_inputs(struct fitter *fitter, size_t group, const char
                                                 fitter->inputs.diagonal, fitter->order, size, 0,
                                                 INPUT_DAMPING},
                             &raised));
-    note_setback(fitter->setbacks, raised, module);
     fitter->is_factored = true;
-    fitter->is_singular = raised == 0;
+    fitter->setback = raised == 0 ? SETBACK_SINGULAR : raised > 1 ? SETBACK_DAMPED : SETBACK_NONE;
     fitter->ordered_group = group;
     return PARE_OK;
 }
@@ -209,8 +202,8 @@ static pare_status search_layer(struct room *room, struct fitter *fitter,
     };
     TRY(ON_DEVICE(room, job.rounded, job.rows * job.columns));
     if (feeds_back)
-        TRY(factor_inputs(fitter, trials->count && is_short ? group : 0, layer->module));
-    feeds_back &= !fitter->is_singular;
+        TRY(factor_inputs(fitter, trials->count && is_short ? group : 0));
+    feeds_back &= fitter->setback != SETBACK_SINGULAR;
     if (trials->count && !(feeds_back && is_short)) {
         if (method->search >= SEARCH_CLIP && is_short && fitter->inputs.square)
             job.hessian = fitter->inputs.square;

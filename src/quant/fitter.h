@@ -11,25 +11,19 @@ struct metric {
     float *diagonal; /* host */
 };
 
-/* How often the damping had to rise, and how often no damping was enough. */
-struct setbacks {
-    size_t damped, singular;
-    const char *example; /* of the latter */
-};
-
-/* Serves the layers that read one input. It comes with the first six fields. */
+/* Serves the layers that read one input. It comes with the first five fields. */
 struct fitter {
     struct room *room;
     const struct method *method;
     size_t columns;
     struct metric inputs;
     bool rounds_inputs;
-    struct setbacks *setbacks;
 
     float *factor;
     uint32_t *order;
     size_t ordered_group;
-    bool is_factored, is_singular;
+    bool is_factored;
+    enum setback setback;
 };
 
 struct layer_values {

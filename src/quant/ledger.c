@@ -51,7 +51,7 @@ static size_t latent_bytes(const struct stored_linear *layer) {
     return layer->weights.rows * layer->weights.columns * sizeof(float);
 }
 
-/* Is shown each tensor that an entry has. All are plain bytes. */
+/* Is shown each tensor that an entry must have. All are plain bytes. */
 typedef pare_status tensor_visitor(void *user, const char *module, const char *part, size_t bytes);
 
 static pare_status visit_vector(const struct vector *vector, tensor_visitor *visit, void *user) {
@@ -144,6 +144,9 @@ static pare_status adopt(struct ledger *ledger, const char *folder) {
         layer->weights.rounding.scale = scales[WEIGHT_SCALE];
         layer->input.scale = scales[INPUT_SCALE];
         layer->cache.scale = scales[CACHE_SCALE];
+        const struct tensor *setback = find(entry, layer->module, "setback");
+        if (setback && setback->bytes == 1)
+            plan->fates[i].setback = *(const uint8_t *)setback->data;
         if (!plan->fates[i].rewritten)
             continue;
         const struct tensor *grids = find(entry, layer->module, "grids");
@@ -174,6 +177,8 @@ static pare_status declare(void *writer, const char *module, const char *part, s
 }
 
 pare_status ledger_begin(struct ledger *ledger) {
+    const struct model *model = ledger->plan->model;
+    struct block_range range = ledger_next(ledger);
     char folder[PATH_MAX];
     TRY(next_folder(folder, ledger, ".new"));
     TRY(folder_remove(folder));
@@ -181,6 +186,8 @@ pare_status ledger_begin(struct ledger *ledger) {
         return fail_errno("cannot create %s", folder);
     TRY(tensor_writer_open(&ledger->writer, UINT64_MAX));
     TRY(visit_tensors(ledger->plan, ledger->count, declare, ledger->writer));
+    for (size_t i = first_layer(model, range.first); i < first_layer(model, range.end); i++)
+        TRY(declare(ledger->writer, ledger->plan->layers[i].module, "setback", 1));
     return tensor_writer_start(ledger->writer, folder);
 }
 
@@ -229,6 +236,8 @@ pare_status ledger_commit(struct ledger *ledger) {
                                 layer->cache.scale};
         TRY(path_format(name, "%s.scales", layer->module));
         TRY(tensor_writer_append(ledger->writer, name, scales, sizeof scales));
+        TRY(path_format(name, "%s.setback", layer->module));
+        TRY(tensor_writer_append(ledger->writer, name, &(uint8_t){plan->fates[i].setback}, 1));
     }
     TRY(tensor_writer_finish(ledger->writer));
     tensor_writer_close(ledger->writer);

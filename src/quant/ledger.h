@@ -38,7 +38,7 @@ pare_status ledger_put_rows(struct ledger *ledger, size_t layer, const struct we
 pare_status ledger_put_latents(struct ledger *ledger, size_t layer, const float *values,
                                size_t count);
 pare_status ledger_put_vector(struct ledger *ledger, const struct vector *vector);
-/* Adds the scales of the plan's layers, and points those at the entry's codes. */
+/* Adds the scales and setbacks of the plan's layers, and points those at the entry's codes. */
 pare_status ledger_commit(struct ledger *ledger);
 
 /* The new values of a block's vector, in F32; the codes are NULL if it has none. */

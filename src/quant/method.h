@@ -31,6 +31,13 @@ struct method {
     char name[128];
 };
 
+/* What kept GPTQ from a group. The numbers are stored in a run's progress. */
+enum setback {
+    SETBACK_NONE,
+    SETBACK_DAMPED,   /* the damping had to rise */
+    SETBACK_SINGULAR, /* no damping was enough */
+};
+
 /* Steps are joined by "+", in any order. */
 pare_status method_parse(struct method *method, const char *name);
 

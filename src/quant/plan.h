@@ -24,6 +24,7 @@ struct layer_fate {
     bool kept;                   /* and the source has its whole group in that format already */
     bool input_kept;             /* or its input's */
     bool rewritten;              /* it gets new weights, quantized or not */
+    enum setback setback;        /* of a group's first, once it is rounded */
 };
 
 /* The lists follow model_layers. Zeroed, it may be closed. */

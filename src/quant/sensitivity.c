@@ -127,8 +127,7 @@ pare_status sensitivity_of(double *loss, const struct statistics *statistics, si
         .fitter = {.room = &room,
                    .method = bench->plan->method,
                    .columns = input->columns,
-                   .inputs = input->gram,
-                   .setbacks = &(struct setbacks){0}},
+                   .inputs = input->gram},
     };
     TRY(room_leave(&room, run_trial(&trial, bench, first, scheme)));
     *loss = trial.loss;

@@ -137,7 +137,6 @@ static pare_status round_group(struct sweep *sweep, struct room *room, struct pi
         .columns = input->columns,
         .inputs = input->gram,
         .rounds_inputs = !format_is_dense(pieces->target->input.format),
-        .setbacks = &sweep->setbacks,
     };
     float amax = 0;
     for (size_t i = 0; i < count; i++)
@@ -152,6 +151,7 @@ static pare_status round_group(struct sweep *sweep, struct room *room, struct pi
             rounding_for_method(piece->work.rounding, method, amax);
         TRY(round_layer(&fitter, &piece->work));
     }
+    sweep->plan->fates[pieces->linear->index].setback = fitter.setback;
     return PARE_OK;
 }
 
@@ -275,7 +275,7 @@ static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger,
         TRY(status);
     }
     if (range.end > model->block_count)
-        TRY(quantize_ends(ledger, &sweep->stream, sweep->rows, &sweep->setbacks));
+        TRY(quantize_ends(ledger, &sweep->stream, sweep->rows));
     return ledger_commit(ledger);
 }
 
@@ -290,14 +290,20 @@ static size_t blocks_to_pass(const struct plan *plan) {
 }
 
 static void report_setbacks(const struct sweep *sweep) {
-    const struct setbacks *setbacks = &sweep->setbacks;
-    if (setbacks->damped)
-        report(sweep->reporter, PARE_NOTE, "%zu group%s needed more damping",
-               COUNTED(setbacks->damped));
-    if (setbacks->singular)
+    const struct plan *plan = sweep->plan;
+    const char *example = NULL;
+    size_t damped = 0, singular = 0;
+    for (size_t i = 0; i < model_layer_count(plan->model); i++) {
+        damped += plan->fates[i].setback == SETBACK_DAMPED;
+        if (plan->fates[i].setback == SETBACK_SINGULAR && !singular++)
+            example = plan->layers[i].module;
+    }
+    if (damped)
+        report(sweep->reporter, PARE_NOTE, "%zu group%s needed more damping", COUNTED(damped));
+    if (singular)
         report(sweep->reporter, PARE_WARNING,
                "%zu group%s got no GPTQ, such as %s: calibration gave their inputs no weight",
-               COUNTED(setbacks->singular), setbacks->example);
+               COUNTED(singular), example);
 }
 
 pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {

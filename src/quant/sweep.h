@@ -20,7 +20,6 @@ struct sweep {
     struct activations stream;
     struct walker source_walker; /* for tuning: a block ahead, through the source model */
     struct activations source_stream;
-    struct setbacks setbacks;
     size_t resumed_blocks;
 };
 

@@ -37,7 +37,7 @@ def source(tmp_path_factory):
 def stopped(pare, quantize_arguments, source, tmp_path):
     """Gives the progress of a job that could not write its output."""
 
-    def progress(**options):
+    def progress(source=source, **options):
         blocker = source / "merges.txt"
         blocker.write_bytes(b" " * 2**21)
 
@@ -63,6 +63,16 @@ def test_from_the_middle(job, stopped, quantize, source, tmp_path):
     assert not progress.exists()
     quantize(source, tmp_path / "unbroken", **JOBS[job]).succeeded()
     assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
+
+
+def test_warnings_about_finished_blocks_are_repeated(stopped, quantize, source, tmp_path):
+    silenced = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_tensors(silenced) as tensors:
+        tensors["model.layers.0.mlp.up_proj.weight"].zero_()
+    stopped(silenced, algorithm="gptq")
+    outcome = quantize(silenced, tmp_path / "out", algorithm="gptq", json=True)
+    assert outcome.json["resumed_blocks"] == BLOCKS
+    assert "1 group got no GPTQ, such as model.layers.0.mlp.down_proj" in outcome.warnings
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
