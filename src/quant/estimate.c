@@ -87,7 +87,7 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
     double work = rounding + passes * weights * (double)tokens;
     work *= chooses ? 2.5 : 1;
     work += weighs ? (4 * weights + 3 * head) * (double)tokens : 0;
-    work += method->tunes ? 30 * weights * (double)tokens : 0;
+    work += method->tunes ? 9 * weights * (double)tokens : 0;
     if (!model_can_run(model))
         return work;
     size_t checked = options->no_verify ? 0 : 8 * options->calibration.seq_length;

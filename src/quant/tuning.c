@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-/* Before each group. */
-#define PASSES 0.5
 #define STEP_TOKENS ((size_t)512)
 
 /* Shares of a tensor's RMS, or of each value of a norm. */
@@ -185,21 +183,19 @@ static pare_status check_finite(const struct tuner *tuner) {
 
 pare_status tuner_run(struct tuner *tuner, size_t first) {
     const struct rows *rows = rows_of(tuner);
-    size_t visits = (size_t)ceil(PASSES * (double)rows->count);
     if (!tuner->factor || !piece_is_rounded(&tuner->bench->pieces[first]))
         return PARE_OK;
     for (size_t i = 0; i < first; i++)
         tuner->bench->pieces[i].linear->gradient = NULL;
     TRY(workbench_show_partly(tuner->bench, first));
-    for (size_t visit = 0, tokens = 0; visit < visits; visit++) {
-        size_t row = tuner->visits++ % rows->count;
+    for (size_t row = 0, tokens = 0; row < rows->count; row++) {
         TRY(learn_row(tuner, row));
         tokens += row_length(rows, row);
-        if (tokens < STEP_TOKENS && visit + 1 < visits)
+        if (tokens < STEP_TOKENS && row + 1 < rows->count)
             continue;
         for (size_t i = 0; i < tuner->tensor_count; i++)
             if (*tuner->tensors[i].gradient_of)
-                TRY(take_step(tuner, &tuner->tensors[i], 1 - (double)visit / (double)visits));
+                TRY(take_step(tuner, &tuner->tensors[i], 1 - (double)row / (double)rows->count));
         tokens = 0;
     }
     TRY(check_finite(tuner));

@@ -17,7 +17,6 @@ struct tuner {
     const struct fisher *fisher;
 
     struct room room;
-    size_t visits; /* of rows, so far */
     float *output, *whitened, *gradient, *kept, *scratch;
     float *factor;          /* of what errors in the output cost; NULL if they cost nothing */
     float *weights, *gains; /* host: for each token, and for each of a row */
@@ -28,7 +27,7 @@ struct tuner {
 /* Once the block's inputs have their scales. */
 pare_status tuner_open(struct tuner *tuner);
 
-/* The linears before `first` are rounded. */
+/* One pass over the rows. The linears before `first` are rounded. */
 pare_status tuner_run(struct tuner *tuner, size_t first);
 
 void tuner_close(struct tuner *tuner);

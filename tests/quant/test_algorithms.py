@@ -144,5 +144,5 @@ def test_the_models_own_text_makes_up_for_little_data(fitted):
     alone, added = (
         fitted("w4a16_nvfp4", name, calib_size=1)[1] for name in ("gptq", "augment+gptq")
     )
-    assert added["calibration"]["tokens"] == 3 * alone["calibration"]["tokens"]
+    assert added["calibration"]["tokens"] == 5 * alone["calibration"]["tokens"]
     assert added["kl"] < alone["kl"]
