@@ -17,6 +17,7 @@ DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = --prompt "The three primary colors are" --max-tokens 24 --quiet
 # Workers share the cores, so no thread may spin while it waits.
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+CTEST = OMP_WAIT_POLICY=passive ctest --output-on-failure --no-tests=error -j $$(nproc)
 TEST_OPTIONS = -DPARE_TESTS=ON -DPARE_WERROR=ON
 
 # Each takes a build folder and CMake options.
@@ -45,10 +46,10 @@ test test-full:
 	@scripts/venv $(VENV) tests/requirements.txt
 	@scripts/llama-cpp $(VENV)/llama.cpp
 	$(call compile,build,$(TEST_OPTIONS))
-	cd build && ctest --output-on-failure --no-tests=error
+	cd build && $(CTEST)
 	PARE_BUILD=build $(PYTEST) -m "$(MARKERS)"
 	$(call compile,build-sanitize,$(TEST_OPTIONS) -DPARE_SANITIZE=ON)
-	cd build-sanitize && ctest --output-on-failure --no-tests=error
+	cd build-sanitize && $(CTEST)
 	PARE_BUILD=build-sanitize $(PYTEST) -m "not slow and not heavy"
 
 # clang-tidy needs every file's flags but no objects, so its folder is only configured.
