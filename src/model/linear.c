@@ -91,8 +91,6 @@ static pare_status add_weight_gradients(struct backend *backend,
 
 pare_status linear_backward(struct backend *backend, struct observer *observer,
                             const struct back_projection *projection) {
-    if (observer && observer->see_gradients)
-        TRY(observer->see_gradients(observer, projection));
     TRY(add_weight_gradients(backend, projection));
     for (size_t i = 0; i < projection->count; i++) {
         const struct linear *linear = &projection->linears[i];
@@ -110,7 +108,8 @@ pare_status linear_backward(struct backend *backend, struct observer *observer,
             TRY(adapter_backward(&linear->adapter, backend, projection->input_gradient, outer,
                                  projection->input, projection->rows));
     }
-    return PARE_OK;
+    return observer && observer->see_gradients ? observer->see_gradients(observer, projection)
+                                               : PARE_OK;
 }
 
 bool linear_is_trained(const struct linear *linear) {

@@ -33,10 +33,11 @@ static size_t output_floats(const struct model *model, const struct linear *line
     return has_square(model, linear) ? size * size : size;
 }
 
-/* A group's first linear also has two squared norms for each token: its gradient's and its input's.
- */
+/* A group's first linear also has two squared norms for each token, its gradient's and its input's,
+ * and then a cost for each input channel. */
 static uint64_t part_floats(const struct model *model, const struct linear *linear, size_t tokens) {
-    return output_floats(model, linear) + (linear->group == linear->index ? 2 * tokens : 0);
+    size_t shared = 2 * tokens + linear->stored.weights.columns;
+    return output_floats(model, linear) + (linear->group == linear->index ? shared : 0);
 }
 
 uint64_t fisher_file_bytes(const struct model *model, size_t tokens) {
@@ -48,6 +49,10 @@ uint64_t fisher_file_bytes(const struct model *model, size_t tokens) {
 
 static uint64_t norms_at(const struct fisher *fisher, const struct linear *first, size_t token) {
     return fisher->offsets[first->index] + output_floats(fisher->model, first) + 2 * token;
+}
+
+static uint64_t input_costs_at(const struct fisher *fisher, const struct linear *first) {
+    return norms_at(fisher, first, fisher->tokens);
 }
 
 static pare_status read_floats(const struct fisher *fisher, float *host, size_t count,
@@ -88,6 +93,13 @@ pare_status fisher_outputs(const struct fisher *fisher, const struct linear *lin
     return read_diagonal(room->backend, outputs->diagonal, outputs->square, size);
 }
 
+pare_status fisher_input_costs(const struct fisher *fisher, const struct linear *first,
+                               struct room *room, float **costs) {
+    size_t count = first->stored.weights.columns;
+    TRY(ON_HOST(room, *costs, count));
+    return read_floats(fisher, *costs, count, input_costs_at(fisher, first));
+}
+
 static pare_status read_norms(const struct fisher *fisher, const struct linear *first,
                               struct room *room, float **pairs) {
     TRY(ON_HOST(room, *pairs, 2 * fisher->tokens));
@@ -120,6 +132,13 @@ pare_status fisher_token_weights(const struct fisher *fisher, const struct linea
     return PARE_OK;
 }
 
+struct tally {
+    struct metric outputs;
+    /* Of a group's first: */
+    float *input_costs;
+    size_t next_token;
+};
+
 struct measurer {
     struct observer observer;
     struct fisher *fisher;
@@ -133,24 +152,24 @@ struct measurer {
     float *kept, *scratch, *weighted;
     uint32_t *positions;
     float *input_norms, *output_norms, *norm_pairs;
-    /* For each of the block's linears: its sums, and for a group's first, its next token. */
     const struct block *block;
-    struct metric *outputs;
-    size_t *tokens;
+    struct tally *tallies; /* one for each of its linears */
 };
 
 static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
     struct measurer *m = (struct measurer *)observer;
     struct backend *backend = m->room.backend;
-    size_t rows = back->rows, place = (size_t)(back->linears - m->block->linears);
-    TRY(PROFILE(backend, back->input, rows, back->linears->matrix->inputs,
-                .row_squares = m->input_norms));
+    struct tally *tallies = m->tallies + (back->linears - m->block->linears);
+    size_t rows = back->rows, columns = back->linears->matrix->inputs;
+    TRY(PROFILE(backend, back->input, rows, columns, .row_squares = m->input_norms));
+    TRY(PROFILE(backend, back->input_gradient, rows, columns, NULL, m->input_norms,
+                .column_squares = tallies->input_costs));
     for (size_t t = 0; t < rows; t++) {
         m->norm_pairs[2 * t] = 0;
         m->norm_pairs[2 * t + 1] = m->input_norms[t];
     }
     for (size_t i = 0; i < back->count; i++) {
-        struct metric outputs = m->outputs[place + i];
+        struct metric outputs = tallies[i].outputs;
         size_t size = back->linears[i].matrix->outputs;
         TRY(PROFILE(backend, back->output_gradients[i], rows, size, m->output_norms, m->input_norms,
                     .column_squares = outputs.square ? NULL : outputs.diagonal));
@@ -166,9 +185,9 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
                       .row_gains = m->output_norms));
         TRY(add_gram(backend, outputs.square, m->weighted, rows, size));
     }
-    m->tokens[place] += rows;
+    tallies->next_token += rows;
     return write_floats(m->fisher, m->norm_pairs, 2 * rows,
-                        norms_at(m->fisher, back->linears, m->tokens[place] - rows));
+                        norms_at(m->fisher, back->linears, tallies->next_token - rows));
 }
 
 static size_t wave_capacity(size_t longest, size_t tokens) {
@@ -305,17 +324,33 @@ static pare_status turn_at_head(struct measurer *m, struct room *room) {
     return PARE_OK;
 }
 
+static pare_status load_tally(const struct measurer *m, struct room *room,
+                              const struct linear *linear, struct tally *tally) {
+    tally->next_token = row_start(m->fisher->rows, m->first_row);
+    if (linear->group == linear->index)
+        TRY(fisher_input_costs(m->fisher, linear, room, &tally->input_costs));
+    return fisher_outputs(m->fisher, linear, room, &tally->outputs);
+}
+
+static pare_status save_tally(const struct fisher *fisher, const struct linear *linear,
+                              const struct tally *tally) {
+    if (tally->input_costs)
+        TRY(write_floats(fisher, tally->input_costs, linear->matrix->inputs,
+                         input_costs_at(fisher, linear)));
+    return tally->outputs.square
+               ? transfer_square(fisher, linear, tally->outputs.square, true)
+               : write_floats(fisher, tally->outputs.diagonal, linear->matrix->outputs,
+                              fisher->offsets[linear->index]);
+}
+
 static pare_status go_back(struct measurer *m, struct room *room, size_t index) {
     const struct fisher *fisher = m->fisher;
     struct block *block = fisher->model->blocks[index];
     m->block = block;
     TRY(block_load(block, room->backend));
-    TRY(ON_HOST(room, m->outputs, block->linear_count));
-    TRY(ON_HOST(room, m->tokens, block->linear_count));
-    for (size_t i = 0; i < block->linear_count; i++) {
-        m->tokens[i] = row_start(fisher->rows, m->first_row);
-        TRY(fisher_outputs(fisher, &block->linears[i], room, &m->outputs[i]));
-    }
+    TRY(ON_HOST(room, m->tallies, block->linear_count));
+    for (size_t i = 0; i < block->linear_count; i++)
+        TRY(load_tally(m, room, &block->linears[i], &m->tallies[i]));
     for (size_t row = m->first_row; row < m->end_row; row++) {
         struct segment segment;
         struct pass pass = make_pass(m, &segment, row);
@@ -327,13 +362,8 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
         TRY(block->kind->backward(block, &pass, m->gradient + input_at(m, 0, row) * block->width));
         TRY(meter_advance(&m->meter, 3 * pass.tokens));
     }
-    for (size_t i = 0; i < block->linear_count; i++) {
-        const struct linear *linear = &block->linears[i];
-        TRY(m->outputs[i].square
-                ? transfer_square(fisher, linear, m->outputs[i].square, true)
-                : write_floats(fisher, m->outputs[i].diagonal, linear->matrix->outputs,
-                               fisher->offsets[linear->index]));
-    }
+    for (size_t i = 0; i < block->linear_count; i++)
+        TRY(save_tally(fisher, &block->linears[i], &m->tallies[i]));
     return PARE_OK;
 }
 

@@ -34,6 +34,12 @@ pare_status fisher_outputs(const struct fisher *fisher, const struct linear *lin
 pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
                                  struct room *room, float **weights);
 
+/* In host memory: the diagonal of W' * outputs * W for that group's stacked weights, which is what
+ * an error of 1 in each input channel costs. It is measured, since one input's error reaches all
+ * outputs at once, and the correlations that `outputs` leaves out can raise it a hundredfold. */
+pare_status fisher_input_costs(const struct fisher *fisher, const struct linear *first,
+                               struct room *room, float **costs);
+
 /* In host memory: the norm of each token's gradient at the outputs of that group. */
 pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
                                    struct room *room, float **norms);

@@ -20,6 +20,11 @@ static struct layer_values *work_of(const struct fold_site *site, const struct l
     return &piece_of(site->bench, linear)->work;
 }
 
+/* NULL without the Fisher information. */
+static float *input_costs_of(const struct fold_site *site) {
+    return piece_of(site->bench, site->junction->readers)->input_costs;
+}
+
 static pare_status scale_gains(const struct fold_site *site, struct room *room, float *scales) {
     const struct vector *vector = site->junction->gains;
     size_t count = vector->stored.columns;
@@ -58,7 +63,7 @@ static pare_status scale_source(const struct fold_site *site, struct room *room,
 
 static pare_status scale(const struct fold_site *site, struct room *room, float *scales) {
     struct input_statistics *input = site->input;
-    float *gains, *inverses;
+    float *gains, *inverses, *costs = input_costs_of(site);
     TRY(site->junction->gains ? scale_gains(site, room, scales) : scale_source(site, room, scales));
     TRY(ON_HOST(room, gains, input->columns));
     TRY(ON_HOST(room, inverses, input->columns));
@@ -67,6 +72,8 @@ static pare_status scale(const struct fold_site *site, struct room *room, float 
         inverses[i] = 1 / gains[i];
         input->channel_amax[i] *= inverses[i];
         input->gram.diagonal[i] *= inverses[i] * inverses[i];
+        if (costs)
+            costs[i] *= gains[i] * gains[i];
     }
     for (size_t i = 0; i < site->junction->reader_count; i++) {
         const struct layer_values *work = work_of(site, &site->junction->readers[i]);
@@ -138,6 +145,8 @@ static pare_status permute(const struct fold_site *site, struct room *room, cons
     TRY(reorder(room->backend, input->sample, job));
     TRY(reorder_host(room, input->channel_amax, columns, input->columns));
     TRY(reorder_host(room, input->gram.diagonal, columns, input->columns));
+    if (input_costs_of(site))
+        TRY(reorder_host(room, input_costs_of(site), columns, input->columns));
     for (size_t i = 0; i < junction->reader_count; i++) {
         job.rows = work_of(site, &junction->readers[i])->rows;
         TRY(reorder(room->backend, work_of(site, &junction->readers[i])->values, job));
@@ -222,6 +231,7 @@ static pare_status rotate(const struct fold_site *site, struct room *room) {
     if (junction->source->bias.module)
         TRY(mix_columns(&h, junction->source->bias.device, source->rows));
     TRY(mix_metric(&h, source->outputs, source->rows));
+    TRY(mix_metric(&h, (struct metric){.diagonal = input_costs_of(site)}, columns));
     TRY(mix_columns(&h, input->sample, input->sample_rows * columns));
     memset(input->channel_amax, 0, columns * sizeof(float));
     memset(input->gram.diagonal, 0, columns * sizeof(float));

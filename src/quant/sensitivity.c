@@ -30,21 +30,24 @@ struct trial {
     const struct input_statistics *input;
     struct fitter fitter;
     float *factor; /* of the inputs' Gram matrix; NULL if that is zero */
-    float *noise;  /* host: the summed squared error of each input channel */
     double loss;
 };
 
-static pare_status measure_noise(struct trial *trial, struct rounding rounding) {
+static pare_status add_input(struct trial *trial, struct rounding rounding, const float *costs) {
     const struct input_statistics *input = trial->input;
     struct backend *backend = trial->room->backend;
     size_t rows = input->sample_rows, columns = input->columns;
-    float *errors;
+    float *errors, *noise;
+    TRY(ON_HOST(trial->room, noise, columns));
     TRY(ON_DEVICE(trial->room, errors, rows * columns));
     TRY(RUN(backend, round_values, errors, input->sample, rows, columns,
             rounding_for_amax(rounding, input->amax)));
     TRY(REARRANGE(backend, errors, input->sample, rows, columns, .subtract = true));
-    return PROFILE(backend, errors, rows, columns, NULL, input->sample_weights,
-                   .column_squares = trial->noise);
+    TRY(PROFILE(backend, errors, rows, columns, NULL, input->sample_weights,
+                .column_squares = noise));
+    for (size_t i = 0; i < columns; i++)
+        trial->loss += (double)costs[i] * noise[i];
+    return PARE_OK;
 }
 
 /* Leaves the layer's rounding errors in place of its values. */
@@ -71,7 +74,7 @@ static pare_status add_layer(struct trial *trial, struct room *room,
                              const struct layer_values *work, struct rounding rounding) {
     size_t columns = trial->input->columns;
     struct layer_values copy = *work;
-    float *input_costs, *weight_losses, *spread;
+    float *weight_losses, *spread;
     copy.rounding = rounding;
     TRY(find_errors(trial, room, &copy, work->values));
     TRY(ON_DEVICE(room, spread, work->rows * columns));
@@ -79,11 +82,9 @@ static pare_status add_layer(struct trial *trial, struct room *room,
                  columns, columns, 1, .accumulate = false));
     copy.values = spread;
     TRY(ON_HOST(room, weight_losses, columns));
-    TRY(ON_HOST(room, input_costs, columns));
     TRY(add_input_costs(&copy, columns, room, weight_losses));
-    TRY(add_input_costs(work, columns, room, input_costs));
     for (size_t i = 0; i < columns; i++)
-        trial->loss += weight_losses[i] + (double)input_costs[i] * trial->noise[i];
+        trial->loss += weight_losses[i];
     return PARE_OK;
 }
 
@@ -101,9 +102,8 @@ static pare_status run_trial(struct trial *trial, const struct workbench *bench,
                             &raised));
     if (raised == 0)
         return PARE_OK;
-    TRY(ON_HOST(trial->room, trial->noise, size));
     if ((trial->fitter.rounds_inputs = !format_is_dense(target.input.format)))
-        TRY(measure_noise(trial, target.input));
+        TRY(add_input(trial, target.input, pieces->input_costs));
     for (size_t i = 0; i < count; i++)
         TRY(RUN(trial->room->backend, raise_amax, &amax, pieces[i].work.values,
                 pieces[i].work.rows * size));

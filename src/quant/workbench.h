@@ -13,7 +13,8 @@ struct piece {
     const struct layer_fate *fate;
     struct layer_values work;
     struct rounding source_input, source_cache;
-    float *token_weights; /* host; of a group's first, and only with the Fisher information */
+    /* In host memory; of a group's first, and only with the Fisher information. */
+    float *token_weights, *input_costs;
 };
 
 /* Zeroed, it may be closed. */

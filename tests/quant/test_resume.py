@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
-from reference import checkpoint, models
+from reference import checkpoint, corpus, fisher, models
 from reference.cases import quick_and_slow
 from reference.command import DEADLINE
+from reference.metrics import relative_error
 
 LAYERS = 2
 BLOCKS = 2 * LAYERS  # an attention and an MLP
@@ -144,6 +146,19 @@ def test_a_flipped_bit_is_found_and_its_work_redone(file, stopped, quantize, sou
     quantize(source, tmp_path / "out", **JOBS["default"]).succeeded()
     quantize(source, tmp_path / "unbroken", **JOBS["default"]).succeeded()
     assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
+
+
+def test_the_saved_sensitivities_agree_with_pytorch(stopped, source, tmp_path):
+    """Both sides draw at random, which leaves a few percent between them."""
+    count, length = 512, 8
+    text = corpus.text_of_length(count * length)
+    data = corpus.write_jsonl(tmp_path / "data.jsonl", [text])
+    progress = stopped(algorithm="fisher+gptq", calib_data=data, calib_size=count, seq_length=length)
+    saved = fisher.read(progress / "fisher.bin", source, count * length)
+    expected = fisher.measure(source, torch.tensor(corpus.encode(text)).view(count, length))
+    assert saved.keys() == expected.keys()
+    for key, values in expected.items():
+        assert relative_error(saved[key], values) < 0.15, key
 
 
 def test_version_1_resumes(quantize, tmp_path):
