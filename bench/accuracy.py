@@ -73,10 +73,13 @@ class Contest:
             *options,
         )
 
-    def ours(self, qformat: str, *options: str) -> Path:
-        """The runs are long, so their outputs are kept for as long as the binary is the same."""
-        name = "_".join([self.context.model.name[:8], qformat, *options])
-        output = self.context.kept / name
+    def ours(self, qformat: str, *options: str, name: str | None = None) -> Path:
+        """The runs are long, so their outputs are kept for as long as the binary is the same.
+
+        `name` stands in for options that are too long for a folder's name.
+        """
+        parts = [self.context.model.name[:8], qformat, *([name] if name else options)]
+        output = self.context.kept / "_".join(parts)
         if not output.exists():
             print(f"  pare: {' '.join([qformat, *options])}", file=sys.stderr)
             process.run(self.command(output, qformat, *options))

@@ -22,6 +22,8 @@ static const struct option options[] = {
      .help = "weights that share a scale in the INT4 formats (default 128)"},
     {"tensor-parallel", "N", FIELD(tensor_parallel), OPTION_COUNT,
      .help = "refuse a format whose groups N GPUs could not share"},
+    {"layer-qformat", "GLOB=NAME", FIELD(layer_qformats), OPTION_LIST,
+     .help = "another format for the layers that match, such as '*.0.*=fp8'; repeatable"},
     {"head-qformat", "NAME", FIELD(head_qformat), OPTION_TEXT,
      .help = "quantize the head too (default: none, except for llama.cpp's formats)"},
     {"embedding-qformat", "NAME", FIELD(embedding_qformat), OPTION_TEXT,

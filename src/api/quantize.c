@@ -19,6 +19,9 @@ static pare_status check_combination(const pare_quantize_options *options) {
         return fail(PARE_BAD_OPTION, "target-bits must lie between 0 and 32");
     if (options->candidates.count && !has_budget)
         return fail(PARE_BAD_OPTION, "candidates go only with target-bits or target-size");
+    if (options->layer_qformats.count && has_budget)
+        return fail(PARE_BAD_OPTION, "a target chooses each layer's format, and takes no "
+                                     "layer-qformat");
     for (size_t i = 0; i < options->candidates.count; i++) {
         const struct scheme *scheme;
         TRY(scheme_find(&scheme, options->candidates.items[i]));

@@ -16,6 +16,28 @@ static pare_status resolve_end(const struct scheme **scheme, const char *name,
     return name && strcmp(name, "none") != 0 ? scheme_find(scheme, name) : PARE_OK;
 }
 
+#define MAX_PATTERN_BYTES 1024
+
+/* A parsed "GLOB=NAME". */
+struct override {
+    char pattern[MAX_PATTERN_BYTES];
+    const struct scheme *scheme;
+};
+
+static pare_status parse_override(struct override *override, const char *text) {
+    const char *sign = strrchr(text, '=');
+    if (!sign || sign == text)
+        return fail(PARE_BAD_OPTION,
+                    "layer-qformat takes GLOB=NAME, such as '*.mlp.*=fp8', and not '%s'", text);
+    size_t length = (size_t)(sign - text);
+    if (length >= MAX_PATTERN_BYTES)
+        return fail(PARE_BAD_OPTION, "a layer-qformat pattern must be under %d bytes",
+                    MAX_PATTERN_BYTES);
+    memcpy(override->pattern, text, length);
+    override->pattern[length] = 0;
+    return scheme_find(&override->scheme, sign + 1);
+}
+
 static bool has_group(const struct scheme *scheme) {
     return scheme->weights.group;
 }
@@ -25,12 +47,17 @@ static bool needs_gguf(const struct scheme *scheme) {
 }
 
 static bool any_scheme(bool (*holds)(const struct scheme *), const struct formats *formats,
-                       pare_names candidates) {
+                       const pare_quantize_options *options) {
+    pare_names candidates = options->candidates, overrides = options->layer_qformats;
     bool found = holds(formats->preset.scheme) || (formats->head && holds(formats->head)) ||
                  (formats->embedding && holds(formats->embedding));
     for (size_t i = 0; !found && i < candidates.count; i++) {
         const struct scheme *scheme;
         found = scheme_find(&scheme, candidates.items[i]) == PARE_OK && holds(scheme);
+    }
+    for (size_t i = 0; !found && i < overrides.count; i++) {
+        struct override override;
+        found = parse_override(&override, overrides.items[i]) == PARE_OK && holds(override.scheme);
     }
     return found;
 }
@@ -43,11 +70,12 @@ pare_status formats_resolve(struct formats *formats, const pare_quantize_options
     TRY(resolve_end(&formats->head, options->head_qformat, scheme->head));
     TRY(resolve_end(&formats->embedding, options->embedding_qformat,
                     scheme->head ? scheme->name : NULL));
+    for (size_t i = 0; i < options->layer_qformats.count; i++)
+        TRY(parse_override(&(struct override){0}, options->layer_qformats.items[i]));
     struct layout_wish wish = {.to = options->to, .runtime = options->runtime};
-    formats->is_for_gguf = wish.to || wish.runtime
-                               ? layout_wish_is_gguf(wish)
-                               : any_scheme(needs_gguf, formats, options->candidates);
-    if (options->group_size && !any_scheme(has_group, formats, options->candidates))
+    formats->is_for_gguf = wish.to || wish.runtime ? layout_wish_is_gguf(wish)
+                                                   : any_scheme(needs_gguf, formats, options);
+    if (options->group_size && !any_scheme(has_group, formats, options))
         return fail(PARE_BAD_OPTION, "%s has no group-size to choose", formats->preset.name);
     if (options->group_size % 16 || options->group_size > 1024)
         return fail(PARE_BAD_OPTION, "group-size must be a multiple of 16, up to 1024");
@@ -147,6 +175,36 @@ static bool gets_more_bits(const struct model *model, size_t layer) {
     return place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2;
 }
 
+static pare_status wish_override(struct plan *plan, const char *text) {
+    struct override override;
+    size_t count = 0;
+    TRY(parse_override(&override, text));
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++)
+        if (plan->fates[i].scheme && fnmatch(override.pattern, plan->layers[i].module, 0) == 0) {
+            plan->fates[i].scheme = override.scheme;
+            count++;
+        }
+    if (!count)
+        return fail(PARE_BAD_OPTION,
+                    "the layer-qformat pattern '%s' matches no selected layer; it must match whole "
+                    "names, as '*.q_proj' matches %s, and the head takes head-qformat",
+                    override.pattern, plan->layers[0].module);
+    return PARE_OK;
+}
+
+/* Leaves in the fates the schemes that the options ask for, whether or not they fit. */
+static pare_status wish_schemes(struct plan *plan) {
+    const struct preset *preset = &plan->formats->preset;
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
+        bool more = preset->upper && gets_more_bits(plan->model, i);
+        if (is_wanted(plan, plan->layers[i].module))
+            plan->fates[i].scheme = more ? preset->upper : preset->scheme;
+    }
+    for (size_t i = 0; i < plan->options->layer_qformats.count; i++)
+        TRY(wish_override(plan, plan->options->layer_qformats.items[i]));
+    return PARE_OK;
+}
+
 /* The layers whose width did not fit. */
 struct misfits {
     size_t count, example;
@@ -240,6 +298,13 @@ static pare_status check_groups(const struct plan *plan) {
                 "neither",
                 plan->layers[selected ? i : first].module,
                 plan->layers[selected ? first : i].module);
+        /* llama.cpp fuses nothing, and its own mixes split groups. */
+        const struct scheme *own = plan->fates[i].scheme, *lead = plan->fates[first].scheme;
+        if (own != lead && !(needs_gguf(own) && needs_gguf(lead)))
+            return fail(PARE_BAD_OPTION,
+                        "the patterns give %s to %s and %s to %s; runtimes fuse the two, so give "
+                        "both one format",
+                        lead->name, plan->layers[first].module, own->name, plan->layers[i].module);
     }
     return PARE_OK;
 }
@@ -273,12 +338,11 @@ pare_status plan_layers(struct plan *plan, const pare_reporter *reporter) {
     TRY(check_patterns(plan, plan->options->include, false));
     TRY(check_patterns(plan, plan->options->exclude, true));
     TRY(assign_caches(plan));
+    TRY(wish_schemes(plan));
     struct misfits misfits[2] = {0};
     size_t count = 0;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
-        bool more = preset->upper && gets_more_bits(plan->model, i);
-        const struct scheme *scheme = more ? preset->upper : preset->scheme;
-        assign_fitting(plan, i, is_wanted(plan, plan->layers[i].module) ? scheme : NULL, misfits);
+        assign_fitting(plan, i, plan->fates[i].scheme, misfits);
         count += plan->fates[i].selected;
     }
     TRY(check_groups(plan));

@@ -275,12 +275,14 @@ static json_t *describe_calibration(const struct run *run) {
 static json_t *describe_options(const struct run *run) {
     const pare_quantize_options *options = &run->request->options;
     return json_pack(
-        "{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so*}", "qformat", run->result->qformat,
-        "algorithm", run->result->algorithm, "include", json_names(options->include), "exclude",
-        json_names(options->exclude), "seed", (json_int_t)options->seed, "group_size",
+        "{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so* so*}", "qformat",
+        run->result->qformat, "algorithm", run->result->algorithm, "include",
+        json_names(options->include), "exclude", json_names(options->exclude), "seed",
+        (json_int_t)options->seed, "group_size",
         options->group_size ? json_count(options->group_size) : NULL, "head_qformat",
         options->head_qformat, "embedding_qformat", options->embedding_qformat, "kv_cache_qformat",
-        options->kv_cache_qformat, "target_bits",
+        options->kv_cache_qformat, "layer_qformats",
+        options->layer_qformats.count ? json_names(options->layer_qformats) : NULL, "target_bits",
         options->target_bits > 0 ? json_real(options->target_bits) : NULL, "target_size",
         options->target_bytes ? json_count(options->target_bytes) : NULL, "candidates",
         options->candidates.count ? json_names(options->candidates) : NULL, "keep_latents",

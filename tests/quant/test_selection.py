@@ -70,12 +70,43 @@ def test_patterns(options, chosen, quantize, deep, tmp_path):
         ({"exclude": "*.k_proj"}, "k_proj"),
         ({"include": "*.up_proj"}, "up_proj"),
         ({"exclude": "*"}, ""),
+        ({"layer_qformat": "fp8"}, "GLOB=NAME"),
+        ({"layer_qformat": "*.mlp.*=fp9"}, "fp9"),
+        ({"layer_qformat": "*" * 1024 + "=fp8"}, "1024 bytes"),
+        ({"layer_qformat": "lm_head=fp8"}, "head-qformat"),
+        ({"layer_qformat": "*.mlp.*=fp8", "exclude": "*.mlp.*"}, "no selected layer"),
+        ({"layer_qformat": "*.v_proj=fp8"}, "one format"),
+        ({"layer_qformat": "*.mlp.*=fp8", "target_bits": 6}, "target"),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:60],
 )
 def test_patterns_that_cannot_be_meant(options, named, quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", **options).misused(named)
     assert not any(tmp_path.iterdir())
+
+
+def test_layers_with_formats_of_their_own(quantize, quantized, tiny, tmp_path):
+    """Plain rounding treats each layer alone, so it gives what a run of that format does."""
+    overrides = ["*.mlp.*=fp8", "*.1.mlp.down_proj=nvfp4"]
+    quantize(tiny, tmp_path / "out", layer_qformat=overrides).succeeded()
+    written = checkpoint.read_tensors(tmp_path / "out")
+    for module in models.linears():
+        is_wide = ".mlp." in module and not module.endswith("1.mlp.down_proj")
+        whole = checkpoint.read_tensors(quantized("fp8" if is_wide else "nvfp4"))
+        checkpoint.assert_same_bits(
+            *({n: t for n, t in side.items() if n.startswith(module)} for side in (written, whole))
+        )
+    manifest = checkpoint.read_json(tmp_path / "out/pare/manifest.json")
+    assert manifest["layer_qformats"] == overrides
+
+
+def test_ggml_types_may_differ_within_a_group(quantize, tiny, tmp_path):
+    def size(name, **options):
+        return quantize(tiny, tmp_path / name, qformat="q4_0", json=True, **options).json["bytes"]
+
+    tensors = checkpoint.read_tensors(tiny)
+    values = sum(t.numel() for name, t in tensors.items() if name.endswith("v_proj.weight"))
+    assert size("mixed", layer_qformat="*.v_proj=q8_0") - size("plain") == values // 2
 
 
 def test_a_width_that_blocks_do_not_divide(quantize, probe, tmp_path):
