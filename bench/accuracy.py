@@ -5,13 +5,15 @@ version. Remove an entry to have it measured again.
 """
 
 import json
+import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from transformers import AutoTokenizer
 
 from bench import documents, pare, process
@@ -115,7 +117,8 @@ class Contest:
             if not output:
                 output = self.context.scratch / f"peer-{qformat}-{method}"
                 self.run_peer(output, qformat, method)
-            entry = {key: vars(self.score(output))}
+            result = self.score(output)
+            entry = {key: vars(replace(result, size=result.size - widening_bytes(output)))}
             RECORD.write_text(json.dumps(_read_record() | entry, indent=2, sort_keys=True) + "\n")
         return Result(**_read_record()[key])
 
@@ -135,6 +138,14 @@ class Contest:
 
 def size(model: Path) -> int:
     return sum(f.stat().st_size for f in model.iterdir() if f.suffix in (".safetensors", ".gguf"))
+
+
+def widening_bytes(model: Path) -> int:
+    """What a peer's file gains by running in FP32, as it does where BF16 is slow."""
+    with safe_open(model / "model.safetensors", "numpy") as file:
+        names = [name for name in list(file.keys()) if not name.endswith("global_scale")]
+        tensors = map(file.get_slice, names)
+        return sum(2 * math.prod(t.get_shape()) for t in tensors if t.get_dtype() == "F32")
 
 
 def _read_record() -> dict[str, Any]:
