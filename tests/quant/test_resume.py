@@ -153,7 +153,9 @@ def test_the_saved_sensitivities_agree_with_pytorch(stopped, source, tmp_path):
     count, length = 512, 8
     text = corpus.text_of_length(count * length)
     data = corpus.write_jsonl(tmp_path / "data.jsonl", [text])
-    progress = stopped(algorithm="fisher+gptq", calib_data=data, calib_size=count, seq_length=length)
+    progress = stopped(
+        algorithm="fisher+gptq", calib_data=data, calib_size=count, seq_length=length
+    )
     saved = fisher.read(progress / "fisher.bin", source, count * length)
     expected = fisher.measure(source, torch.tensor(corpus.encode(text)).view(count, length))
     assert saved.keys() == expected.keys()
