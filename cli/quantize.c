@@ -22,7 +22,7 @@ static const struct option options[] = {
      .help = "weights that share a scale in the INT4 formats (default 128)"},
     {"tensor-parallel", "N", FIELD(tensor_parallel), OPTION_COUNT,
      .help = "refuse a format whose groups N GPUs could not share"},
-    {"layer-qformat", "GLOB=NAME", FIELD(layer_qformats), OPTION_LIST,
+    {"layer-qformat", "GLOB=FMT", FIELD(layer_qformats), OPTION_LIST,
      .help = "another format for the layers that match, such as '*.0.*=fp8'; repeatable"},
     {"head-qformat", "NAME", FIELD(head_qformat), OPTION_TEXT,
      .help = "quantize the head too (default: none, except for llama.cpp's formats)"},
@@ -93,8 +93,10 @@ static json_t *describe(const pare_quantize_result *result) {
 
 static void print_summary(const pare_quantize_result *result) {
     print_field("output", "%s", settings.output);
-    bool is_mixed = settings.target_bits > 0 || settings.target_bytes;
-    print_field("format", "%s%s in %zu layers, by %s", result->qformat, is_mixed ? " or wider" : "",
+    const char *others = settings.layer_qformats.count ? " and others" : "";
+    if (settings.target_bits > 0 || settings.target_bytes)
+        others = " or wider";
+    print_field("format", "%s%s in %zu layers, by %s", result->qformat, others,
                 result->quantized_layers, result->algorithm);
     print_field("layout", "%s%s", result->layout,
                 strcmp(result->layout, "gguf") == 0 ? ", as model.gguf in that folder" : "");

@@ -35,7 +35,7 @@ typedef struct pare_quantize_options {
     size_t group_size;   /* of integer weights; 128 by default */
     const char *head_qformat, *embedding_qformat; /* "none" by default, except in ggml's formats */
     const char *kv_cache_qformat; /* "none" (the default), "fp8", "nvfp4", or either with "_cast" */
-    pare_names layer_qformats;    /* "GLOB=NAME" for selected layers; the last that matches holds */
+    pare_names layer_qformats;    /* "GLOB=FMT" for selected layers; the last that matches holds */
     /* With one of the two, each fused group gets `qformat`, or a wider one, or stays dense. */
     double target_bits;     /* for each weight of the selected layers, scales included */
     uint64_t target_bytes;  /* of all tensors */

@@ -18,7 +18,7 @@ static pare_status resolve_end(const struct scheme **scheme, const char *name,
 
 #define MAX_PATTERN_BYTES 1024
 
-/* A parsed "GLOB=NAME". */
+/* A parsed "GLOB=FMT". */
 struct override {
     char pattern[MAX_PATTERN_BYTES];
     const struct scheme *scheme;
@@ -28,11 +28,13 @@ static pare_status parse_override(struct override *override, const char *text) {
     const char *sign = strrchr(text, '=');
     if (!sign || sign == text)
         return fail(PARE_BAD_OPTION,
-                    "layer-qformat takes GLOB=NAME, such as '*.mlp.*=fp8', and not '%s'", text);
+                    "layer-qformat takes GLOB=FMT, such as '*.mlp.*=fp8', and not '%s'", text);
     size_t length = (size_t)(sign - text);
     if (length >= MAX_PATTERN_BYTES)
         return fail(PARE_BAD_OPTION, "a layer-qformat pattern must be under %d bytes",
                     MAX_PATTERN_BYTES);
+    if (strcmp(sign + 1, "none") == 0)
+        return fail(PARE_BAD_OPTION, "layer-qformat takes a format; exclude leaves layers dense");
     memcpy(override->pattern, text, length);
     override->pattern[length] = 0;
     return scheme_find(&override->scheme, sign + 1);
@@ -175,25 +177,37 @@ static bool gets_more_bits(const struct model *model, size_t layer) {
     return place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2;
 }
 
-static pare_status wish_override(struct plan *plan, const char *text) {
+static pare_status wish_override(struct plan *plan, const char *text,
+                                 const pare_reporter *reporter) {
     struct override override;
-    size_t count = 0;
+    size_t matched = 0, changed = 0;
     TRY(parse_override(&override, text));
-    for (size_t i = 0; i + 1 < plan->model->linear_count; i++)
-        if (plan->fates[i].scheme && fnmatch(override.pattern, plan->layers[i].module, 0) == 0) {
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
+        if (fnmatch(override.pattern, plan->layers[i].module, 0) != 0)
+            continue;
+        matched++;
+        if (plan->fates[i].scheme) {
             plan->fates[i].scheme = override.scheme;
-            count++;
+            changed++;
         }
-    if (!count)
+    }
+    if (!matched)
         return fail(PARE_BAD_OPTION,
-                    "the layer-qformat pattern '%s' matches no selected layer; it must match whole "
-                    "names, as '*.q_proj' matches %s, and the head takes head-qformat",
+                    "the layer-qformat pattern '%s' matches no layer; it must match whole names, "
+                    "as '*.q_proj' matches %s, and the head takes head-qformat",
                     override.pattern, plan->layers[0].module);
+    if (!changed)
+        return fail(PARE_BAD_OPTION,
+                    "the layer-qformat pattern '%s' matches only layers that %s, include or "
+                    "exclude leave out",
+                    override.pattern, plan->formats->preset.name);
+    report(reporter, PARE_NOTE, "'%s' gives %s to %zu of the layers", override.pattern,
+           override.scheme->name, changed);
     return PARE_OK;
 }
 
 /* Leaves in the fates the schemes that the options ask for, whether or not they fit. */
-static pare_status wish_schemes(struct plan *plan) {
+static pare_status wish_schemes(struct plan *plan, const pare_reporter *reporter) {
     const struct preset *preset = &plan->formats->preset;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
         bool more = preset->upper && gets_more_bits(plan->model, i);
@@ -201,7 +215,7 @@ static pare_status wish_schemes(struct plan *plan) {
             plan->fates[i].scheme = more ? preset->upper : preset->scheme;
     }
     for (size_t i = 0; i < plan->options->layer_qformats.count; i++)
-        TRY(wish_override(plan, plan->options->layer_qformats.items[i]));
+        TRY(wish_override(plan, plan->options->layer_qformats.items[i], reporter));
     return PARE_OK;
 }
 
@@ -287,24 +301,36 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
     return PARE_OK;
 }
 
-static pare_status check_groups(const struct plan *plan) {
-    for (size_t i = 0; i < plan->model->linear_count; i++) {
-        size_t first = plan->model->linears[i]->group;
-        bool selected = plan->fates[i].selected;
-        if (selected != plan->fates[first].selected)
-            return fail(
-                PARE_BAD_OPTION,
-                "the patterns select %s but not %s; runtimes fuse the two, so select both or "
-                "neither",
-                plan->layers[selected ? i : first].module,
-                plan->layers[selected ? first : i].module);
+/* An earlier linear that runtimes fuse this one with, or else itself. They stack the experts of a
+ * layer too, though each has scales of its own. */
+static size_t fused_with(const struct plan *plan, size_t layer) {
+    static const char experts[] = ".experts.";
+    const char *module = plan->layers[layer].module, *found = strstr(module, experts);
+    for (size_t i = layer; found && i-- > 0;)
+        if (strncmp(plan->layers[i].module, module, (size_t)(found - module) + strlen(experts)) ==
+            0)
+            return i;
+    return plan->model->linears[layer]->group;
+}
+
+static pare_status check_fusions(const struct plan *plan) {
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
+        size_t other = fused_with(plan, i);
+        const struct scheme *own = plan->fates[i].scheme, *others = plan->fates[other].scheme;
+        if (own == others)
+            continue;
+        if (!own || !others)
+            return fail(PARE_BAD_OPTION,
+                        "the patterns select %s but not %s; runtimes fuse the two, so select both "
+                        "or neither",
+                        plan->layers[own ? i : other].module, plan->layers[own ? other : i].module);
         /* llama.cpp fuses nothing, and its own mixes split groups. */
-        const struct scheme *own = plan->fates[i].scheme, *lead = plan->fates[first].scheme;
-        if (own != lead && !(needs_gguf(own) && needs_gguf(lead)))
+        if (!needs_gguf(own) || !needs_gguf(others))
             return fail(PARE_BAD_OPTION,
                         "the patterns give %s to %s and %s to %s; runtimes fuse the two, so give "
                         "both one format",
-                        lead->name, plan->layers[first].module, own->name, plan->layers[i].module);
+                        others->name, plan->layers[other].module, own->name,
+                        plan->layers[i].module);
     }
     return PARE_OK;
 }
@@ -338,14 +364,14 @@ pare_status plan_layers(struct plan *plan, const pare_reporter *reporter) {
     TRY(check_patterns(plan, plan->options->include, false));
     TRY(check_patterns(plan, plan->options->exclude, true));
     TRY(assign_caches(plan));
-    TRY(wish_schemes(plan));
+    TRY(wish_schemes(plan, reporter));
+    TRY(check_fusions(plan));
     struct misfits misfits[2] = {0};
     size_t count = 0;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
         assign_fitting(plan, i, plan->fates[i].scheme, misfits);
         count += plan->fates[i].selected;
     }
-    TRY(check_groups(plan));
     if (!count && !misfits[0].count)
         return fail(PARE_BAD_OPTION, "%s no layer to quantize",
                     preset->scope == EXPERTS_ONLY ? "a model without experts has"

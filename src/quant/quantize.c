@@ -105,6 +105,12 @@ static uint64_t latent_bytes(const struct plan *plan) {
     return bytes;
 }
 
+static const char *other_formats(const pare_quantize_options *options) {
+    if (has_budget(options))
+        return " or wider";
+    return options->layer_qformats.count ? " or their own formats" : "";
+}
+
 static pare_status announce(struct run *run) {
     const struct quantize_request *request = run->request;
     pare_quantize_result *result = run->result;
@@ -120,7 +126,7 @@ static pare_status announce(struct run *run) {
         request->reporter, PARE_NOTE,
         "%zu layers go to %s%s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
         "the output), and %.0f %s",
-        result->quantized_layers, result->qformat, has_budget(&request->options) ? " or wider" : "",
+        result->quantized_layers, result->qformat, other_formats(&request->options),
         result->algorithm, divide_up(estimate.memory_bytes, 1000000),
         divide_up(result->expected_disk_bytes, 1000000),
         divide_up(result->expected_output_bytes, 1000000),
@@ -164,12 +170,18 @@ static void warn_of_source(const struct run *run) {
 
 static void warn_of_dropped_rounding(const struct run *run) {
     const struct quantize_request *request = run->request;
-    if (run->layout == LAYOUT_GGUF && method_needs_data(&request->method) &&
-        !format_is_dense(request->formats.preset.scheme->input.format))
+    if (run->layout != LAYOUT_GGUF || !method_needs_data(&request->method))
+        return;
+    for (size_t i = 0; i + 1 < request->model->linear_count; i++) {
+        const struct scheme *scheme = run->plan.fates[i].scheme;
+        if (!scheme || format_is_dense(scheme->input.format))
+            continue;
         report(request->reporter, PARE_WARNING,
                "the weights are fitted to the rounded inputs of %s; a weight-only qformat, such as "
                "w4a16_nvfp4, gives a more accurate GGUF file",
-               request->formats.preset.name);
+               scheme->name);
+        return;
+    }
 }
 
 /* A pipe is left alone, as it can be read only once. */

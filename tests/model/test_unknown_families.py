@@ -112,6 +112,18 @@ def test_fused_layers_share_their_scale(family, run):
     assert settings["exclude_modules"] == ["lm_head", *routers]
 
 
+@pytest.mark.parametrize(
+    "patterns", [{"exclude": "*.experts.0.*"}, {"layer_qformat": "*.w2=w8a16"}]
+)
+def test_the_experts_of_a_layer_share_their_format(patterns, family, run):
+    run("quantize", family("mixtral"), **INT4, **patterns)[0].misused("experts", "fuse")
+
+
+def test_the_experts_of_two_layers_need_not(family, run):
+    outcome, _ = run("quantize", family("mixtral"), layer_qformat="*.0.block*=w8a16", **INT4)
+    assert "to 12 of the layers" in outcome.succeeded().stderr
+
+
 def test_stacked_experts_pass_through(family, run):
     outcome, output = run("quantize", family("qwen3_moe", save_original_format=False), **INT4)
     assert "stay dense" in outcome.warnings

@@ -70,11 +70,12 @@ def test_patterns(options, chosen, quantize, deep, tmp_path):
         ({"exclude": "*.k_proj"}, "k_proj"),
         ({"include": "*.up_proj"}, "up_proj"),
         ({"exclude": "*"}, ""),
-        ({"layer_qformat": "fp8"}, "GLOB=NAME"),
+        ({"layer_qformat": "fp8"}, "GLOB=FMT"),
         ({"layer_qformat": "*.mlp.*=fp9"}, "fp9"),
         ({"layer_qformat": "*" * 1024 + "=fp8"}, "1024 bytes"),
         ({"layer_qformat": "lm_head=fp8"}, "head-qformat"),
-        ({"layer_qformat": "*.mlp.*=fp8", "exclude": "*.mlp.*"}, "no selected layer"),
+        ({"layer_qformat": "*.mlp.*=fp8", "exclude": "*.mlp.*"}, "leave out"),
+        ({"layer_qformat": "*.mlp.*=none"}, "exclude"),
         ({"layer_qformat": "*.v_proj=fp8"}, "one format"),
         ({"layer_qformat": "*.mlp.*=fp8", "target_bits": 6}, "target"),
     ],
@@ -88,7 +89,8 @@ def test_patterns_that_cannot_be_meant(options, named, quantize, tiny, tmp_path)
 def test_layers_with_formats_of_their_own(quantize, quantized, tiny, tmp_path):
     """Plain rounding treats each layer alone, so it gives what a run of that format does."""
     overrides = ["*.mlp.*=fp8", "*.1.mlp.down_proj=nvfp4"]
-    quantize(tiny, tmp_path / "out", layer_qformat=overrides).succeeded()
+    outcome = quantize(tiny, tmp_path / "out", layer_qformat=overrides)
+    assert "'*.mlp.*' gives fp8 to 6 of the layers" in outcome.stderr
     written = checkpoint.read_tensors(tmp_path / "out")
     for module in models.linears():
         is_wide = ".mlp." in module and not module.endswith("1.mlp.down_proj")
