@@ -18,4 +18,5 @@ def measure(context: Context) -> Iterator[Row]:
         kl = contest.kl(contest.at_effort("nvfp4", effort))
         yield Row(f"nvfp4, {effort}", "KL", kl, limit, "a fixed limit", at_most=1)
     for qformat in OTHER_FORMATS:
+        yield from contest.rows(qformat, "default", METHODS)
         yield from contest.rows(qformat, "best", METHODS, at_most=0.8)
