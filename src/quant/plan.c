@@ -182,8 +182,9 @@ static pare_status wish_override(struct plan *plan, const char *text,
     struct override override;
     size_t matched = 0, changed = 0;
     TRY(parse_override(&override, text));
+    const char *pattern = override.pattern;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
-        if (fnmatch(override.pattern, plan->layers[i].module, 0) != 0)
+        if (!matches_any((pare_names){&pattern, 1}, plan->layers[i].module))
             continue;
         matched++;
         if (plan->fates[i].scheme) {
@@ -195,13 +196,13 @@ static pare_status wish_override(struct plan *plan, const char *text,
         return fail(PARE_BAD_OPTION,
                     "the layer-qformat pattern '%s' matches no layer; it must match whole names, "
                     "as '*.q_proj' matches %s, and the head takes head-qformat",
-                    override.pattern, plan->layers[0].module);
+                    pattern, plan->layers[0].module);
     if (!changed)
         return fail(PARE_BAD_OPTION,
                     "the layer-qformat pattern '%s' matches only layers that %s, include or "
                     "exclude leave out",
-                    override.pattern, plan->formats->preset.name);
-    report(reporter, PARE_NOTE, "'%s' gives %s to %zu of the layers", override.pattern,
+                    pattern, plan->formats->preset.name);
+    report(reporter, PARE_NOTE, "'%s' gives %s to %zu of the layers", pattern,
            override.scheme->name, changed);
     return PARE_OK;
 }
@@ -306,9 +307,9 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
 static size_t fused_with(const struct plan *plan, size_t layer) {
     static const char experts[] = ".experts.";
     const char *module = plan->layers[layer].module, *found = strstr(module, experts);
-    for (size_t i = layer; found && i-- > 0;)
-        if (strncmp(plan->layers[i].module, module, (size_t)(found - module) + strlen(experts)) ==
-            0)
+    size_t shared = found ? (size_t)(found - module) + strlen(experts) : 0;
+    for (size_t i = layer; shared && i-- > 0;)
+        if (strncmp(plan->layers[i].module, module, shared) == 0)
             return i;
     return plan->model->linears[layer]->group;
 }

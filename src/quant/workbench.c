@@ -45,9 +45,10 @@ pare_status workbench_open(struct workbench *bench, const struct plan *plan, str
         struct piece *piece = &bench->pieces[i];
         if (piece->fate->rewritten)
             TRY(copy_weights(&bench->room, piece));
-        if (fisher)
-            TRY(fisher_outputs(fisher, piece->linear, &bench->room, &piece->work.outputs));
-        if (!fisher || piece->linear->group != piece->linear->index)
+        if (!fisher)
+            continue;
+        TRY(fisher_outputs(fisher, piece->linear, &bench->room, &piece->work.outputs));
+        if (piece->linear->group != piece->linear->index)
             continue;
         TRY(fisher_token_weights(fisher, piece->linear, &bench->room, &piece->token_weights));
         TRY(fisher_input_costs(fisher, piece->linear, &bench->room, &piece->input_costs));
