@@ -57,15 +57,25 @@ def quantize(
     return Sample(time.perf_counter() - start)
 
 
+class Nvfp4AutoRound(AutoRoundModifier):
+    """AutoRound can tune NVFP4 weights alone, but llm-compressor asks for an unknown type."""
+
+    def _quant_scheme_to_autoround_config(self, quant_scheme: Any) -> dict[str, Any]:
+        return {**super()._quant_scheme_to_autoround_config(quant_scheme), "data_type": "nv_fp"}
+
+
 def recipe(qformat: str, method: str) -> list[Any]:
     """`method` is "gptq", "awq+gptq" or "autoround"."""
     preset, observer = SCHEMES[qformat]
+    if method == "autoround" and preset in ("NVFP4", "MXFP4"):
+        # Only when given by name are these tuned with their inputs rounded.
+        return [AutoRoundModifier(targets="Linear", scheme=preset, ignore=["lm_head"])]
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if preset == "W4A16":
         scheme.weights.group_size = INT4_GROUP
     layers = {"config_groups": {"group_0": scheme}, "ignore": ["lm_head"]}
     if method == "autoround":
-        return [AutoRoundModifier(**layers)]
+        return [(Nvfp4AutoRound if preset == "NVFP4A16" else AutoRoundModifier)(**layers)]
     scheme.weights.observer = observer
     smoothing = [AWQModifier(n_grid=10)] if method == "awq+gptq" else []
     return [*smoothing, GPTQModifier(**layers)]
