@@ -22,10 +22,6 @@ static pare_status check_combination(const pare_quantize_options *options) {
     if (options->layer_qformats.count && has_budget)
         return fail(PARE_BAD_OPTION, "a target chooses each layer's format, and takes no "
                                      "layer-qformat");
-    for (size_t i = 0; i < options->candidates.count; i++) {
-        const struct scheme *scheme;
-        TRY(scheme_find(&scheme, options->candidates.items[i]));
-    }
     if (options->no_rounding && (has_budget || options->keep_latents || options->to ||
                                  options->runtime || options->kv_cache_qformat))
         return fail(PARE_BAD_OPTION, "no-rounding writes a dense model, and takes no target, "
@@ -50,8 +46,7 @@ static pare_status resolve_method(struct quantize_request *request) {
         options->algorithm =
             method_for((enum effort)effort, !request->model || model_can_run(request->model));
     TRY(method_parse(&request->method, options->algorithm));
-    if (request->method.search == SEARCH_FOUR_OVER_SIX &&
-        format_traits(preset->scheme->weights.format)->element != ELEMENT_E2M1)
+    if (request->method.search == SEARCH_FOUR_OVER_SIX && !request->formats.has_fp4)
         return fail(PARE_BAD_OPTION, "four_over_six is for FP4 weights, which %s does not have",
                     preset->name);
     return PARE_OK;

@@ -4,86 +4,9 @@
 
 #include "base/glob.h"
 #include "base/report.h"
-#include "checkpoint/layout.h"
 
 /* The fixed range of a cache that is only cast. */
 #define CAST_RANGE 448.0F
-
-static pare_status resolve_end(const struct scheme **scheme, const char *name,
-                               const char *otherwise) {
-    name = name ? name : otherwise;
-    *scheme = NULL;
-    return name && strcmp(name, "none") != 0 ? scheme_find(scheme, name) : PARE_OK;
-}
-
-#define MAX_PATTERN_BYTES 1024
-
-/* A parsed "GLOB=FMT". */
-struct override {
-    char pattern[MAX_PATTERN_BYTES];
-    const struct scheme *scheme;
-};
-
-static pare_status parse_override(struct override *override, const char *text) {
-    const char *sign = strrchr(text, '=');
-    if (!sign || sign == text)
-        return fail(PARE_BAD_OPTION,
-                    "layer-qformat takes GLOB=FMT, such as '*.mlp.*=fp8', and not '%s'", text);
-    size_t length = (size_t)(sign - text);
-    if (length >= MAX_PATTERN_BYTES)
-        return fail(PARE_BAD_OPTION, "a layer-qformat pattern must be under %d bytes",
-                    MAX_PATTERN_BYTES);
-    if (strcmp(sign + 1, "none") == 0)
-        return fail(PARE_BAD_OPTION, "layer-qformat takes a format; exclude leaves layers dense");
-    memcpy(override->pattern, text, length);
-    override->pattern[length] = 0;
-    return scheme_find(&override->scheme, sign + 1);
-}
-
-static bool has_group(const struct scheme *scheme) {
-    return scheme->weights.group;
-}
-
-static bool needs_gguf(const struct scheme *scheme) {
-    return format_is_ggml(scheme->weights.format);
-}
-
-static bool any_scheme(bool (*holds)(const struct scheme *), const struct formats *formats,
-                       const pare_quantize_options *options) {
-    pare_names candidates = options->candidates, overrides = options->layer_qformats;
-    bool found = holds(formats->preset.scheme) || (formats->head && holds(formats->head)) ||
-                 (formats->embedding && holds(formats->embedding));
-    for (size_t i = 0; !found && i < candidates.count; i++) {
-        const struct scheme *scheme;
-        found = scheme_find(&scheme, candidates.items[i]) == PARE_OK && holds(scheme);
-    }
-    for (size_t i = 0; !found && i < overrides.count; i++) {
-        struct override override;
-        found = parse_override(&override, overrides.items[i]) == PARE_OK && holds(override.scheme);
-    }
-    return found;
-}
-
-pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options) {
-    TRY(preset_find(&formats->preset, options->qformat ? options->qformat : "nvfp4"));
-    const struct scheme *scheme = formats->preset.scheme;
-    formats->head_is_given = options->head_qformat;
-    formats->embedding_is_given = options->embedding_qformat;
-    TRY(resolve_end(&formats->head, options->head_qformat, scheme->head));
-    TRY(resolve_end(&formats->embedding, options->embedding_qformat,
-                    scheme->head ? scheme->name : NULL));
-    for (size_t i = 0; i < options->layer_qformats.count; i++)
-        TRY(parse_override(&(struct override){0}, options->layer_qformats.items[i]));
-    struct layout_wish wish = {.to = options->to, .runtime = options->runtime};
-    formats->is_for_gguf = wish.to || wish.runtime ? layout_wish_is_gguf(wish)
-                                                   : any_scheme(needs_gguf, formats, options);
-    if (options->group_size && !any_scheme(has_group, formats, options))
-        return fail(PARE_BAD_OPTION, "%s has no group-size to choose", formats->preset.name);
-    if (options->group_size % 16 || options->group_size > 1024)
-        return fail(PARE_BAD_OPTION, "group-size must be a multiple of 16, up to 1024");
-    return cache_format_find(&formats->cache, &formats->cache_is_calibrated,
-                             options->kv_cache_qformat ? options->kv_cache_qformat : "none");
-}
 
 size_t group_size(const struct model *model, size_t first) {
     size_t count = 1;
@@ -181,7 +104,7 @@ static pare_status wish_override(struct plan *plan, const char *text,
                                  const pare_reporter *reporter) {
     struct override override;
     size_t matched = 0, changed = 0;
-    TRY(parse_override(&override, text));
+    TRY(override_parse(&override, text));
     const char *pattern = override.pattern;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
         if (!matches_any((pare_names){&pattern, 1}, plan->layers[i].module))
@@ -314,6 +237,21 @@ static size_t fused_with(const struct plan *plan, size_t layer) {
     return plan->model->linears[layer]->group;
 }
 
+/* One projection of the experts may be too narrow for a format that the others can take. */
+static void keep_fusions_whole(struct plan *plan, struct misfits *dense) {
+    size_t count = plan->model->linear_count - 1;
+    for (size_t i = count; i-- > 0;)
+        if (!plan->fates[i].selected && plan->fates[fused_with(plan, i)].selected) {
+            plan_assign(plan, fused_with(plan, i), NULL);
+            dense->count++;
+        }
+    for (size_t i = 0; i < count; i++)
+        if (plan->fates[i].selected && !plan->fates[fused_with(plan, i)].selected) {
+            plan_assign(plan, i, NULL);
+            dense->count++;
+        }
+}
+
 static pare_status check_fusions(const struct plan *plan) {
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
         size_t other = fused_with(plan, i);
@@ -326,7 +264,7 @@ static pare_status check_fusions(const struct plan *plan) {
                         "or neither",
                         plan->layers[own ? i : other].module, plan->layers[own ? other : i].module);
         /* llama.cpp fuses nothing, and its own mixes split groups. */
-        if (!needs_gguf(own) || !needs_gguf(others))
+        if (!scheme_needs_gguf(own) || !scheme_needs_gguf(others))
             return fail(PARE_BAD_OPTION,
                         "the patterns give %s to %s and %s to %s; runtimes fuse the two, so give "
                         "both one format",
@@ -368,11 +306,12 @@ pare_status plan_layers(struct plan *plan, const pare_reporter *reporter) {
     TRY(wish_schemes(plan, reporter));
     TRY(check_fusions(plan));
     struct misfits misfits[2] = {0};
-    size_t count = 0;
-    for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++)
         assign_fitting(plan, i, plan->fates[i].scheme, misfits);
+    keep_fusions_whole(plan, &misfits[0]);
+    size_t count = 0;
+    for (size_t i = 0; i + 1 < plan->model->linear_count; i++)
         count += plan->fates[i].selected;
-    }
     if (!count && !misfits[0].count)
         return fail(PARE_BAD_OPTION, "%s no layer to quantize",
                     preset->scope == EXPERTS_ONLY ? "a model without experts has"

@@ -3,20 +3,8 @@
 #define PARE_QUANT_PLAN_H
 
 #include "model/model.h"
-#include "pare/quantize.h"
+#include "quant/formats.h"
 #include "quant/method.h"
-
-/* The options that name formats, resolved. */
-struct formats {
-    struct preset preset;
-    const struct scheme *head, *embedding; /* NULL to leave them dense */
-    bool head_is_given, embedding_is_given;
-    enum format cache;
-    bool cache_is_calibrated;
-    bool is_for_gguf; /* by request, or as the only layout that holds one of the formats */
-};
-
-pare_status formats_resolve(struct formats *formats, const pare_quantize_options *options);
 
 struct layer_fate {
     const struct scheme *scheme; /* what folds aim at, even where nothing is rounded */

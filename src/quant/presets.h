@@ -13,6 +13,10 @@ struct scheme {
     const char *head;     /* the scheme of the head, where a runtime expects one */
 };
 
+static inline bool scheme_needs_gguf(const struct scheme *scheme) {
+    return format_is_ggml(scheme->weights.format);
+}
+
 enum preset_scope {
     ALL_LAYERS,
     MLP_ONLY,

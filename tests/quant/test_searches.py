@@ -112,3 +112,11 @@ def test_a_search_within_gptq_beats_both_alone(tensors_by, weight, hessian):
         return float((errors @ hessian * errors).sum())
 
     assert loss("local_hessian+gptq") < 0.9 * min(loss("gptq"), loss("local_hessian"))
+
+
+def test_four_over_six_needs_fp4_in_some_layer(quantize, uneven, tmp_path):
+    options = {"qformat": "w8a16", "algorithm": "four_over_six", "no_verify": True}
+    quantize(uneven, tmp_path / "out", **options).misused("four_over_six", "FP4")
+    quantize(uneven, tmp_path / "out", layer_qformat="*.mlp.*=w4a16_nvfp4", **options).succeeded()
+    scales = checkpoint.read_tensors(tmp_path / "out")["model.layers.0.mlp.up_proj.weight_scale"]
+    assert scales.float().max() < 448  # plain rounding would reach it
