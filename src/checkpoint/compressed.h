@@ -23,6 +23,10 @@ const char *compressed_format(struct rounding weights, struct rounding input);
 /* The name that transformers gives a module whose tensors have an older one; else empty. */
 pare_status compressed_alias(char alias[static PATH_MAX], const char *module);
 
+/* The layer whose formats make the first group, by which transformers decodes all experts. It is
+ * an expert if one is quantized, and NULL if nothing is. */
+const struct stored_linear *compressed_lead(const struct stored_linear *layers, size_t count);
+
 pare_status compressed_write_settings(const char *folder, json_t *config,
                                       const struct folder_contents *contents);
 

@@ -15,32 +15,39 @@ static json_t *describe_group(const struct stored_linear *layer) {
                      compressed_arguments(input, true), "output_activations");
 }
 
-static bool is_uniform(const struct folder_contents *contents) {
+const struct stored_linear *compressed_lead(const struct stored_linear *layers, size_t count) {
     const struct stored_linear *first = NULL;
-    for (size_t i = 0; i < contents->layer_count; i++) {
-        const struct stored_linear *layer = &contents->layers[i];
-        if (is_quantized(layer) && !first)
-            first = layer;
-        if (is_quantized(layer) && !same_formats(layer, first))
-            return false;
+    for (const struct stored_linear *at = layers; at < layers + count; at++) {
+        if (is_quantized(at) && is_expert(at))
+            return at;
+        first = !first && is_quantized(at) ? at : first;
     }
-    return true;
+    return first;
 }
 
 /* The class stands for all layers of a uniform model. In vLLM the head is of another class. */
+static pare_status add_layer(json_t *groups, const struct stored_linear *layer, bool uniform) {
+    if (uniform && layer->role != ROLE_HEAD && layer->role != ROLE_EMBEDDING)
+        return json_object_size(groups) ? PARE_OK
+                                        : add_to_groups(groups, describe_group(layer), "Linear");
+    char alias[PATH_MAX];
+    TRY(compressed_alias(alias, layer->module));
+    TRY(add_to_groups(groups, describe_group(layer), layer->module));
+    return *alias ? add_to_groups(groups, describe_group(layer), alias) : PARE_OK;
+}
+
 static pare_status list_groups(json_t *groups, const struct folder_contents *contents) {
-    bool uniform = is_uniform(contents);
-    for (size_t i = 0; i < contents->layer_count; i++) {
-        const struct stored_linear *layer = &contents->layers[i];
-        bool by_class = uniform && layer->role != ROLE_HEAD && layer->role != ROLE_EMBEDDING;
-        if (!is_quantized(layer) || (by_class && json_object_size(groups)))
-            continue;
-        char alias[PATH_MAX];
-        TRY(compressed_alias(alias, layer->module));
-        TRY(add_to_groups(groups, describe_group(layer), by_class ? "Linear" : layer->module));
-        if (*alias && !by_class)
-            TRY(add_to_groups(groups, describe_group(layer), alias));
-    }
+    const struct stored_linear *layers = contents->layers, *end = layers + contents->layer_count;
+    const struct stored_linear *lead = compressed_lead(layers, contents->layer_count);
+    bool uniform = true;
+    if (!lead)
+        return PARE_OK;
+    for (const struct stored_linear *at = layers; at < end; at++)
+        uniform &= !is_quantized(at) || same_formats(at, lead);
+    TRY(add_layer(groups, lead, uniform));
+    for (const struct stored_linear *at = layers; at < end; at++)
+        if (is_quantized(at) && at != lead)
+            TRY(add_layer(groups, at, uniform));
     return PARE_OK;
 }
 

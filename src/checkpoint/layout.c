@@ -76,7 +76,7 @@ static bool holds_cache(enum layout layout, struct layers layers,
 /* The first layer that stands in the way, and what of it does. */
 struct obstacle {
     const struct stored_linear *layer;
-    bool is_cache, differs_from_group;
+    bool is_cache, differs_from_group, is_stray_expert;
 };
 
 static struct obstacle find_unheld(enum layout layout, struct layers layers) {
@@ -100,6 +100,10 @@ static struct obstacle_text describe(struct obstacle obstacle) {
     if (obstacle.is_cache)
         snprintf(result.text, sizeof result.text, "the %s KV cache of %s",
                  rounding_name(layer->cache).text, layer->module);
+    else if (obstacle.is_stray_expert)
+        snprintf(result.text, sizeof result.text,
+                 "experts such as %s, which are %s while other layers are packed,", layer->module,
+                 is_quantized(layer) ? "in a format of their own" : "dense");
     else
         snprintf(result.text, sizeof result.text, "%s (%zu by %zu, %s%s%s%s)", layer->module,
                  layer->weights.rows, layer->weights.columns,
@@ -157,6 +161,9 @@ static struct verdict judge(enum runtime runtime, enum layout layout, struct lay
     struct verdict verdict = {layout, SERVICE_REFUSED, find_unheld(layout, layers)};
     if (verdict.obstacle.layer)
         return verdict;
+    const struct stored_linear *stray = transformers_stray_expert(layers.items, layers.count);
+    if (runtime == RUNTIME_TRANSFORMERS && stray)
+        return (struct verdict){layout, SERVICE_REFUSED, {stray, .is_stray_expert = true}};
     verdict.service = SERVICE_FAITHFUL;
     bool has_codes = false;
     for (const struct stored_linear *at = layers.items; at < layers.items + layers.count; at++) {
@@ -231,7 +238,12 @@ static void report_runtimes(enum layout layout, struct layers layers,
                             const pare_reporter *reporter) {
     struct name_list servers = servers_of(layers, &layout);
     struct verdict verdict = judge(RUNTIME_VLLM, layout, layers);
+    struct obstacle stray = {transformers_stray_expert(layers.items, layers.count),
+                             .is_stray_expert = true};
     report_service(RUNTIME_VLLM, verdict, reporter);
+    if (stray.layer && layout == LAYOUT_COMPRESSED_TENSORS)
+        report(reporter, PARE_WARNING, "transformers loads %s wrongly or not at all",
+               describe(stray).text);
     if (!*servers.text)
         report(reporter, PARE_WARNING,
                "no runtime is known to load these formats in the layout %s; see docs/runtimes.md",

@@ -1,7 +1,5 @@
 #include "checkpoint/runtime.h"
 
-#include <string.h>
-
 #include "checkpoint/compressed.h"
 
 #define NO SERVICE_REFUSED
@@ -75,10 +73,25 @@ static enum service transformers_service(enum layout layout, const struct stored
     /* It fails on an embedding that has no tensor named "weight". */
     if (layer->role == ROLE_EMBEDDING && format_traits(weights.format)->element != ELEMENT_E4M3)
         return NO;
-    if (strstr(layer->module, ".experts."))
+    if (is_expert(layer))
         return expert_service(weights, layer->input);
     size_t group = rounding_group(layer->input, layer->weights.columns);
     return layer->weights.columns % group ? NO : YES;
+}
+
+static bool is_packed(const struct stored_linear *layer) {
+    return is_quantized(layer) &&
+           format_traits(layer->weights.rounding.format)->element != ELEMENT_E4M3;
+}
+
+const struct stored_linear *transformers_stray_expert(const struct stored_linear *layers,
+                                                      size_t count) {
+    const struct stored_linear *lead = compressed_lead(layers, count);
+    for (const struct stored_linear *at = layers; lead && at < layers + count; at++)
+        if (is_expert(at) && (is_packed(at) || is_packed(lead)) &&
+            !rounding_alike(at->weights.rounding, lead->weights.rounding))
+            return at;
+    return NULL;
 }
 
 enum service runtime_service(enum runtime runtime, enum layout layout,

@@ -24,4 +24,9 @@ enum service {
 enum service runtime_service(enum runtime runtime, enum layout layout,
                              const struct stored_linear *layer);
 
+/* transformers looks for all experts in one format, and makes up random weights for those that it
+ * misses. Returns the first such, or NULL. */
+const struct stored_linear *transformers_stray_expert(const struct stored_linear *layers,
+                                                      size_t count);
+
 #endif

@@ -2,6 +2,8 @@
 #ifndef PARE_CHECKPOINT_STORED_LINEAR_H
 #define PARE_CHECKPOINT_STORED_LINEAR_H
 
+#include <string.h>
+
 #include "base/error.h"
 #include "numeric/weights.h"
 
@@ -30,6 +32,10 @@ struct stored_linear {
 
 static inline bool is_quantized(const struct stored_linear *linear) {
     return !format_is_dense(linear->weights.rounding.format);
+}
+
+static inline bool is_expert(const struct stored_linear *linear) {
+    return strstr(linear->module, ".experts.");
 }
 
 /* Rows in host memory: a view of the files where that is possible. Zeroed, it may be freed. */

@@ -119,9 +119,62 @@ def test_the_experts_of_a_layer_share_their_format(patterns, family, run):
     run("quantize", family("mixtral"), **INT4, **patterns)[0].misused("experts", "fuse")
 
 
+def test_one_narrow_projection_keeps_all_experts_dense(family, run):
+    """w1 and w3 have 64 inputs, and w2 has 96."""
+    outcome, output = run("quantize", family("mixtral"), qformat="w4a16", group_size=64)
+    assert "24 layers stay unquantized" in outcome.succeeded().warnings
+    packed = [name for name in checkpoint.read_tensors(output) if name.endswith("_packed")]
+    assert len(packed) == 8
+    assert all(".self_attn." in name for name in packed)
+
+
 def test_the_experts_of_two_layers_need_not(family, run):
     outcome, _ = run("quantize", family("mixtral"), layer_qformat="*.0.block*=w8a16", **INT4)
     assert "to 12 of the layers" in outcome.succeeded().stderr
+
+
+FP8 = {"qformat": "fp8_dynamic", "to": "compressed-tensors"}
+MIXES = {
+    "other attention": INT4 | {"layer_qformat": "*.self_attn.*=w8a16"},
+    "dense attention": INT4 | {"exclude": "*.self_attn.*"},
+}
+STRAYS = {
+    "dense": INT4 | {"exclude": "*.experts.*"},
+    "dense in one layer": INT4 | {"exclude": "*.0.block*"},
+    "wider in one layer": INT4 | {"layer_qformat": "*.1.block*=w8a16"},
+}
+
+
+@pytest.mark.parametrize("mix", MIXES)
+def test_transformers_finds_the_format_of_the_experts(mix, family, run):
+    outcome, output = run("quantize", family("mixtral"), **MIXES[mix], **{"for": "transformers"})
+    assert outcome.succeeded().warnings == ""
+    assert_loads(run, output)
+
+
+@pytest.mark.parametrize("exclude", ["*.experts.*", "*.0.block*"])
+def test_transformers_takes_dense_experts_beside_fp8(exclude, family, run):
+    outcome, output = run("quantize", family("mixtral"), exclude=exclude, **FP8)
+    assert outcome.succeeded().warnings == ""
+    _, dense = run("export", output, "dense", to="dense", dtype="f32")
+    loaded = compressed.load(output).state_dict()
+    experts = {name: t for name, t in models.load(dense).state_dict().items() if "experts" in name}
+    assert len(experts) == 4
+    for name, expected in experts.items():
+        assert relative_error(loaded[name].float(), expected) < 2**-8  # of BF16
+
+
+@pytest.mark.parametrize("stray", STRAYS)
+def test_experts_that_transformers_would_miss(stray, family, run):
+    options = STRAYS[stray]
+    outcome, _ = run("quantize", family("mixtral"), **options, **{"for": "transformers"})
+    outcome.failed("experts", "vllm")
+    outcome, output = run("quantize", family("mixtral"), **options)
+    assert "transformers loads experts" in outcome.succeeded().warnings
+    run("export", output, "decoded", to="dense")[0].succeeded()
+    # Once this passes, transformers has been mended and the warning can go.
+    with pytest.raises((AssertionError, RuntimeError)):
+        assert_loads(run, output)
 
 
 def test_stacked_experts_pass_through(family, run):
