@@ -34,6 +34,6 @@ void backend_close(struct backend *backend) {
 }
 
 const char *precision_name(enum precision precision) {
-    static const char *const names[] = {"auto", "fp32", "bf16"};
+    static const char *const names[] = {"auto", "fp32", "bf16", "int16"};
     return names[precision];
 }

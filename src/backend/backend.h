@@ -19,13 +19,19 @@ enum precision {
     PRECISION_AUTO,
     PRECISION_FP32,
     PRECISION_BF16,
+    /* As FP32, but a product or contraction may round each value by up to 2^-15 of the length of
+     * the vector that it is summed along. Matrices that were loaded under either serve both. */
+    PRECISION_INT16,
 };
 
 struct backend {
     const struct backend_ops *ops;
     const char *device;       /* "cpu" */
     const char *instructions; /* "avx2" */
-    enum precision precision; /* never PRECISION_AUTO */
+    enum precision precision; /* never PRECISION_AUTO; a caller may set it to the next */
+    /* For statistics, which bear more error: faster than `precision` if that was left open, and
+     * the device has something faster. */
+    enum precision rough_precision;
     int threads;
 };
 

@@ -270,6 +270,12 @@ static pare_status verify(struct run *run) {
     return PARE_OK;
 }
 
+/* Plain rounding keeps the scales that other tools find. */
+static enum precision calibration_precision(const struct quantize_request *request) {
+    const struct backend *backend = request->model->backend;
+    return method_needs_data(&request->method) ? backend->rough_precision : backend->precision;
+}
+
 static json_t *describe_calibration(const struct run *run) {
     const pare_calibration_options *options = &run->request->options.calibration;
     const struct rows *rows = &run->rows.calibration;
@@ -277,9 +283,10 @@ static json_t *describe_calibration(const struct run *run) {
         return json_null();
     const char *slash = options->data ? strrchr(options->data, '/') : NULL;
     return json_pack(
-        "{so sI sI sI sb so}", "data", json_printable(slash ? slash + 1 : options->data), "rows",
+        "{so sI sI sI sb ss so}", "data", json_printable(slash ? slash + 1 : options->data), "rows",
         (json_int_t)rows->count, "tokens", (json_int_t)rows->tokens.count, "seq_length",
-        (json_int_t)options->seq_length, "packed", !options->no_pack, "tokens_hash",
+        (json_int_t)options->seq_length, "packed", !options->no_pack, "precision",
+        precision_name(calibration_precision(run->request)), "tokens_hash",
         manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids));
 }
 
@@ -389,6 +396,15 @@ static pare_status fill_ledger(struct run *run) {
     return status;
 }
 
+static pare_status calibrate(struct run *run) {
+    struct backend *backend = run->request->model->backend;
+    enum precision usual = backend->precision;
+    backend->precision = calibration_precision(run->request);
+    pare_status status = fill_ledger(run);
+    backend->precision = usual;
+    return status;
+}
+
 /* Tells the writer of the vectors that have changed or, once it has started, gives them. */
 static pare_status pass_vectors(const struct run *run, bool started) {
     const struct model *model = run->request->model;
@@ -458,7 +474,7 @@ static pare_status execute(struct run *run) {
     TRY(open_workplace(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));
-    TRY(fill_ledger(run));
+    TRY(calibrate(run));
     TRY(write_output(run));
     TRY(verify(run));
     TRY(rewrite_publish(&run->rewrite, "quantize", describe_run(run)));

@@ -1,10 +1,13 @@
 """The steps together: what they win, and what must not change their result."""
 
+import json
+
 import pytest
 import torch
 
 from reference import checkpoint, corpus, decoder, metrics, models
 from reference.cases import quick_and_slow
+from reference.probes import LEVELS
 
 # One for each kind of grid, and of input rounding.
 QFORMATS = ["nvfp4", "w4a16_nvfp4", "mxfp4", "mxfp8", "fp8", "fp8_dynamic", "w8a8", "int4"]
@@ -81,6 +84,26 @@ def test_batches_and_threads_change_no_bit(fitted):
         for batch, threads in ((1, 1), (5, 3))
     )
     checkpoint.assert_same_bits(checkpoint.read_tensors(one), checkpoint.read_tensors(other))
+
+
+@pytest.mark.skipif("avx2" not in LEVELS, reason="this processor lacks AVX2")
+def test_calibrating_in_integers(quantize, uneven, tmp_path, monkeypatch):
+    monkeypatch.setenv("PARE_CPU", "avx2")
+
+    def run(precision, algorithm):
+        output = tmp_path / f"{precision}-{algorithm}"
+        options = {"precision": precision, "algorithm": algorithm, "qformat": "fp8"}
+        quantize(uneven, output, **options).succeeded()
+        manifest = json.loads((output / "pare" / "manifest.json").read_text())
+        assert manifest["compute"]["precision"] == "fp32"
+        # The first that follows a product, and no rounded input that might flip.
+        scale = checkpoint.read_tensors(output)["model.layers.0.self_attn.o_proj.input_scale"]
+        return manifest["calibration"]["precision"], float(scale)
+
+    assert run("auto", "max")[0] == "fp32"
+    (rough_name, rough), (exact_name, exact) = (run(p, "imatrix") for p in ("auto", "fp32"))
+    assert (rough_name, exact_name) == ("int16", "fp32")
+    assert 0 < abs(rough / exact - 1) < 1e-3
 
 
 def test_the_head_is_fitted_too(fitted):

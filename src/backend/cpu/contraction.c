@@ -15,7 +15,8 @@ struct plan {
     const struct contraction *job;
     const struct cpu_level *level;
     const struct tiling *tiling;
-    const struct cpu_matrix *matrix; /* may be NULL */
+    const struct short_kernels *shorts; /* may be NULL */
+    const struct cpu_matrix *matrix;    /* may be NULL */
     size_t depth, panels, band_tiles;
     float scale;
 };
@@ -39,13 +40,31 @@ static void pack_right(const struct plan *plan, const struct stretch *stretch, s
     plan->level->factors->pack_matrix(stretch, first, &panel);
 }
 
+static uint8_t *tile_operand(const struct plan *plan, const struct stretch *stretch, size_t tile) {
+    return stretch->left +
+           tile * plan->tiling->rows * stretch->blocks * plan->tiling->operand_bytes;
+}
+
+static uint8_t *panel_weights(const struct plan *plan, const struct stretch *stretch,
+                              size_t panel) {
+    return stretch->right + panel * stretch->blocks * plan->tiling->weight_bytes;
+}
+
+static void pack_left(const struct plan *plan, const struct stretch *stretch, size_t first_tile,
+                      size_t tiles) {
+    size_t height = plan->tiling->rows;
+    plan->level->factors->pack_left(stretch, first_tile * height, tiles * height);
+    for (size_t i = first_tile; plan->shorts && i < first_tile + tiles; i++)
+        plan->shorts->shorten_operand(tile_operand(plan, stretch, i), stretch->blocks, height);
+}
+
 static void multiply_panel(const struct plan *plan, const struct stretch *stretch, size_t panel,
                            size_t first_tile, size_t end_tile) {
     const struct contraction *job = plan->job;
     const struct tiling *tiling = plan->tiling;
     size_t column = panel * plan->level->panel_width;
     struct tile tile = {
-        .weights = stretch->right + panel * stretch->blocks * tiling->weight_bytes,
+        .weights = panel_weights(plan, stretch, panel),
         .blocks = stretch->blocks,
         .height = tiling->rows,
         .columns = size_min(plan->level->panel_width, job->columns - column),
@@ -58,9 +77,9 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
         if (job->lower && row + tiling->rows <= column)
             continue;
         tile.rows = size_min(tiling->rows, job->rows - row);
-        tile.operand = stretch->left + i * tiling->rows * stretch->blocks * tiling->operand_bytes;
+        tile.operand = tile_operand(plan, stretch, i);
         tile.output = job->output + row * job->columns + column;
-        tiling->multiply(&tile);
+        (plan->shorts ? plan->shorts->multiply : tiling->multiply)(&tile);
     }
 }
 
@@ -76,8 +95,13 @@ static void contract_stretch(const struct plan *plan, const struct stretch *stre
     }
 #pragma omp for schedule(dynamic)
     for (size_t tile = 0; tile < tiles; tile += PACKED_TILES)
-        plan->level->factors->pack_left(stretch, tile * height,
-                                        size_min(PACKED_TILES, tiles - tile) * height);
+        pack_left(plan, stretch, tile, size_min(PACKED_TILES, tiles - tile));
+    if (plan->shorts && stretch->first_row == 0) {
+#pragma omp for schedule(dynamic)
+        for (size_t i = 0; i < plan->panels; i++)
+            plan->shorts->shorten_weights(panel_weights(plan, stretch, i),
+                                          panel_weights(plan, stretch, i), stretch->blocks);
+    }
 #pragma omp for schedule(dynamic)
     for (size_t i = 0; i < bands * plan->panels; i++) {
         size_t band = i / plan->panels;
@@ -97,13 +121,15 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
         .job = job,
         .level = level,
         .tiling = level->tilings[paired ? ARITHMETIC_BF16 : ARITHMETIC_F32],
+        .shorts = job->exact ? NULL : cpu_shorts(cpu),
         .matrix = (const struct cpu_matrix *)job->right.matrix,
         .depth = round_up(divide_up(job->depth, divide_up(job->depth, STRETCH_DEPTH)), DEPTH_STEP),
         .panels = divide_up(job->columns, level->panel_width),
         .scale = job->scale,
     };
     size_t tile_bytes = plan.tiling->rows * plan.depth / BLOCK * plan.tiling->operand_bytes;
-    plan.band_tiles = size_max(cpu->cache_bytes / 3 / tile_bytes, 1);
+    plan.band_tiles =
+        size_max(cpu->cache_bytes / 3 / (plan.shorts ? tile_bytes / 2 : tile_bytes), 1);
     /* A narrow result has too few panels to go round. */
     if (plan.panels < 4 * (size_t)cpu->backend.threads)
         plan.band_tiles = size_min(plan.band_tiles, PACKED_TILES);

@@ -169,6 +169,9 @@ pare_status cpu_open_at(struct backend **backend, const struct backend_settings 
         .precision = settings->precision == PRECISION_AUTO ? native : settings->precision,
         .threads = settings->threads ? settings->threads : cpu_default_threads(),
     };
+    bool shortens =
+        settings->precision == PRECISION_AUTO && native == PRECISION_FP32 && level->shorts;
+    cpu->backend.rough_precision = shortens ? PRECISION_INT16 : cpu->backend.precision;
     *backend = &cpu->backend;
     return PARE_OK;
 }

@@ -21,6 +21,11 @@ static inline struct cpu *cpu_of(struct backend *backend) {
     return (struct cpu *)backend;
 }
 
+/* NULL unless the precision asks for them, and the level has them. */
+static inline const struct short_kernels *cpu_shorts(const struct cpu *cpu) {
+    return cpu->backend.precision == PRECISION_INT16 ? cpu->level->shorts : NULL;
+}
+
 pare_status cpu_open(struct backend **backend, const struct backend_settings *settings);
 pare_status cpu_open_at(struct backend **backend, const struct backend_settings *settings,
                         const struct cpu_level *level);

@@ -73,6 +73,13 @@ struct tiling {
     tile_kernel *multiply;
 };
 
+/* The F32 tiling's operands and unpacked weights, as 16-bit integers. They keep their places. */
+struct short_kernels {
+    void (*shorten_operand)(uint8_t *operand, size_t blocks, size_t height);
+    void (*shorten_weights)(uint8_t *to, const uint8_t *from, size_t blocks); /* may be the same */
+    tile_kernel *multiply;
+};
+
 /* One format in one arithmetic. */
 struct weight_kernels {
     /* NULL where the stored form is the unpacked one. */
@@ -236,6 +243,7 @@ struct cpu_level {
     const char *name;
     size_t panel_width;
     const struct tiling *tilings[ARITHMETIC_COUNT]; /* NULL for an arithmetic that it lacks */
+    const struct short_kernels *shorts;             /* NULL where they would be no faster */
     const struct storage_kernels *storages[STORAGE_COUNT];
     const struct rounding_kernels *rounding, *nvfp4_rounding;
     const struct attention_kernels *attention;

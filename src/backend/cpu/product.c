@@ -22,6 +22,7 @@ struct plan {
     const struct multiplication *job;
     const struct tiling *tiling;
     const struct weight_kernels *kernels;
+    const struct short_kernels *shorts; /* NULL unless they multiply */
     tile_kernel *multiply;
     bool direct, unpacks, narrow;
     size_t panel_width, panels; /* of all the products */
@@ -80,16 +81,20 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
         plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
     plan.threads = (size_t)cpu_threads_for(&cpu->backend, job->rows * plan.inputs * plan.panels *
                                                               plan.panel_width);
+    if (arithmetic == ARITHMETIC_F32 && !plan.direct)
+        plan.shorts = cpu_shorts(cpu);
     /* Decoding weights inside each tile is cheap if tiles are high, and cheaper still if few. */
     bool tall = plan.kernels->tall && (tiling->rows >= 12 || plan.tiles <= 6);
-    plan.multiply = plan.direct ? plan.kernels->direct
-                    : tall      ? plan.kernels->tall
-                                : tiling->multiply;
-    plan.unpacks = plan.multiply == tiling->multiply && plan.kernels->unpack;
+    plan.multiply = plan.direct   ? plan.kernels->direct
+                    : plan.shorts ? plan.shorts->multiply
+                    : tall        ? plan.kernels->tall
+                                  : tiling->multiply;
+    plan.unpacks = (plan.shorts || plan.multiply == tiling->multiply) && plan.kernels->unpack;
     size_t most_blocks = plan.direct ? plan.blocks : STRETCH_BLOCKS;
     plan.stretch_blocks = divide_up(plan.blocks, divide_up(plan.blocks, most_blocks));
     plan.stretches = divide_up(plan.blocks, plan.stretch_blocks);
-    size_t tile_bytes = tiling->rows * plan.stretch_blocks * tiling->operand_bytes;
+    size_t tile_bytes =
+        tiling->rows * plan.stretch_blocks * tiling->operand_bytes / (plan.shorts ? 2 : 1);
     plan.bands = divide_up(plan.tiles, size_max(cpu->cache_bytes / 2 / tile_bytes, 1));
     return plan;
 }
@@ -131,6 +136,10 @@ static void pack_tile(const struct plan *plan, size_t tile, size_t thread) {
         memset(tile_operand(plan, tile), 0,
                plan->blocks * rows.height * plan->tiling->operand_bytes);
     plan->tiling->pack(tile_operand(plan, tile), &rows);
+    for (size_t first = 0; plan->shorts && first < plan->blocks; first += plan->stretch_blocks)
+        plan->shorts->shorten_operand(
+            tile_operand(plan, tile) + first * rows.height * plan->tiling->operand_bytes,
+            size_min(plan->stretch_blocks, plan->blocks - first), rows.height);
 }
 
 /* One stretch of one panel, for a band of tiles. */
@@ -157,6 +166,10 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
     tile.ahead = (uintptr_t)tile.weights + (plan->direct ? DIRECT_LEAD : matrix->panel_bytes);
     if (plan->unpacks) {
         plan->kernels->unpack(unpacked, tile.weights, tile.blocks, tile.grids);
+        tile.weights = unpacked;
+    }
+    if (plan->shorts) {
+        plan->shorts->shorten_weights(unpacked, tile.weights, tile.blocks);
         tile.weights = unpacked;
     }
     for (size_t i = first; i < end; i++) {

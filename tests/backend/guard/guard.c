@@ -27,7 +27,12 @@ static struct guard *guard_of(struct backend *backend) {
     return (struct guard *)backend;
 }
 
-#define FORWARD(operation, ...) RUN(guard_of(backend)->cpu, operation, __VA_ARGS__)
+static struct backend *inner(struct backend *backend) {
+    guard_of(backend)->cpu->precision = backend->precision;
+    return guard_of(backend)->cpu;
+}
+
+#define FORWARD(operation, ...) RUN(inner(backend), operation, __VA_ARGS__)
 
 static _Noreturn void broken(const char *rule) {
     fprintf(stderr, "guard: %s\n", rule);

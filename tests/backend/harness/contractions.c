@@ -25,6 +25,7 @@ static void compare(struct trial *trial, struct contraction host, const float *s
         if (host.lower && column > row)
             continue;
         double sum = host.accumulate ? start[i] : 0, magnitude = host.accumulate;
+        double left_squares = 0, right_squares = 0;
         for (size_t k = 0; k < host.depth; k++) {
             float left =
                 host.left.values[host.left.transposed ? k * host.rows + row : row * host.depth + k];
@@ -33,9 +34,12 @@ static void compare(struct trial *trial, struct contraction host, const float *s
             double term = host.scale * seen(left, narrow) * seen(right, narrow && !final_right);
             sum += term;
             magnitude += fabs(term);
+            left_squares += (double)left * left;
+            right_squares += (double)right * right;
         }
         expect_near(trial, i, host.output[i], sum,
-                    (6 + sqrt((double)host.depth)) * EPSILON * magnitude);
+                    (6 + sqrt((double)host.depth)) * EPSILON * magnitude +
+                        (host.exact ? 0 : short_error(trial, left_squares, right_squares)));
     }
 }
 
@@ -107,6 +111,38 @@ static void check_matrix(struct trial *trial, struct sizes s, struct rounding ro
     RUN(trial->backend, release_matrix, matrix);
 }
 
+/* A vector's first value, and all of its others. */
+struct level_vector {
+    double first, others;
+};
+
+static double dot(struct level_vector a, struct level_vector b, size_t depth) {
+    return a.first * b.first + (double)(depth - 1) * a.others * b.others;
+}
+
+/* A Gram matrix's diagonal has the largest sums that vectors of their lengths can give. Equal
+ * values all err the same way, so the bound is that of the worst case. */
+static void check_extremes(struct trial *trial, size_t depth) {
+    static const struct level_vector vectors[] = {
+        {1, 1}, {-1, -1}, {5, 0}, {-5, 0}, {0, 0}, {1e4, 1e-2}, {1e15, 1e15}, {1e-15, -1e-15}};
+    const size_t size = COUNT_OF(vectors);
+    begin_case(trial, "contract extreme vectors over %zu", depth);
+    float *values = host_alloc(trial, size * depth, sizeof *values);
+    for (size_t i = 0; i < size * depth; i++)
+        values[i] = (float)(i < size ? vectors[i].first : vectors[i % size].others);
+    const float *there = to_device(trial, values, size * depth * 4);
+    float *output = to_device(trial, random_floats(trial, size * size, 1), size * size * 4);
+    must(RUN(trial->backend, contract,
+             &(struct contraction){output, transposed(there), plain(there), size, size, depth,
+                                   .scale = 1}));
+    output = from_device(trial, output, size * size * 4);
+    for (size_t i = 0; i < size * size; i++) {
+        struct level_vector a = vectors[i / size], b = vectors[i % size];
+        expect_near(trial, i, output[i], dot(a, b, depth),
+                    0x1p-14 * sqrt((double)depth * dot(a, a, depth) * dot(b, b, depth)));
+    }
+}
+
 void check_contractions(struct trial *trial) {
     /* Around the tiles, panels and blocks; then several stretches of depth, and of rows. */
     static const struct sizes sizes[] = {{1, 1, 1},   {5, 8, 16},  {12, 33, 17},  {13, 32, 48},
@@ -117,6 +153,10 @@ void check_contractions(struct trial *trial) {
         for (size_t r = 0; r < rounding_count(); r++)
             if (!trial->quick || r <= FORMAT_NVFP4 || (i < 6 && (i + r) % 3 == 0))
                 check_matrix(trial, sizes[i], rounding_at(r));
+    }
+    if (trial->backend->precision == PRECISION_INT16) {
+        check_extremes(trial, 3);
+        check_extremes(trial, 512);
     }
     check_values(trial, (struct sizes){77, 77, 9}, LEFT_TRANSPOSED | LOWER);
     check_values(trial, (struct sizes){65, 65, 20}, RIGHT_TRANSPOSED | EXACT | LOWER);

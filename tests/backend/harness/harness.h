@@ -3,6 +3,8 @@
 #ifndef PARE_TESTS_HARNESS_H
 #define PARE_TESTS_HARNESS_H
 
+#include <math.h>
+
 #include "../../support/must.h"
 #include "backend/backend.h"
 #include "base/memory.h"
@@ -36,6 +38,12 @@ void expect_near(struct trial *trial, size_t index, double actual, double expect
 void expect(struct trial *trial, bool truth, const char *what);
 
 #define EPSILON 0x1p-24
+
+/* What PRECISION_INT16 may add to the error of a dot product, given each side's sum of squares.
+ * That is the most for a few terms, and ten standard deviations for many. */
+static inline double short_error(const struct trial *trial, double left, double right) {
+    return trial->backend->precision == PRECISION_INT16 ? 0x1p-13 * sqrt(left * right) : 0;
+}
 
 void check_products(struct trial *trial);
 void check_attention(struct trial *trial);

@@ -1,4 +1,4 @@
-/* Runs the harness at the level that PARE_CPU names, in both precisions. With HARNESS_LEVEL
+/* Runs the harness at the level that PARE_CPU names, in each precision. With HARNESS_LEVEL
  * defined, it runs that level, which is linked in for the purpose. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,17 +28,20 @@ int main(int count, char **arguments) {
     }
 #endif
     size_t failures = 0;
-    for (enum precision precision = PRECISION_FP32; precision <= PRECISION_BF16; precision++) {
+    enum precision last = level->shorts ? PRECISION_INT16 : PRECISION_BF16;
+    for (enum precision precision = PRECISION_FP32; precision <= last; precision++) {
         struct trial trial = {.quick = count > 1 && strcmp(arguments[1], "--quick") == 0};
         /* Three threads divide nothing evenly. */
         must(cpu_open_at(&trial.backend, &(struct backend_settings){precision, 3}, level));
         check_products(&trial);
-        check_attention(&trial);
-        check_rows(&trial);
-        check_logits(&trial);
         check_contractions(&trial);
-        check_gradients(&trial);
-        check_losses(&trial);
+        if (precision != PRECISION_INT16) {
+            check_attention(&trial);
+            check_rows(&trial);
+            check_logits(&trial);
+            check_gradients(&trial);
+            check_losses(&trial);
+        }
         /* These ignore the precision, which only the narrower one can show. */
         if (precision == PRECISION_BF16) {
             check_rounding(&trial);

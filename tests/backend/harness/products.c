@@ -28,15 +28,18 @@ static bool matches(struct trial *trial, struct outcome o, const float *weights,
     for (size_t i = 0; i < o.shape.rows * o.shape.outputs; i++) {
         size_t row = i / o.shape.outputs, output = i % o.shape.outputs;
         double sum = (o.start ? o.start[i] : 0.0) + (o.bias ? o.bias[output] : 0.0);
-        double magnitude = o.start ? 2 : 0;
+        double magnitude = o.start ? 2 : 0, left_squares = 0, right_squares = 0;
         for (size_t k = 0; k < o.shape.inputs; k++) {
-            double term =
-                (double)o.input[row * o.shape.inputs + k] * weights[output * o.shape.inputs + k];
-            sum += term;
-            magnitude += fabs(term);
+            double left = o.input[row * o.shape.inputs + k];
+            double right = weights[output * o.shape.inputs + k];
+            sum += left * right;
+            magnitude += fabs(left * right);
+            left_squares += left * left;
+            right_squares += right * right;
         }
         /* Rounding errors of a sum grow as a random walk. */
-        double bound = (6 + sqrt((double)o.shape.inputs)) * EPSILON * magnitude;
+        double bound = (6 + sqrt((double)o.shape.inputs)) * EPSILON * magnitude +
+                       short_error(trial, left_squares, right_squares);
         if (report)
             expect_near(trial, i, o.actual[i], sum, bound);
         if (!(fabs(o.actual[i] - sum) <= bound))

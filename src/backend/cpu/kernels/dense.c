@@ -18,10 +18,6 @@ const struct storage_kernels AT_LEVEL(f32_kernels) = {
     .in[ARITHMETIC_F32] = {.direct = direct_f32, .gain = 1},
 };
 
-INLINE vshort low_halves(vbits words) {
-    return __builtin_convertvector(words, vshort);
-}
-
 INLINE void place_f16(uint8_t *panel, size_t index, size_t half, vbits words) {
     vshort even = low_halves(words), odd = low_halves(words >> 16);
     memcpy(panel + vector_offset(2 * index, half) / 2, &even, sizeof even);

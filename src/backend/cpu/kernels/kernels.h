@@ -14,6 +14,7 @@
 #define SUM_RUN ((size_t)(LANES == 1 ? 4 : 32) * LANES)
 
 extern const struct tiling AT_LEVEL(f32_tiling), AT_LEVEL(bf16_tiling), AT_LEVEL(integer_tiling);
+extern const struct short_kernels AT_LEVEL(short_kernels);
 extern const struct storage_kernels AT_LEVEL(f32_kernels), AT_LEVEL(f16_kernels),
     AT_LEVEL(bf16_kernels), AT_LEVEL(fp8_kernels), AT_LEVEL(nvfp4_kernels), AT_LEVEL(e2m1_kernels),
     AT_LEVEL(e4m3_kernels), AT_LEVEL(int8_kernels), AT_LEVEL(int6_kernels),

@@ -11,6 +11,9 @@ const struct cpu_level AT_LEVEL(cpu_level) = {
     .tilings[ARITHMETIC_BF16] = &AT_LEVEL(bf16_tiling),
 #endif
     .tilings[ARITHMETIC_INTEGER] = &AT_LEVEL(integer_tiling),
+#if FAST_SHORTS
+    .shorts = &AT_LEVEL(short_kernels),
+#endif
     .storages[STORAGE_F32] = &AT_LEVEL(f32_kernels),
     .storages[STORAGE_F16] = &AT_LEVEL(f16_kernels),
     .storages[STORAGE_BF16] = &AT_LEVEL(bf16_kernels),

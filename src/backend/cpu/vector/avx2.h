@@ -3,6 +3,7 @@
 
 #define LANES 8
 #define NATIVE_BF16 0
+#define FAST_SHORTS 1
 #define FLOAT_TILE_ROWS 6
 #define INTEGER_TILE_ROWS 8 /* the weights get the registers, and the sums the stack */
 #define ATTENTION_TILE_ROWS 4
@@ -85,6 +86,13 @@ INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) 
     __m256i sums = _mm256_add_epi16(_mm256_add_epi16(pairs[0], pairs[1]),
                                     _mm256_add_epi16(pairs[2], pairs[3]));
     return start + (vint)_mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+}
+
+INLINE vint dot_shorts(vint sum, vfloat a, vfloat b) {
+    sum += (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    /* Keeps the compiler from regrouping the sums, which takes registers that a tile lacks. */
+    __asm__("" : "+x"(sum));
+    return sum;
 }
 
 INLINE void transpose(vfloat rows[LANES]) {

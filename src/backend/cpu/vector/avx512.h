@@ -69,6 +69,8 @@ INLINE vfloat lookup_floats(vfloat table, vbits indices) {
 
 #ifdef LACKS_VNNI
 
+#define FAST_SHORTS 0
+
 INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
     __m512i pairs = _mm512_setzero_si512();
     UNROLL for (size_t i = 0; i < 4; i++) {
@@ -81,6 +83,12 @@ INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) 
 }
 
 #else
+
+#define FAST_SHORTS 1
+
+INLINE vint dot_shorts(vint sum, vfloat a, vfloat b) {
+    return (vint)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
 
 INLINE vint dot_block(vint start, const vbits weights[4], const int8_t *inputs) {
     UNROLL for (size_t i = 0; i < 4; i++) {

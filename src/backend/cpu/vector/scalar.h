@@ -3,6 +3,7 @@
 
 #define LANES 1
 #define NATIVE_BF16 0
+#define FAST_SHORTS 0
 #define FLOAT_TILE_ROWS 4
 #define INTEGER_TILE_ROWS 4
 #define ATTENTION_TILE_ROWS 4

@@ -19,7 +19,9 @@
  *                                most 24, with the 16 signed bytes at x, each within 12
  *   transpose(rows)              LANES vectors, in place
  *
- * With NATIVE_BF16 it also has dot_bf16, lookup_halves, narrow_bf16 and pair_bf16. */
+ * With NATIVE_BF16 it also has dot_bf16, lookup_halves, narrow_bf16 and pair_bf16.
+ * With FAST_SHORTS it has dot_shorts(sum, a, b), which adds the products of two pairs of 16-bit
+ * integers to each lane, and is faster than two fused(). */
 #ifndef PARE_BACKEND_CPU_VECTOR_H
 #define PARE_BACKEND_CPU_VECTOR_H
 
@@ -102,6 +104,10 @@ INLINE vfloat magnitude(vfloat vector) {
 
 INLINE vbits sign_bits(vfloat vector) {
     return (vbits)vector & 0x80000000;
+}
+
+INLINE vshort low_halves(vbits words) {
+    return __builtin_convertvector(words, vshort);
 }
 
 #define to_floats(vector) __builtin_convertvector((vector), vfloat)
