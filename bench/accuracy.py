@@ -1,6 +1,6 @@
 """The damage that a quantizer does, on three kinds of text. Both sides get the same rows.
 
-llm-compressor's recipes take up to an hour each, so what they reach is kept in RECORD with their
+llm-compressor's recipes take up to two hours each, so what they reach is kept in RECORD with their
 version. Remove an entry to have it measured again.
 """
 

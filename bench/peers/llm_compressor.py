@@ -57,7 +57,7 @@ def quantize(
     return Sample(time.perf_counter() - start)
 
 
-class Nvfp4AutoRound(AutoRoundModifier):
+class Nvfp4AutoRound(AutoRoundModifier):  # type: ignore[misc, unused-ignore]
     """AutoRound can tune NVFP4 weights alone, but llm-compressor asks for an unknown type."""
 
     def _quant_scheme_to_autoround_config(self, quant_scheme: Any) -> dict[str, Any]:
