@@ -20,7 +20,8 @@ enum precision {
     PRECISION_FP32,
     PRECISION_BF16,
     /* As FP32, but a product or contraction may round each value by up to 2^-15 of the length of
-     * the vector that it is summed along. Matrices that were loaded under either serve both. */
+     * the vector that it is summed along, which must lie within 1e-17 to 1e19. Matrices that were
+     * loaded under either serve both. */
     PRECISION_INT16,
 };
 

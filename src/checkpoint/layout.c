@@ -102,8 +102,8 @@ static struct obstacle_text describe(struct obstacle obstacle) {
                  rounding_name(layer->cache).text, layer->module);
     else if (obstacle.is_stray_expert)
         snprintf(result.text, sizeof result.text,
-                 "experts such as %s, which are %s while other layers are packed,", layer->module,
-                 is_quantized(layer) ? "in a format of their own" : "dense");
+                 "this mix of formats, with experts such as %s in %s,", layer->module,
+                 rounding_name(layer->weights.rounding).text);
     else
         snprintf(result.text, sizeof result.text, "%s (%zu by %zu, %s%s%s%s)", layer->module,
                  layer->weights.rows, layer->weights.columns,
@@ -161,8 +161,10 @@ static struct verdict judge(enum runtime runtime, enum layout layout, struct lay
     struct verdict verdict = {layout, SERVICE_REFUSED, find_unheld(layout, layers)};
     if (verdict.obstacle.layer)
         return verdict;
-    const struct stored_linear *stray = transformers_stray_expert(layers.items, layers.count);
-    if (runtime == RUNTIME_TRANSFORMERS && stray)
+    const struct stored_linear *stray = runtime == RUNTIME_TRANSFORMERS
+                                            ? transformers_stray_expert(layers.items, layers.count)
+                                            : NULL;
+    if (stray)
         return (struct verdict){layout, SERVICE_REFUSED, {stray, .is_stray_expert = true}};
     verdict.service = SERVICE_FAITHFUL;
     bool has_codes = false;

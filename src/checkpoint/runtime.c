@@ -89,7 +89,8 @@ const struct stored_linear *transformers_stray_expert(const struct stored_linear
     const struct stored_linear *lead = compressed_lead(layers, count);
     for (const struct stored_linear *at = layers; lead && at < layers + count; at++)
         if (is_expert(at) && (is_packed(at) || is_packed(lead)) &&
-            !rounding_alike(at->weights.rounding, lead->weights.rounding))
+            !rounding_alike(compressed_equivalent(at->weights.rounding),
+                            compressed_equivalent(lead->weights.rounding)))
             return at;
     return NULL;
 }

@@ -331,7 +331,6 @@ static json_t *describe_run(const struct run *run) {
 
 static pare_status bind_job(struct run *run) {
     const struct rows *rows = &run->rows.calibration;
-    const struct backend *backend = run->request->model->backend;
     uint64_t hash;
     TRY(model_hash(run->request->model, &hash));
     json_t *identity = with(
@@ -340,7 +339,8 @@ static pare_status bind_job(struct run *run) {
                   "calibration_tokens",
                   manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids),
                   "calibration_rows", manifest_hash(rows->ends, rows->count * sizeof *rows->ends),
-                  "layout", run->result->layout, "precision", precision_name(backend->precision)));
+                  "layout", run->result->layout, "precision",
+                  precision_name(calibration_precision(run->request))));
     pare_status status = identity ? workplace_take_over(run->workplace, "quantize", identity)
                                   : fail(PARE_NO_MEMORY, "out of memory while describing the job");
     json_decref(identity);

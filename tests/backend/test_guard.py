@@ -63,6 +63,7 @@ def test_quantize(options, qformat, pare, guarded, quantize_arguments, tiny, tmp
         {"algorithm": "permute+awq+rotate+local_hessian+gptq+tune", "head_qformat": "nvfp4"},
         {"algorithm": "smoothquant+imatrix", "qformat": "q4_1", "keep_latents": True},
         {"algorithm": "awq_full", "qformat": "mxfp4", "target_bits": 6},
+        {"algorithm": "fisher+gptq", "precision": "auto"},
     ],
     ids=lambda options: options["algorithm"],
 )

@@ -170,7 +170,7 @@ def test_experts_that_transformers_would_miss(stray, family, run):
     outcome, _ = run("quantize", family("mixtral"), **options, **{"for": "transformers"})
     outcome.failed("experts", "vllm")
     outcome, output = run("quantize", family("mixtral"), **options)
-    assert "transformers loads experts" in outcome.succeeded().warnings
+    assert "transformers loads this mix" in outcome.succeeded().warnings
     run("export", output, "decoded", to="dense")[0].succeeded()
     # Once this passes, transformers has been mended and the warning can go.
     with pytest.raises((AssertionError, RuntimeError)):

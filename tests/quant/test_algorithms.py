@@ -78,9 +78,11 @@ def test_fused_layers_share_their_scales(fitted):
             assert len({float(tensors[f"{module}.{scale}"]) for module in group}) == 1
 
 
-def test_batches_and_threads_change_no_bit(fitted):
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_batches_and_threads_change_no_bit(precision, fitted):
+    options = {"calib_size": 12, "precision": precision}
     one, other = (
-        fitted("nvfp4", EVERYTHING, calib_size=12, calib_batch_size=batch, threads=threads)[0]
+        fitted("nvfp4", EVERYTHING, calib_batch_size=batch, threads=threads, **options)[0]
         for batch, threads in ((1, 1), (5, 3))
     )
     checkpoint.assert_same_bits(checkpoint.read_tensors(one), checkpoint.read_tensors(other))
@@ -104,6 +106,14 @@ def test_calibrating_in_integers(quantize, uneven, tmp_path, monkeypatch):
     (rough_name, rough), (exact_name, exact) = (run(p, "imatrix") for p in ("auto", "fp32"))
     assert (rough_name, exact_name) == ("int16", "fp32")
     assert 0 < abs(rough / exact - 1) < 1e-3
+
+
+@pytest.mark.skipif("avx2" not in LEVELS, reason="this processor lacks AVX2")
+def test_short_rows_in_integers_do_not_depend_on_their_batch(fitted, monkeypatch):
+    monkeypatch.setenv("PARE_CPU", "avx2")
+    options = {"seq_length": 4, "precision": "auto"}
+    one, other = (fitted("fp8", "imatrix", calib_batch_size=n, **options)[0] for n in (1, 4))
+    checkpoint.assert_same_bits(checkpoint.read_tensors(one), checkpoint.read_tensors(other))
 
 
 def test_the_head_is_fitted_too(fitted):

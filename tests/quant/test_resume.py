@@ -14,6 +14,7 @@ from reference import checkpoint, corpus, fisher, models
 from reference.cases import quick_and_slow
 from reference.command import DEADLINE
 from reference.metrics import relative_error
+from reference.probes import LEVELS
 
 LAYERS = 2
 BLOCKS = 2 * LAYERS  # an attention and an MLP
@@ -102,6 +103,17 @@ def test_other_options_start_afresh(change, named, stopped, quantize, source, tm
     stopped()
     outcome = quantize(source, tmp_path / "out", json=True, **change)
     assert f"another job: {named}" in outcome.stderr
+    assert outcome.json["resumed_blocks"] == 0
+
+
+@pytest.mark.skipif("avx2" not in LEVELS, reason="this processor lacks AVX2")
+def test_progress_in_integers_is_not_taken_for_fp32(
+    stopped, quantize, source, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PARE_CPU", "avx2")
+    stopped(algorithm="gptq", precision="auto")
+    outcome = quantize(source, tmp_path / "out", algorithm="gptq", precision="fp32", json=True)
+    assert "another job: precision" in outcome.stderr
     assert outcome.json["resumed_blocks"] == 0
 
 

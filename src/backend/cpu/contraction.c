@@ -17,6 +17,7 @@ struct plan {
     const struct tiling *tiling;
     const struct short_kernels *shorts; /* may be NULL */
     const struct cpu_matrix *matrix;    /* may be NULL */
+    tile_kernel *multiply;
     size_t depth, panels, band_tiles;
     float scale;
 };
@@ -79,7 +80,7 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
         tile.rows = size_min(tiling->rows, job->rows - row);
         tile.operand = tile_operand(plan, stretch, i);
         tile.output = job->output + row * job->columns + column;
-        (plan->shorts ? plan->shorts->multiply : tiling->multiply)(&tile);
+        plan->multiply(&tile);
     }
 }
 
@@ -127,6 +128,7 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
         .panels = divide_up(job->columns, level->panel_width),
         .scale = job->scale,
     };
+    plan.multiply = plan.shorts ? plan.shorts->multiply : plan.tiling->multiply;
     size_t tile_bytes = plan.tiling->rows * plan.depth / BLOCK * plan.tiling->operand_bytes;
     plan.band_tiles =
         size_max(cpu->cache_bytes / 3 / (plan.shorts ? tile_bytes / 2 : tile_bytes), 1);

@@ -63,11 +63,13 @@ static enum arithmetic choose_arithmetic(const struct cpu *cpu, const struct mul
 static struct plan make_plan(const struct cpu *cpu, const struct multiplication *job) {
     enum arithmetic arithmetic = choose_arithmetic(cpu, job);
     const struct tiling *tiling = cpu->level->tilings[arithmetic];
+    const struct short_kernels *shorts = arithmetic == ARITHMETIC_F32 ? cpu_shorts(cpu) : NULL;
     struct plan plan = {
         .job = job,
+        .shorts = shorts,
         .tiling = tiling,
         .kernels = &cpu->level->storages[matrix_of(job->products)->storage]->in[arithmetic],
-        .direct = job->rows <= DIRECT_ROWS,
+        .direct = job->rows <= DIRECT_ROWS && !shorts, /* or a row would depend on its batch */
         .narrow = cpu->backend.precision == PRECISION_BF16,
         .panel_width = cpu->level->panel_width,
         .inputs = job->products->matrix->inputs,
@@ -81,8 +83,6 @@ static struct plan make_plan(const struct cpu *cpu, const struct multiplication 
         plan.panels += divide_up(job->products[i].matrix->outputs, plan.panel_width);
     plan.threads = (size_t)cpu_threads_for(&cpu->backend, job->rows * plan.inputs * plan.panels *
                                                               plan.panel_width);
-    if (arithmetic == ARITHMETIC_F32 && !plan.direct)
-        plan.shorts = cpu_shorts(cpu);
     /* Decoding weights inside each tile is cheap if tiles are high, and cheaper still if few. */
     bool tall = plan.kernels->tall && (tiling->rows >= 12 || plan.tiles <= 6);
     plan.multiply = plan.direct   ? plan.kernels->direct
