@@ -22,11 +22,19 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
 pkg_check_modules(CBC REQUIRED cbc)
 
 include(cmake/levels.cmake)
+
+# The file that lets transformers load an uneven model goes into the library as a list of bytes.
+set(modeling_file ${CMAKE_SOURCE_DIR}/src/checkpoint/modeling_uneven.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${modeling_file})
+file(READ ${modeling_file} modeling_bytes HEX)
+string(REGEX REPLACE "(..)" "0x\\1," modeling_bytes ${modeling_bytes})
+file(GENERATE OUTPUT ${CMAKE_BINARY_DIR}/generated/modeling_uneven.inc CONTENT "${modeling_bytes}\n")
+
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/text/*/*.c src/model/*/*.c src/eval/*/*.c src/checkpoint/*/*.c
      src/backend/cpu/*.c)
 add_library(libpare STATIC ${library_sources} ${kernel_objects})
 set_target_properties(libpare PROPERTIES OUTPUT_NAME pare)
-target_include_directories(libpare PUBLIC include PRIVATE src)
+target_include_directories(libpare PUBLIC include PRIVATE src ${CMAKE_BINARY_DIR}/generated)
 target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}"
                            PARE_CBC_LIBRARY="libCbcSolver.so.3")
 target_include_directories(libpare SYSTEM PRIVATE ${CBC_INCLUDE_DIRS})

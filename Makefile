@@ -60,7 +60,7 @@ lint:
 	scripts/lint-c build-lint
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
-	$(PYTHON) -m mypy bench
+	$(PYTHON) -m mypy bench src/checkpoint/modeling_uneven.py
 
 bench:
 	@scripts/packages install build bench python

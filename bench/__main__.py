@@ -13,7 +13,9 @@ from bench.context import Context
 from bench.errors import BenchError
 
 GROUPS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(groups.__path__)]
-ON_REQUEST = ["accuracy", "accuracy-360m", "default-effort", "recovery-2m"]  # these take hours
+# These take up to hours.
+ON_REQUEST = ["accuracy", "accuracy-360m", "default-effort", "recovery-2m"]
+ON_REQUEST += ["packing", "prune", "prune-recovery", "prune-search"]
 
 
 def parse_arguments() -> argparse.Namespace:

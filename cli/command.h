@@ -42,7 +42,7 @@ struct command {
 };
 
 extern const struct command eval_command, export_command, generate_command, inspect_command,
-    logits_command, quantize_command, run_command, tokenize_command, train_command;
+    logits_command, prune_command, quantize_command, run_command, tokenize_command, train_command;
 
 /* All of them, up to a NULL. */
 extern const struct command *const commands[];

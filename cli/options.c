@@ -68,6 +68,26 @@ static bool parse_bytes(uint64_t *bytes, const char *text) {
     return false;
 }
 
+static bool parse_limit(pare_limit *limit, const char *text) {
+    static const char units[] = "KMBT";
+    char *unit;
+    double number = strtod(text, &unit);
+    const char *power = *unit ? strchr(units, toupper((unsigned char)*unit)) : NULL;
+    *limit =
+        *unit == '%'
+            ? (pare_limit){number / 100, true}
+            : (pare_limit){power ? round(number * pow(1000, (double)(power - units + 1))) : number,
+                           false};
+    return !unit[power || limit->is_share] && isfinite(limit->value) && limit->value > 0;
+}
+
+static bool append_limit(pare_limits *list, const char *text) {
+    pare_limit *items = realloc((void *)list->items, (list->count + 1) * sizeof *items);
+    if (items)
+        list->items = items;
+    return items && parse_limit(&items[list->count++], text);
+}
+
 static bool append(pare_names *list, const char *text) {
     const char **items = realloc((void *)list->items, (list->count + 1) * sizeof *items);
     if (!items)
@@ -104,6 +124,11 @@ static const char *store(void *field, enum option_kind kind, const char *text) {
         return parse_bytes(field, text) ? NULL : "a size such as 500MB or 2GB";
     case OPTION_NUMBER:
         return parse_number(field, text) ? NULL : "a number";
+    case OPTION_LIMIT:
+    case OPTION_LIMITS:
+        if (kind == OPTION_LIMIT ? parse_limit(field, text) : append_limit(field, text))
+            return NULL;
+        return "a number above 0, such as 512, 1.5B or 75%";
     case OPTION_GIVEN_AMOUNT:
         if (!parse_whole(&whole, text, &rest) || *rest)
             return "a whole number, 0 or more";
@@ -209,12 +234,16 @@ static void clear_field(void *field, enum option_kind kind) {
         [OPTION_NUMBER] = sizeof(double),
         [OPTION_GIVEN_AMOUNT] = sizeof(pare_amount),
         [OPTION_GIVEN_NUMBER] = sizeof(pare_number),
+        [OPTION_LIMIT] = sizeof(pare_limit),
+        [OPTION_LIMITS] = sizeof(pare_limits),
         [OPTION_MODEL] = sizeof(char *),
         [OPTION_INPUT] = sizeof(char *),
         [OPTION_OUTPUT] = sizeof(char *),
     };
     if (kind == OPTION_LIST)
         free((void *)((pare_names *)field)->items);
+    if (kind == OPTION_LIMITS)
+        free((void *)((pare_limits *)field)->items);
     memset(field, 0, sizes[kind]);
 }
 

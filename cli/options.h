@@ -14,6 +14,8 @@ enum option_kind {
     OPTION_NUMBER,       /* double */
     OPTION_GIVEN_AMOUNT, /* pare_amount */
     OPTION_GIVEN_NUMBER, /* pare_number */
+    OPTION_LIMIT,        /* pare_limit: a number with an optional K, M, B or % */
+    OPTION_LIMITS,       /* pare_limits; may be repeated */
     /* Texts too, but a recipe checks them and follows them from task to task. */
     OPTION_MODEL,  /* a folder or a hub id */
     OPTION_INPUT,  /* a file or a folder to read */

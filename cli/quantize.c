@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "calibration_options.h"
 #include "command.h"
 
 static pare_quantize_options settings;
@@ -36,18 +37,7 @@ static const struct option options[] = {
      .help = "the same, up to this size of the whole model, such as 5GB"},
     {"candidates", "NAME", FIELD(candidates), OPTION_LIST,
      .help = "a qformat that a target may choose, besides dense; repeatable"},
-    {"calib-data", "FILE", FIELD(calibration.data), OPTION_INPUT,
-     .help = "text, or JSONL of texts or chats (default: the model writes its own)"},
-    {"calib-size", "N", FIELD(calibration.size), OPTION_COUNT,
-     .help = "rows to calibrate on (default 64)"},
-    {"seq-length", "T", FIELD(calibration.seq_length), OPTION_COUNT,
-     .help = "tokens in a row (default 512)"},
-    {"calib-batch-size", "N", FIELD(calibration.batch_size), OPTION_COUNT,
-     .help = "rows that run together, for speed or to save memory"},
-    {"no-pack", NULL, FIELD(calibration.no_pack), OPTION_FLAG,
-     .help = "one document a row, in place of one stream cut into rows"},
-    {"calib-answers-only", NULL, FIELD(calibration.answers_only), OPTION_FLAG,
-     .help = "in chats, fit the weights only to what the assistant says"},
+    CALIBRATION_OPTIONS(pare_quantize_options, calibration),
     {"include", "GLOB", FIELD(include), OPTION_LIST,
      .help = "quantize only the layers that match, such as '*.mlp.*'; repeatable"},
     {"exclude", "GLOB", FIELD(exclude), OPTION_LIST,

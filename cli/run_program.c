@@ -10,6 +10,7 @@ static pare_option_role role_of(enum option_kind kind) {
     case OPTION_FLAG:
         return PARE_ROLE_FLAG;
     case OPTION_LIST:
+    case OPTION_LIMITS:
         return PARE_ROLE_LIST;
     case OPTION_MODEL:
         return PARE_ROLE_MODEL;

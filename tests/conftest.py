@@ -4,6 +4,7 @@ PyTorch takes seconds to import, so only the fixtures that need it do so.
 """
 
 import functools
+import json
 import os
 import signal
 from pathlib import Path
@@ -124,6 +125,31 @@ def quantized(quantize, tiny, tmp_path_factory):
         return output
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def prune_arguments(documents):
+    """A quick `pare prune`. Keywords are its flags, and `shape` may be a dict."""
+
+    def arguments(model, output, shape=None, **options):
+        from reference.command import flags
+
+        defaults = {
+            "shape": json.dumps(shape) if isinstance(shape, dict) else shape,
+            "calib_data": documents,
+            "calib_size": 8,
+            "seq_length": 32,
+            "score_size": 2,
+            "precision": "fp32",
+        }
+        return ["prune", model, "-o", output, *flags(defaults | options)]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def prune(pare, prune_arguments):
+    return lambda *arguments, **options: pare.run(*prune_arguments(*arguments, **options))
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@
 #include "pare/generate.h"
 #include "pare/logits.h"
 #include "pare/model.h"
+#include "pare/prune.h"
 #include "pare/quantize.h"
 #include "pare/run.h"
 #include "pare/spelling.h"

@@ -4,6 +4,8 @@
 #include "model/walker.h"
 
 #define MOST_TEACHER_TOKENS ((uint64_t)1 << 36)
+#define DEFAULT_CALIBRATION_ROWS 64
+#define MAX_CALIBRATION_ROWS ((size_t)1 << 20)
 
 pare_status check_data_options(const pare_data_options *options) {
     TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
@@ -16,4 +18,15 @@ pare_status check_data_options(const pare_data_options *options) {
     if (options->data)
         TRY(check_data_file(options->data));
     return options->eval_data ? check_data_file(options->eval_data) : PARE_OK;
+}
+
+pare_status resolve_calibration(pare_calibration_options *options) {
+    if (options->answers_only && !options->data)
+        return fail(PARE_BAD_OPTION, "calib-answers-only needs chats in calib-data");
+    TRY(check_range("calib-size", options->size, 1, MAX_CALIBRATION_ROWS));
+    TRY(check_range("calib-batch-size", options->batch_size, 1, MAX_CALIBRATION_ROWS));
+    TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
+    if (!options->size)
+        options->size = DEFAULT_CALIBRATION_ROWS;
+    return PARE_OK;
 }

@@ -4,7 +4,11 @@
 
 #include "base/error.h"
 #include "pare/data.h"
+#include "pare/quantize.h"
 
 pare_status check_data_options(const pare_data_options *options);
+
+/* Checks them, and fills in the defaults that need no model. */
+pare_status resolve_calibration(pare_calibration_options *options);
 
 #endif

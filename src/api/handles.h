@@ -20,6 +20,10 @@ struct pare_model {
 /* Whatever runs a model begins here, so this also refuses one that cannot run. */
 pare_status need_tokenizer(pare_model *model);
 
+/* Checks the options first. The exam comes zeroed, and is to be closed on failure too. */
+struct exam;
+pare_status open_exam(struct exam *exam, pare_model *model, const pare_task_options *options);
+
 /* Sets *index to the place of `value` in the NULL-ended `choices`. A NULL value is the first. */
 pare_status check_choice(size_t *index, const char *option, const char *value,
                          const char *const *choices);

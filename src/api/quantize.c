@@ -3,11 +3,8 @@
 #include <omp.h>
 #include <string.h>
 
+#include "api/data.h"
 #include "api/handles.h"
-#include "model/walker.h"
-
-#define DEFAULT_CALIBRATION_ROWS 64
-#define MAX_CALIBRATION_ROWS ((size_t)1 << 20)
 
 static pare_status check_combination(const pare_quantize_options *options) {
     bool has_budget = options->target_bits != 0 || options->target_bytes;
@@ -26,8 +23,6 @@ static pare_status check_combination(const pare_quantize_options *options) {
                                  options->runtime || options->kv_cache_qformat))
         return fail(PARE_BAD_OPTION, "no-rounding writes a dense model, and takes no target, "
                                      "layout, latents or kv-cache-qformat");
-    if (options->calibration.answers_only && !options->calibration.data)
-        return fail(PARE_BAD_OPTION, "calib-answers-only needs chats in calib-data");
     if (options->to && strcmp(options->to, "dense") == 0)
         return fail(PARE_BAD_OPTION, "the layout dense holds no codes; export to it afterwards");
     return layout_check_wish((struct layout_wish){.to = options->to, .runtime = options->runtime});
@@ -54,17 +49,11 @@ static pare_status resolve_method(struct quantize_request *request) {
 
 static pare_status resolve(struct quantize_request *request) {
     pare_quantize_options *options = &request->options;
-    pare_calibration_options *calibration = &options->calibration;
     TRY(formats_resolve(&request->formats, options));
     TRY(check_combination(options));
     TRY(resolve_method(request));
-    TRY(check_range("calib-size", calibration->size, 1, MAX_CALIBRATION_ROWS));
-    TRY(check_range("calib-batch-size", calibration->batch_size, 1, MAX_CALIBRATION_ROWS));
-    TRY(check_range("seq-length", calibration->seq_length, 2, MAX_SEQUENCE_LENGTH));
-    TRY(check_range("seed", options->seed, 0, INT64_MAX));
-    if (!calibration->size)
-        calibration->size = DEFAULT_CALIBRATION_ROWS;
-    return PARE_OK;
+    TRY(resolve_calibration(&options->calibration));
+    return check_range("seed", options->seed, 0, INT64_MAX);
 }
 
 pare_status pare_quantize_check(const pare_quantize_options *options) {

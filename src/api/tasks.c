@@ -82,8 +82,8 @@ pare_status pare_task_check(const pare_task_options *options) {
     return check_files(options, task);
 }
 
-static pare_status run(struct owned_result *owned, pare_model *model,
-                       const pare_task_options *options) {
+pare_status open_exam(struct exam *exam, pare_model *model, const pare_task_options *options) {
+    TRY(pare_task_check(options));
     const struct benchmark *task = task_find(options->task);
     TRY(need_tokenizer(model));
     const struct exam_request request = {
@@ -98,12 +98,17 @@ static pare_status run(struct owned_result *owned, pare_model *model,
         .context = size_min(model->model->context, MAX_SEQUENCE_LENGTH),
         .reporter = &model->context->reporter,
     };
+    return exam_open(exam, &request);
+}
+
+static pare_status run(struct owned_result *owned, pare_model *model,
+                       const pare_task_options *options) {
     double start = omp_get_wtime();
-    TRY(exam_open(&owned->exam, &request));
-    TRY(grade_exam(&owned->grades, &owned->exam, model->model, request.reporter));
+    TRY(open_exam(&owned->exam, model, options));
+    TRY(grade_exam(&owned->grades, &owned->exam, model->model, &model->context->reporter));
     pare_task_result *result = &owned->grades.result;
     result->seconds = omp_get_wtime() - start;
-    result->shots = request.shots;
+    result->shots = count_shots(options, owned->exam.task);
     result->below_bound = result->accuracy.value < options->lower_bound;
     return PARE_OK;
 }
@@ -111,7 +116,6 @@ static pare_status run(struct owned_result *owned, pare_model *model,
 pare_status pare_task(pare_model *model, const pare_task_options *options,
                       pare_task_result **result) {
     *result = NULL;
-    TRY(pare_task_check(options));
     struct owned_result *owned;
     TRY(ALLOC(owned, 1));
     pare_status status = run(owned, model, options);

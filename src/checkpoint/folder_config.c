@@ -1,6 +1,7 @@
 #include "checkpoint/folder_config.h"
 
 #include "base/file.h"
+#include "checkpoint/modeling.h"
 
 /* `level` is the config or its text_config. */
 static pare_status amend(json_t *level, const struct checkpoint_plan *plan) {
@@ -23,6 +24,9 @@ static pare_status write_copy(const char *folder, json_t *config,
     TRY(amend(config, plan));
     if (json_is_object(json_field(config, "text_config")))
         TRY(amend(json_field(config, "text_config"), plan));
+    /* A folder brings its modeling file along. */
+    if (plan->source->gguf)
+        TRY(modeling_settle(folder, config));
     if (convention)
         TRY(convention->write_settings(
             folder, config, &(struct folder_contents){plan->layers, plan->layer_count, excluded}));

@@ -268,8 +268,11 @@ static enum layout home_of(struct layers layers) {
     return home;
 }
 
-static enum layout default_layout(struct layers layers) {
+static enum layout default_layout(struct layers layers, bool is_uneven) {
     enum layout home = home_of(layers);
+    if (is_uneven && home != LAYOUT_GGUF &&
+        judge(RUNTIME_TRANSFORMERS, LAYOUT_COMPRESSED_TENSORS, layers).service)
+        return LAYOUT_COMPRESSED_TENSORS;
     if (home == LAYOUT_GGUF || (home == LAYOUT_MODELOPT && !find_unheld(home, layers).layer))
         return home;
     for (enum runtime runtime = RUNTIME_VLLM; runtime <= RUNTIME_TRTLLM; runtime++)
@@ -287,6 +290,11 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
     const struct layers all = {layers, count};
     size_t named, runtime;
     TRY(read_wish(&named, &runtime, wish));
+    if (wish.is_uneven && wish.runtime && runtime <= RUNTIME_TRTLLM)
+        return fail(
+            PARE_UNSUPPORTED,
+            "%s builds all layers alike, and this model's differ; use transformers or llama.cpp",
+            runtimes[runtime]);
     *layout = runtime == RUNTIME_LLAMA_CPP ? LAYOUT_GGUF : (enum layout)named;
     if (*layout != LAYOUT_GGUF && !any_quantized(layers, count)) {
         *layout = LAYOUT_DENSE;
@@ -295,12 +303,17 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
     if (wish.runtime && *layout != LAYOUT_GGUF)
         return choose_for(layout, (enum runtime)runtime, all, wish.lacks_gguf, reporter);
     if (!wish.to && !wish.runtime)
-        *layout = default_layout(all);
+        *layout = default_layout(all, wish.is_uneven);
     if (*layout == LAYOUT_GGUF)
         return gguf_check_layers(layers, count, reporter);
     if (*layout != LAYOUT_DENSE) {
         TRY(layout_check_layers(*layout, layers, count));
-        report_runtimes(*layout, all, reporter);
+        if (!wish.is_uneven)
+            report_runtimes(*layout, all, reporter);
+        else if (!judge(RUNTIME_TRANSFORMERS, *layout, all).service)
+            report(reporter, PARE_WARNING,
+                   "no runtime is known to load uneven layers with these formats in the layout %s",
+                   layouts[*layout]);
     }
     return PARE_OK;
 }

@@ -18,6 +18,7 @@ const char *layout_name(enum layout layout);
 struct layout_wish {
     const char *to, *runtime;
     bool lacks_gguf; /* the model's family has no such form, so none is suggested */
+    bool is_uneven;  /* which rules out the servers */
 };
 
 /* Refuses what can be refused without a model. */

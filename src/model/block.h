@@ -40,14 +40,30 @@ struct junction {
     struct linear *gate;
 };
 
-enum {
-    MAX_JUNCTIONS = 2
+static inline size_t junction_width(const struct junction *junction) {
+    return junction->readers->stored.weights.columns;
+}
+
+/* A size that pruning can lower. A block's axes nest, outermost first, and together index the
+ * inputs of its last linear, which writes to the stream. */
+struct axis {
+    const char *key;   /* of config.json, where it counts the units of the whole block */
+    const char *alias; /* Megatron's name for it */
+    size_t size;       /* units within each unit of the axis before */
 };
+
+enum {
+    MAX_JUNCTIONS = 2,
+    MAX_AXES = 2,
+};
+
+struct narrowing;
 
 /* A kind's own struct starts with this one, and holds the arrays that it points to. */
 struct block {
     const struct block_kind *kind;
     const char *name;
+    size_t layer;
     size_t width;  /* of the residual stream */
     float epsilon; /* of its norms */
     struct linear *linears;
@@ -56,10 +72,14 @@ struct block {
     size_t vector_count;
     struct junction junctions[MAX_JUNCTIONS]; /* one for each group, in order */
     size_t junction_count;
+    struct axis axes[MAX_AXES];
+    size_t axis_count;
     size_t cache_floats; /* that it remembers of each token */
 };
 
 struct block_kind {
+    const char *section; /* its name in a layer's entry of block_configs */
+    size_t bytes;        /* of its struct */
     size_t (*scratch_floats)(const struct block *, size_t tokens);
     /* Adds the block's output to the residual stream. */
     pare_status (*forward)(const struct block *, const struct pass *);
@@ -72,7 +92,14 @@ struct block_kind {
      * first slots in pass->cache. NULL for a kind that remembers nothing. */
     pare_status (*fork)(const struct block *, const struct pass *, size_t to, size_t from,
                         size_t count);
+    /* Gives a copy of a block the sizes of a narrowing, and selects what feeds the kept inputs of
+     * its last linear. */
+    pare_status (*narrow)(struct block *copy, struct narrowing *);
 };
+
+static inline struct linear *block_writer(const struct block *block) {
+    return &block->linears[block->linear_count - 1];
+}
 
 /* On failure, the block is still to be unloaded. */
 pare_status block_load(struct block *block, struct backend *backend);

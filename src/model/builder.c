@@ -7,15 +7,16 @@
 static struct block *new_block(struct builder *builder, size_t bytes, const char *name) {
     struct block *block = arena_alloc(&builder->model->arena, 1, bytes);
     if (block)
-        *block = (struct block){
-            .name = name, .width = builder->model->width, .epsilon = builder->epsilon};
+        *block = (struct block){.name = name,
+                                .layer = builder->layer,
+                                .width = builder->model->width,
+                                .epsilon = builder->epsilon};
     return block;
 }
 
-void *builder_add_block(struct builder *builder, const struct block_kind *kind, size_t bytes,
-                        const char *name) {
+void *builder_add_block(struct builder *builder, const struct block_kind *kind, const char *name) {
     struct model *model = builder->model;
-    struct block *block = new_block(builder, bytes, name);
+    struct block *block = new_block(builder, kind ? kind->bytes : sizeof *block, name);
     if (!block || RESERVE(model->blocks, model->block_capacity, model->block_count + 1) != PARE_OK)
         return NULL;
     block->kind = kind;

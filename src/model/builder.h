@@ -9,11 +9,11 @@ struct builder {
     const json_t *config; /* the language model's, also inside a multimodal wrapper */
     const pare_reporter *reporter;
     float epsilon;
+    size_t layer; /* of the blocks that are added */
 };
 
-/* Makes the zeroed struct of a block kind, `bytes` long, and appends it to the model. */
-void *builder_add_block(struct builder *builder, const struct block_kind *kind, size_t bytes,
-                        const char *name);
+/* Makes the zeroed struct of a block kind, and appends it to the model. */
+void *builder_add_block(struct builder *builder, const struct block_kind *kind, const char *name);
 
 /* These read the module `parent`.`name`. */
 pare_status builder_norm(struct builder *builder, struct vector *gains, const char *parent,

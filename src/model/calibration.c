@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/report.h"
+#include "checkpoint/manifest.h"
 #include "model/draft.h"
 #include "model/special_tokens.h"
 
@@ -22,6 +23,10 @@ struct commission {
     struct draft draft;
     struct rows documents;
 };
+
+static size_t held_out_rows(const struct calibration_request *request) {
+    return request->held_out_rows ? request->held_out_rows : HELD_OUT_ROWS;
+}
 
 /* Half of the documents open as any text does. The rest open with a random token. */
 static pare_status make_prompts(struct commission *commission, size_t count) {
@@ -72,7 +77,7 @@ static pare_status write_rows(struct row_set *set, struct commission commission)
 
 static pare_status write_held_out(struct rows *held_out, struct commission commission) {
     struct row_set set = {0};
-    commission.plan.rows = HELD_OUT_ROWS;
+    commission.plan.rows = held_out_rows(commission.request);
     commission.seed = random_mix(commission.seed);
     commission.task = "writing held-out text";
     pare_status status = write_rows(&set, commission);
@@ -147,7 +152,7 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
     };
     if (request->path) {
         struct row_plan plan = commission.plan;
-        plan.held_out_rows = request->wants_held_out ? HELD_OUT_ROWS : 0;
+        plan.held_out_rows = request->wants_held_out ? held_out_rows(request) : 0;
         plan.answers_only = request->answers_only;
         TRY(row_set_from_file(set, &plan, request->tokenizer, request->path));
     } else if (request->wants_calibration) {
@@ -181,4 +186,17 @@ pare_status calibration_rows(struct row_set *set, const struct calibration_reque
 
 size_t calibration_writing_bytes(const struct model *model, size_t length, bool packed) {
     return generation_bytes(model, packed ? size_min(DOCUMENT_TOKENS, length) : length);
+}
+
+json_t *calibration_describe(const pare_calibration_options *options, const struct rows *rows,
+                             enum precision precision) {
+    if (!rows->count)
+        return json_null();
+    const char *slash = options->data ? strrchr(options->data, '/') : NULL;
+    return json_pack(
+        "{so sI sI sI sb ss so}", "data", json_printable(slash ? slash + 1 : options->data), "rows",
+        (json_int_t)rows->count, "tokens", (json_int_t)rows->tokens.count, "seq_length",
+        (json_int_t)options->seq_length, "packed", !options->no_pack, "precision",
+        precision_name(precision), "tokens_hash",
+        manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids));
 }

@@ -4,6 +4,7 @@
 #define PARE_MODEL_CALIBRATION_H
 
 #include "model/model.h"
+#include "pare/quantize.h"
 #include "text/packing.h"
 
 struct calibration_request {
@@ -11,7 +12,8 @@ struct calibration_request {
     struct tokenizer *tokenizer;
     const char *path; /* NULL to let the model write */
     size_t rows, length;
-    size_t added_rows; /* that the model writes, after those */
+    size_t held_out_rows; /* 0 for a few */
+    size_t added_rows;    /* that the model writes, after those */
     bool packed, answers_only;
     uint64_t seed;
     bool wants_calibration, wants_held_out; /* neither changes the rows of the other */
@@ -21,6 +23,10 @@ struct calibration_request {
 /* Says what it used, and warns if that is short of the request. `set` is to be freed on failure
  * too. */
 pare_status calibration_rows(struct row_set *set, const struct calibration_request *request);
+
+/* For a manifest; null without rows. */
+json_t *calibration_describe(const pare_calibration_options *options, const struct rows *rows,
+                             enum precision precision);
 
 /* The memory that the model takes to write rows of `length` tokens. */
 size_t calibration_writing_bytes(const struct model *model, size_t length, bool packed);

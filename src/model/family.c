@@ -1,6 +1,7 @@
 #include "model/family.h"
 
 #include "base/names.h"
+#include "checkpoint/modeling.h"
 
 static const struct family *const families[] = {&llama_family, &mistral_family, &ministral_family,
                                                 &qwen2_family, &qwen3_family};
@@ -20,13 +21,13 @@ pare_status family_check_named(const json_t *config) {
     return PARE_OK;
 }
 
-static pare_status find_family(const struct family **family, const json_t *config) {
+pare_status family_find(const struct family **family, const json_t *config) {
     TRY(family_check_named(config));
     const char *type = json_text(json_field(language_config(config), "model_type"));
     struct name_list known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         *family = families[i];
-        if (strcmp(type, (*family)->model_type) == 0)
+        if (strcmp(even_model_type(type), (*family)->model_type) == 0)
             return PARE_OK;
         name_list_add(&known, (*family)->model_type);
     }
@@ -36,7 +37,7 @@ static pare_status find_family(const struct family **family, const json_t *confi
 
 pare_status family_check(const json_t *config) {
     const struct family *family;
-    return find_family(&family, config);
+    return family_find(&family, config);
 }
 
 bool family_is_known(const json_t *config) {
@@ -45,8 +46,9 @@ bool family_is_known(const json_t *config) {
 
 pare_status family_build(struct model *model, const pare_reporter *reporter) {
     const struct family *family;
-    TRY(find_family(&family, model->checkpoint.config));
+    TRY(family_find(&family, model->checkpoint.config));
     model->family = family->model_type;
-    struct builder builder = {model, language_config(model->checkpoint.config), reporter, 0};
+    struct builder builder = {model, language_config(model->checkpoint.config),
+                              .reporter = reporter};
     return family->build(&builder, family->traits);
 }

@@ -4,15 +4,22 @@
 
 #include "model/builder.h"
 
+struct outline;
+
 struct family {
     const char *model_type;
     pare_status (*build)(struct builder *builder, const void *traits);
     const void *traits; /* for a function that serves several families */
+    /* The blocks of a whole layer, up to a NULL. */
+    const struct block_kind *const *layer_kinds;
+    /* Mends the keys that are the family's own, in a config that has an outline's sizes. */
+    pare_status (*restate)(json_t *config, struct outline *, const void *traits);
 };
 
 config_check family_check;
 config_check family_check_named; /* passes any model_type */
 
+pare_status family_find(const struct family **family, const json_t *config);
 bool family_is_known(const json_t *config);
 
 /* The language model's, also inside a multimodal wrapper. */

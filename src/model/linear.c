@@ -22,6 +22,14 @@ void linear_unload(struct linear *linear, struct backend *backend) {
     linear->matrix = NULL;
 }
 
+pare_status linear_show_values(struct linear *linear, struct backend *backend,
+                               const float *values) {
+    return RUN(backend, update_matrix, &linear->matrix,
+               &(struct weights){.rows = linear->stored.weights.rows,
+                                 .columns = linear->stored.weights.columns,
+                                 .codes = (const uint8_t *)values});
+}
+
 static bool can_share_input(const struct linear *a, const struct linear *b) {
     return a->matrix->rounding.format == b->matrix->rounding.format &&
            rounding_equal(a->stored.input, b->stored.input);

@@ -18,6 +18,7 @@ struct linear {
 };
 
 struct back_projection;
+struct pass;
 
 /* Every calibration method is one. What it has no use for is NULL. */
 struct observer {
@@ -27,6 +28,8 @@ struct observer {
     /* Keys or values on their way into the cache, before they are rounded. */
     pare_status (*see_cached)(struct observer *, const struct linear *, const float *, size_t rows);
     pare_status (*see_gradients)(struct observer *, const struct back_projection *);
+    /* From the walker, when a batch has left the block. */
+    pare_status (*see_batch)(struct observer *, const struct pass *, size_t first_token);
 };
 
 enum {
@@ -56,6 +59,9 @@ struct back_projection {
 /* Loading twice is harmless, and so is unloading what is not loaded. */
 pare_status linear_load(struct linear *linear, struct backend *backend);
 void linear_unload(struct linear *linear, struct backend *backend);
+
+/* Loads F32 values from the device in place of the stored weights, or of earlier such values. */
+pare_status linear_show_values(struct linear *linear, struct backend *backend, const float *values);
 
 /* `observer` may be NULL. */
 pare_status linear_project(struct backend *backend, struct observer *observer,

@@ -14,7 +14,9 @@ struct model {
     struct arena arena;
     const char *family;
     size_t width, vocabulary, layers;
-    size_t context; /* the longest sequence that it was made for */
+    const char *layer_stack; /* the module whose children are the layers */
+    bool is_uneven;          /* its config gives each layer sizes of its own */
+    size_t context;          /* the longest sequence that it was made for */
 
     struct stored_linear embedding;
     float *embedding_table, *embedding_gradient; /* on the device, while it is trained */

@@ -170,7 +170,7 @@ static pare_status add_group(struct survey *survey, struct module *first) {
     const char *parent;
     TRY(ARENA_PRINTF(&model->arena, parent, "%.*s", (int)(first->leaf - first->name - 1),
                      first->name));
-    struct block *block = builder_add_block(&survey->builder, NULL, sizeof *block, parent);
+    struct block *block = builder_add_block(&survey->builder, NULL, parent);
     if (!block)
         return PARE_NO_MEMORY;
     TRY(ARENA_ALLOC(&model->arena, block->linears, block->linear_count = count));

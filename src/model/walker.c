@@ -37,6 +37,7 @@ static pare_status prepare(struct walker *walker) {
         most_tokens = size_max(most_tokens, batch.tokens);
         most_rows = size_max(most_rows, batch.rows);
     }
+    walker->batch_tokens = most_tokens;
     TRY(activations_open(walker->activations, model->backend, model->width, total,
                          size_max(most_tokens, walk->fetch_tokens)));
     TRY(ALLOC(walker->positions, most_tokens));
@@ -92,6 +93,8 @@ pare_status walker_run(const struct walker *walker, const struct block *block, s
                 return fail_not_finite(walk.model, block);
             TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
         }
+        if (leg.observer && leg.observer->see_batch)
+            TRY(leg.observer->see_batch(leg.observer, &pass, batch.first_token));
         if (walk.meter)
             TRY(meter_advance(walk.meter,
                               leg.stays ? 0 : batch.tokens * block_weight_count(block)));

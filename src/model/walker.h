@@ -32,6 +32,7 @@ struct walker {
     uint32_t *positions;
     struct segment *segments;
     float *scratch;
+    size_t batch_tokens; /* of the largest */
 };
 
 /* One run of the rows through a block. */

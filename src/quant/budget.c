@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/names.h"
-#include "quant/knapsack.h"
+#include "fit/knapsack.h"
 #include "quant/sensitivity.h"
 
 #define CHOICE_FILE "formats.json"
@@ -223,9 +223,13 @@ pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char
         TRY(load_choice(budget, path));
     } else {
         TRY(measure(budget, sweep));
-        TRY(knapsack_solve(budget->chosen,
+        bool found;
+        TRY(knapsack_solve(budget->chosen, &found,
                            &(struct knapsack){budget->group_count, budget->choices, budget->losses,
-                                              budget->costs, budget->bytes}));
+                                              &(struct resource){budget->costs, budget->bytes},
+                                              1}));
+        if (!found)
+            return fail(PARE_UNSUPPORTED, "CBC found no choice of formats within the target");
         TRY(save_choice(budget, path));
     }
     assign(budget);

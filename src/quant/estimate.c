@@ -4,9 +4,9 @@
 #include <omp.h>
 
 #include "eval/scores.h"
+#include "fit/fisher.h"
 #include "model/calibration.h"
 #include "model/walker.h"
-#include "quant/fisher.h"
 #include "quant/ledger.h"
 
 #define PROBE_SIZE ((size_t)384)

@@ -2,14 +2,8 @@
 #ifndef PARE_QUANT_FITTER_H
 #define PARE_QUANT_FITTER_H
 
-#include "quant/matrices.h"
+#include "fit/matrices.h"
 #include "quant/method.h"
-
-/* What errors along one side of a matrix cost. Either may be NULL. */
-struct metric {
-    float *square;   /* its lower triangle */
-    float *diagonal; /* host */
-};
 
 /* Serves the layers that read one input. It comes with the first five fields. */
 struct fitter {

@@ -62,10 +62,10 @@ static pare_status choose_layout(struct run *run) {
     const pare_quantize_options *options = &run->request->options;
     const struct model *model = run->request->model;
     if (!options->no_rounding)
-        TRY(layout_choose(
-            &run->layout,
-            (struct layout_wish){options->to, options->runtime, !model_can_run(model)},
-            run->plan.layers, model_layer_count(model), run->request->reporter));
+        TRY(layout_choose(&run->layout,
+                          (struct layout_wish){options->to, options->runtime, !model_can_run(model),
+                                               model->is_uneven},
+                          run->plan.layers, model_layer_count(model), run->request->reporter));
     return PARE_OK;
 }
 
@@ -276,20 +276,6 @@ static enum precision calibration_precision(const struct quantize_request *reque
     return method_needs_data(&request->method) ? backend->rough_precision : backend->precision;
 }
 
-static json_t *describe_calibration(const struct run *run) {
-    const pare_calibration_options *options = &run->request->options.calibration;
-    const struct rows *rows = &run->rows.calibration;
-    if (!rows->count)
-        return json_null();
-    const char *slash = options->data ? strrchr(options->data, '/') : NULL;
-    return json_pack(
-        "{so sI sI sI sb ss so}", "data", json_printable(slash ? slash + 1 : options->data), "rows",
-        (json_int_t)rows->count, "tokens", (json_int_t)rows->tokens.count, "seq_length",
-        (json_int_t)options->seq_length, "packed", !options->no_pack, "precision",
-        precision_name(calibration_precision(run->request)), "tokens_hash",
-        manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids));
-}
-
 /* The options that decide the result, but for the layout. */
 static json_t *describe_options(const struct run *run) {
     const pare_quantize_options *options = &run->request->options;
@@ -324,9 +310,12 @@ static json_t *describe_run(const struct run *run) {
             ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
                         result->kl, "top1_agreement", result->top1_agreement)
             : json_null();
-    return with(describe_options(run),
-                json_pack("{so so}", "calibration", describe_calibration(run), "verification",
-                          verification));
+    return with(
+        describe_options(run),
+        json_pack("{so so}", "calibration",
+                  calibration_describe(&run->request->options.calibration, &run->rows.calibration,
+                                       calibration_precision(run->request)),
+                  "verification", verification));
 }
 
 static pare_status bind_job(struct run *run) {

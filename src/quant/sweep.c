@@ -2,9 +2,11 @@
 
 #include <math.h>
 
+#include "fit/tuning.h"
 #include "quant/ends.h"
 #include "quant/smoothing.h"
-#include "quant/tuning.h"
+
+#define TUNING_RATE 1e-3F
 
 /* Folds are chosen on the first rows, and judged on a sample of their tokens. */
 #define FOLD_TOKENS ((size_t)8192)
@@ -194,6 +196,33 @@ static pare_status settle_inputs(struct workbench *bench, const struct statistic
     return PARE_OK;
 }
 
+/* The block's last linear writes to the stream, so what its errors cost holds for the block. */
+static pare_status prepare_tuning(struct tuner *tuner, struct workbench *bench,
+                                  const struct fisher *fisher) {
+    const struct piece *writer = piece_of(bench, block_writer(bench->block));
+    float *weights;
+    TRY(fisher_token_gradients(fisher, writer->linear, &bench->room, &weights));
+    tuner->costs = writer->work.outputs;
+    tuner->weights = weights;
+    TRY(tuner_open(tuner));
+    for (const struct piece *piece = bench->pieces; piece <= writer; piece++)
+        if (piece_is_rounded(piece))
+            TRY(tuner_add_weights(tuner, piece->linear, piece->work.values, TUNING_RATE));
+    return tuner_add_vectors(tuner, TUNING_RATE);
+}
+
+/* The linears before `first` are rounded, and stay: GPTQ has balanced their errors, and a code that
+ * flips undoes that. */
+static pare_status tune_from(struct tuner *tuner, struct workbench *bench, size_t first) {
+    if (!tuner->factor || !piece_is_rounded(&bench->pieces[first]))
+        return PARE_OK;
+    for (size_t i = 0; i < first; i++)
+        bench->pieces[i].linear->gradient = NULL;
+    TRY(workbench_show_partly(bench, first));
+    TRY(tuner_run(tuner, 1));
+    return workbench_round_vectors(bench);
+}
+
 static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
                                   struct tuner *tuner) {
     const struct plan *plan = sweep->plan;
@@ -210,12 +239,12 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
     }
     TRY(settle_inputs(bench, &statistics));
     if (tunes)
-        TRY(tuner_open(tuner));
+        TRY(prepare_tuning(tuner, bench, sweep->fisher));
     for (size_t i = 0, count; i < block->linear_count; i += count) {
         struct room room = {.backend = bench->room.backend};
         count = group_size(plan->model, block->linears[i].index);
         if (tunes)
-            TRY(tuner_run(tuner, i));
+            TRY(tune_from(tuner, bench, i));
         TRY(room_leave(&room,
                        round_group(sweep, &room, &bench->pieces[i], count, &statistics.inputs[i])));
     }
@@ -261,8 +290,7 @@ static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger,
     TRY(ledger_begin(ledger));
     for (size_t i = range.first; i < size_min(range.end, model->block_count); i++) {
         struct workbench bench;
-        struct tuner tuner = {&bench, &sweep->walker, &sweep->source_stream,
-                              .fisher = sweep->fisher};
+        struct tuner tuner = {model->blocks[i], &sweep->walker, .targets = &sweep->source_stream};
         bool weighs = sweep->plan->method->fisher && plan_observes(sweep->plan, model->blocks[i]);
         pare_status status =
             workbench_open(&bench, sweep->plan, model->blocks[i], weighs ? sweep->fisher : NULL);

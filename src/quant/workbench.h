@@ -3,7 +3,8 @@
 #ifndef PARE_QUANT_WORKBENCH_H
 #define PARE_QUANT_WORKBENCH_H
 
-#include "quant/fisher.h"
+#include "fit/fisher.h"
+#include "quant/fitter.h"
 #include "quant/plan.h"
 
 /* One of the block's linears. Its `values` are NULL unless it is rewritten. */

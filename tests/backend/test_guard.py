@@ -75,6 +75,21 @@ def test_algorithms(options, pare, guarded, quantize_arguments, tiny, tmp_path):
     assert run(guarded, "guard") == run(pare, "cpu")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": {"hidden_size": 48, "num_layers": 1, "num_query_groups": 1}, "effort": "best"},
+        {"method": "puzzle", "distill_blocks": True, "divisor": 64, "top_k": 2},
+    ],
+    ids=["shape", "puzzle"],
+)
+def test_prune(options, pare, guarded, prune_arguments, tiny, tmp_path):
+    for command, device in (pare, "cpu"), (guarded, "guard"):
+        arguments = prune_arguments(tiny, tmp_path / device, calib_size=2, score_size=1, **options)
+        command.run(*arguments, device=device).succeeded()
+    checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / d) for d in ("guard", "cpu")))
+
+
 def test_export(model, pare, guarded, tmp_path):
     for command, device in (pare, "cpu"), (guarded, "guard"):
         command.run("export", model, "-o", tmp_path / device, to="dense", device=device).succeeded()

@@ -65,6 +65,16 @@ def test_end_to_end(name, method, with_data, shop, small, path):
     assert "held-out" in rows["train"]
 
 
+@pytest.mark.parametrize("name", ["prune_distill_qad", "puzzle"])
+def test_pruning_end_to_end(name, shop, small):
+    stages = shop.stages(*small, recipe=RECIPES / f"{name}.yaml")
+    pruned = stages["prune"]["result"]
+    assert pruned["parameters"] <= 0.75 * pruned["source"]["parameters"]
+    assert stages["distill"]["result"]["steps"] > 0
+    assert min(stages[name]["result"]["kl"] for name in ("baseline", "evaluate")) > 0
+    assert set(shop.states(*small, recipe=RECIPES / f"{name}.yaml").split()) == {"cached"}
+
+
 @pytest.mark.parametrize("name", ["qat", "qlora"])
 def test_without_a_teacher_data_is_asked_for_at_once(name, shop, small):
     shop.run(*small, "data=", recipe=RECIPES / f"{name}.yaml").misused("data")

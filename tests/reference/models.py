@@ -76,9 +76,9 @@ def write_multimodal(folder):
     return folder
 
 
-def load(folder, kind=AutoModelForCausalLM, dtype=torch.float32):
+def load(folder, kind=AutoModelForCausalLM, dtype=torch.float32, **options):
     """Fails where transformers would invent or ignore a weight."""
-    network, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    network, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
     assert not any(report.values()), report
     return network.eval().requires_grad_(False)
 

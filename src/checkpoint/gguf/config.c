@@ -1,7 +1,10 @@
 /* From a file's keys to the config that Hugging Face would give the model. */
+#include "checkpoint/gguf/gguf.h"
 #include "checkpoint/gguf/source.h"
+#include "checkpoint/modeling.h"
 
 #define LARGEST_SIZE ((json_int_t)1 << 24)
+#define MOST_LAYERS 4096
 
 struct derivation {
     struct gguf_source *source;
@@ -41,14 +44,61 @@ static pare_status carry_size(const struct derivation *d, const char *name, cons
     return put_size(d, name, *size);
 }
 
+/* From a list, or from one number for all layers. */
+static pare_status read_layer_size(const struct derivation *d, const char *key, size_t layer,
+                                   size_t *size) {
+    const json_t *all = json_field(d->keys, key);
+    const json_t *value = json_is_array(all) ? json_array_get(all, layer) : all;
+    json_int_t whole = json_is_integer(value) ? json_integer_value(value) : -1;
+    if (whole < 0 || whole > LARGEST_SIZE)
+        return fail(PARE_BAD_INPUT, "the key %s%s must give each layer a whole number up to %d",
+                    d->source->architecture->prefix, key, (int)LARGEST_SIZE);
+    *size = (size_t)whole;
+    return PARE_OK;
+}
+
+/* *heads are the first layer's. */
+static pare_status derive_layers(const struct derivation *d, size_t count, size_t *heads) {
+    if (count > MOST_LAYERS)
+        return fail(PARE_UNSUPPORTED, "it has %zu layers, and pare takes %d", count, MOST_LAYERS);
+    json_t *list = json_array();
+    TRY(json_put(d->config, BLOCK_CONFIGS, list));
+    for (size_t i = 0; i < count; i++) {
+        struct gguf_layer sizes;
+        TRY(read_layer_size(d, "attention.head_count", i, &sizes.heads));
+        TRY(read_layer_size(d, "attention.head_count_kv", i, &sizes.kv_heads));
+        TRY(read_layer_size(d, "feed_forward_length", i, &sizes.inner));
+        if (sizes.heads ? !sizes.kv_heads || !sizes.inner : !i)
+            return fail(PARE_UNSUPPORTED,
+                        "its layer %zu has %zu heads, %zu for keys and an MLP of %zu, which pare "
+                        "would not compute as llama.cpp does",
+                        i, sizes.heads, sizes.kv_heads, sizes.inner);
+        *heads = i ? *heads : sizes.heads;
+        TRY(json_push(list,
+                      json_pack("{s{sb so so} s{sb so}}", "attention", "no_op", !sizes.heads,
+                                "num_attention_heads", json_count(sizes.heads),
+                                "num_key_value_heads", json_count(sizes.kv_heads), "ffn", "no_op",
+                                !sizes.inner, "intermediate_size", json_count(sizes.inner))));
+    }
+    /* Configs need these, though every layer has its own. */
+    TRY(put_size(d, "intermediate_size", 1));
+    TRY(put_size(d, "num_attention_heads", 1));
+    return put_size(d, "num_key_value_heads", 1);
+}
+
+static pare_status derive_even_layers(const struct derivation *d, size_t *heads) {
+    TRY(carry_size(d, "intermediate_size", "feed_forward_length", &(size_t){0}));
+    TRY(carry_size(d, "num_attention_heads", "attention.head_count", heads));
+    return carry_size(d, "num_key_value_heads", "attention.head_count_kv", &(size_t){*heads});
+}
+
 static pare_status derive_sizes(const struct derivation *d) {
-    size_t width = 0, heads = 0, *head_size = &d->source->head_size;
-    TRY(carry_size(d, "num_hidden_layers", "block_count", &(size_t){0}));
+    size_t layers = 0, width = 0, heads = 0, *head_size = &d->source->head_size;
+    TRY(carry_size(d, "num_hidden_layers", "block_count", &layers));
     TRY(carry_size(d, "max_position_embeddings", "context_length", &(size_t){0}));
     TRY(carry_size(d, "hidden_size", "embedding_length", &width));
-    TRY(carry_size(d, "intermediate_size", "feed_forward_length", &(size_t){0}));
-    TRY(carry_size(d, "num_attention_heads", "attention.head_count", &heads));
-    TRY(carry_size(d, "num_key_value_heads", "attention.head_count_kv", &(size_t){heads}));
+    TRY(d->source->architecture->is_uneven ? derive_layers(d, layers, &heads)
+                                           : derive_even_layers(d, &heads));
     *head_size = width / heads;
     TRY(carry_size(d, "head_dim", "attention.key_length", head_size));
     size_t values = width / heads, rotated = *head_size;
@@ -154,10 +204,19 @@ static pare_status derive(const struct derivation *d) {
     return derive_from_tensors(d);
 }
 
+static const char *uneven_family(const struct gguf_file *file) {
+    bool is_qwen2 = gguf_file_find(file, "blk.0.attn_q", "bias") &&
+                    !gguf_file_find(file, "blk.0.attn_output", "bias");
+    return is_qwen2 ? "qwen2" : "llama";
+}
+
 pare_status derive_config(json_t **config, struct gguf_source *source) {
     const struct architecture *architecture = source->architecture;
     /* json_put reports a failure of this. */
-    *config = json_pack("{s[s] ss ss}", "architectures", architecture->hugging_face_class,
+    *config =
+        architecture->is_uneven
+            ? json_pack("{ss ss}", "model_type", uneven_family(&source->file), "hidden_act", "silu")
+            : json_pack("{s[s] ss ss}", "architectures", architecture->hugging_face_class,
                         "model_type", architecture->name, "hidden_act", "silu");
     json_t *keys;
     pare_status status = gguf_file_keys(&keys, &source->file, architecture->prefix);

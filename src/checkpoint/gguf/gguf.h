@@ -15,7 +15,7 @@ pare_status gguf_check_layers(const struct stored_linear *layers, size_t count,
 /* Of a layer's blocks and scales. One that GGUF cannot hold counts as it is in memory. */
 uint64_t gguf_layer_bytes(const struct stored_linear *layer);
 
-pare_status gguf_check_family(const char *family);
+pare_status gguf_check_family(const char *family, bool is_uneven);
 
 struct gguf_rope {
     const char *type; /* as config.json names it */
@@ -25,14 +25,20 @@ struct gguf_rope {
     const float *frequencies;
 };
 
+/* 0 for a block that the layer lacks. */
+struct gguf_layer {
+    size_t heads, kv_heads, inner;
+};
+
 /* What a file's keys say of a model. */
 struct gguf_model {
     const char *family;
-    size_t layers, width, inner, vocabulary, context;
-    size_t heads, kv_heads, head_size;
+    size_t layers, width, vocabulary, context, head_size;
+    const struct gguf_layer *sizes; /* of each layer */
+    bool is_uneven;
     size_t window; /* the shortest; 0 for none */
     float epsilon;
-    bool output_bias, layers_differ;
+    bool qkv_bias, output_bias, mlp_bias, rotations_differ;
     struct gguf_rope rope;
     /* A source that is GGUF itself passes its keys on, and needs none of these. */
     const struct tokenizer *tokenizer;

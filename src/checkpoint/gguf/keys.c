@@ -1,17 +1,20 @@
 #include "checkpoint/gguf/keys.h"
 
+#define FILLER_INNER 32
+
 static pare_status check_model(const struct gguf_model *model,
                                const struct architecture *architecture) {
     const char *lack = NULL;
     if (model->output_bias && !architecture->takes_output_bias)
         lack = "attention_bias";
-    if (model->heads * model->head_size != model->width && !architecture->takes_any_head_size)
+    if (model->sizes->heads * model->head_size != model->width &&
+        !architecture->takes_any_head_size)
         lack = "a head_dim other than hidden_size over num_attention_heads";
     if (strcmp(model->rope.type, "llama3") == 0 && !architecture->takes_rope_factors)
         lack = "the rope_type llama3";
     if (model->rope.is_tuned)
         lack = "YaRN with its own betas, truncation or attention factor";
-    if (model->layers_differ)
+    if (model->rotations_differ)
         lack = "layers with different RoPE settings";
     if (lack)
         return fail(PARE_UNSUPPORTED, "llama.cpp's %s cannot have %s; choose another layout",
@@ -32,6 +35,32 @@ static void add_rope_keys(struct header *header, const struct gguf_model *model)
         header_u32(header, "rope.scaling.original_context_length", rope->original_context);
 }
 
+struct gguf_layer layer_in_file(const struct gguf_model *model, size_t layer) {
+    struct gguf_layer sizes = model->sizes[layer];
+    /* llama.cpp takes the head size to be 0 if the first layer has no heads. */
+    if (!layer && !sizes.heads)
+        sizes.heads = sizes.kv_heads = 1;
+    /* It skips the whole of a layer that has no MLP, and with the last one, its choice of outputs.
+     */
+    if (!sizes.inner && (sizes.heads || layer + 1 == model->layers))
+        sizes.inner = FILLER_INNER;
+    return sizes;
+}
+
+static void add_sizes(struct header *header, const char *key, const struct gguf_model *model,
+                      size_t field) {
+    if (model->is_uneven)
+        header_array(header, key, GGUF_U32, model->layers);
+    for (size_t i = 0; i < (model->is_uneven ? model->layers : 1); i++) {
+        struct gguf_layer sizes = layer_in_file(model, i);
+        uint32_t size = (uint32_t) * (size_t *)((char *)&sizes + field);
+        if (model->is_uneven)
+            header_add_bytes(header, &size, sizeof size);
+        else
+            header_u32(header, key, size);
+    }
+}
+
 pare_status add_model_keys(struct header *header, const struct gguf_model *model,
                            const struct architecture *architecture) {
     TRY(check_model(model, architecture));
@@ -46,10 +75,10 @@ pare_status add_model_keys(struct header *header, const struct gguf_model *model
     header_u32(header, "block_count", model->layers);
     header_u32(header, "context_length", is_cut ? model->window : model->context);
     header_u32(header, "embedding_length", model->width);
-    header_u32(header, "feed_forward_length", model->inner);
+    add_sizes(header, "feed_forward_length", model, offsetof(struct gguf_layer, inner));
     header_u32(header, "vocab_size", model->vocabulary);
-    header_u32(header, "attention.head_count", model->heads);
-    header_u32(header, "attention.head_count_kv", model->kv_heads);
+    add_sizes(header, "attention.head_count", model, offsetof(struct gguf_layer, heads));
+    add_sizes(header, "attention.head_count_kv", model, offsetof(struct gguf_layer, kv_heads));
     header_u32(header, "attention.key_length", model->head_size);
     header_u32(header, "attention.value_length", model->head_size);
     header_f32(header, "attention.layer_norm_rms_epsilon", model->epsilon);

@@ -6,6 +6,9 @@
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/source.h"
 
+/* Where llama.cpp cannot do without a block, the file has a small one of zeros. */
+struct gguf_layer layer_in_file(const struct gguf_model *model, size_t layer);
+
 /* Each fails where llama.cpp would compute or tokenize otherwise than the source. */
 pare_status add_model_keys(struct header *header, const struct gguf_model *model,
                            const struct architecture *architecture);

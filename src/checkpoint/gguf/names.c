@@ -11,6 +11,8 @@ static const struct architecture architectures[] = {
      .takes_output_bias = true, .takes_any_head_size = true},
     {"qwen2", "qwen2.", "Qwen2ForCausalLM", .drops_mlp_scales = true},
     {"qwen3", "qwen3.", "Qwen3ForCausalLM", .takes_any_head_size = true},
+    {"deci", "deci.", .is_uneven = true, .interleaves = true, .takes_rope_factors = true,
+     .takes_output_bias = true, .takes_any_head_size = true, .drops_mlp_scales = true},
 };
 
 struct spelling {
@@ -38,20 +40,28 @@ static const struct architecture *find_architecture(const char *name) {
 
 pare_status architecture_by_name(const struct architecture **found, const char *name) {
     if (!(*found = find_architecture(name)))
-        return fail(PARE_UNSUPPORTED,
-                    "the architecture '%.80s' is not supported; pare knows llama, qwen2 and qwen3",
-                    name);
+        return fail(
+            PARE_UNSUPPORTED,
+            "the architecture '%.80s' is not supported; pare knows llama, qwen2, qwen3 and deci",
+            name);
     return PARE_OK;
 }
 
-pare_status architecture_of_family(const struct architecture **found, const char *family) {
+pare_status architecture_of_family(const struct architecture **found, const char *family,
+                                   bool is_uneven) {
     bool is_mistral = strcmp(family, "mistral") == 0 || strcmp(family, "ministral") == 0;
-    if (!(*found = find_architecture(is_mistral ? "llama" : family)))
+    *found = find_architecture(is_mistral ? "llama" : family);
+    if (!*found || (*found)->is_uneven)
         return fail(
             PARE_UNSUPPORTED,
             "pare writes GGUF for llama, mistral, qwen2 and qwen3, but not for %.80s; choose "
             "another layout, or llama.cpp's own converter",
             family);
+    if (is_uneven && strcmp(family, "qwen3") == 0)
+        return fail(PARE_UNSUPPORTED, "llama.cpp has no architecture with both uneven layers and "
+                                      "the head norms of qwen3; choose another layout");
+    if (is_uneven)
+        *found = find_architecture("deci");
     return PARE_OK;
 }
 

@@ -10,9 +10,10 @@
 #define ROPE_FACTORS_STEM "rope_freqs"
 
 struct architecture {
-    const char *name;   /* also the model_type that it is read as */
+    const char *name;   /* also the model_type that it is read as, unless it is uneven */
     const char *prefix; /* of its keys */
     const char *hugging_face_class;
+    bool is_uneven; /* its sizes are lists, with an entry for each layer */
     /* It rotates neighbouring outputs of a head, where Hugging Face pairs the head's two halves. */
     bool interleaves;
     bool takes_rope_factors, takes_output_bias, takes_any_head_size;
@@ -21,7 +22,8 @@ struct architecture {
 
 /* Each fails with a message that lists the known ones. */
 pare_status architecture_by_name(const struct architecture **found, const char *name);
-pare_status architecture_of_family(const struct architecture **found, const char *family);
+pare_status architecture_of_family(const struct architecture **found, const char *family,
+                                   bool is_uneven);
 
 struct tensor_name {
     char text[GGUF_NAME_MAX];

@@ -155,6 +155,57 @@ static pare_status add_rope_factors(struct gguf_writer *writer, const struct ggu
     return add_slot(writer, ROPE_FACTORS_STEM, vector_slot(ROPE_FACTORS_STEM, "weight", values));
 }
 
+/* The file comes filled with zeros, so nothing is written to these. */
+static pare_status add_zeros(struct gguf_writer *writer, size_t layer, const char *name,
+                             struct slot slot) {
+    struct tensor_name stem;
+    snprintf(stem.text, sizeof stem.text, "blk.%zu.%s", layer, name);
+    TRY(add_slot(writer, stem.text, slot));
+    struct slot *added = &writer->slots[writer->count - 1];
+    writer->written += added->filled = added->tensor.bytes;
+    return PARE_OK;
+}
+
+static pare_status add_fillers(struct gguf_writer *writer, const struct gguf_model *model,
+                               size_t layer) {
+    struct gguf_layer own = model->sizes[layer], filed = layer_in_file(model, layer);
+    size_t width = model->width, inner = filed.inner - own.inner;
+    size_t head = (filed.heads - own.heads) * model->head_size;
+    const struct {
+        const char *name, *norm;
+        size_t rows, columns;
+        bool bias;
+    } linears[] = {
+        {"attn_q", "attn_norm", head, width, model->qkv_bias},
+        {"attn_k", NULL, head, width, model->qkv_bias},
+        {"attn_v", NULL, head, width, model->qkv_bias},
+        {"attn_output", NULL, width, head, model->output_bias},
+        {"ffn_gate", "ffn_norm", inner, width, model->mlp_bias},
+        {"ffn_up", NULL, inner, width, model->mlp_bias},
+        {"ffn_down", NULL, width, inner, model->mlp_bias},
+    };
+    for (size_t i = 0; i < COUNT_OF(linears); i++) {
+        size_t rows = linears[i].rows, columns = linears[i].columns;
+        if (!rows || !columns)
+            continue;
+        struct slot matrix = {
+            .tensor = {.rank = 2,
+                       .rows = rows,
+                       .columns = columns,
+                       .type = ggml_type_for((struct rounding){.format = FORMAT_F16})},
+            .module = "",
+            .part = "weight"};
+        TRY(add_zeros(writer, layer, linears[i].name, matrix));
+        if (linears[i].bias)
+            TRY(add_zeros(writer, layer, linears[i].name,
+                          vector_slot("", "bias", (struct weights){.columns = rows})));
+        if (linears[i].norm)
+            TRY(add_zeros(writer, layer, linears[i].norm,
+                          vector_slot("", "weight", (struct weights){.columns = width})));
+    }
+    return PARE_OK;
+}
+
 static pare_status add_slots(struct gguf_writer *writer, const struct gguf_model *model) {
     const struct checkpoint_plan *plan = &writer->plan;
     size_t count;
@@ -166,6 +217,8 @@ static pare_status add_slots(struct gguf_writer *writer, const struct gguf_model
     for (size_t i = 0; i < plan->layer_count; i++)
         if (!plan->tied || plan->layers[i].role != ROLE_HEAD)
             TRY(add_layer(writer, &plan->layers[i]));
+    for (size_t i = 0; !plan->source->gguf && i < model->layers; i++)
+        TRY(add_fillers(writer, model, i));
     return PARE_OK;
 }
 
@@ -379,9 +432,9 @@ static void close_writer(struct checkpoint_writer *base) {
     mem_free(writer);
 }
 
-pare_status gguf_check_family(const char *family) {
+pare_status gguf_check_family(const char *family, bool is_uneven) {
     const struct architecture *architecture;
-    return architecture_of_family(&architecture, family);
+    return architecture_of_family(&architecture, family, is_uneven);
 }
 
 pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct checkpoint_plan *plan,
@@ -396,7 +449,7 @@ pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct che
                                    .fd = -1,
                                    .run = RUN_VALUES};
     *opened = &writer->base;
-    TRY(architecture_of_family(&writer->architecture, model->family));
+    TRY(architecture_of_family(&writer->architecture, model->family, model->is_uneven));
     TRY(gguf_check_layers(plan->layers, plan->layer_count, NULL));
     TRY(add_slots(writer, model));
     TRY(make_header(writer, model));

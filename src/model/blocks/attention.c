@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/training.h"
+#include "model/narrowing.h"
 
 enum {
     QUERY,
@@ -218,23 +219,9 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     return block_normalize_backward(block, pass, &self->vectors[NORM], normed, gradient);
 }
 
-pare_status add_attention(struct builder *builder, const char *layer,
-                          const struct attention_names *names,
-                          const struct attention_shape *shape) {
-    static const struct block_kind kind = {
-        .scratch_floats = scratch_floats,
-        .forward = forward,
-        .kept_floats = kept_floats,
-        .backward_floats = backward_floats,
-        .backward = backward,
-        .fork = fork_cache,
-    };
-    const char *module;
-    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
-    struct attention_block *self = builder_add_block(builder, &kind, sizeof *self, module);
-    if (!self)
-        return PARE_NO_MEMORY;
-    self->shape = *shape;
+/* Fills in all that follows from the shape. */
+static void declare(struct attention_block *self) {
+    const struct attention_shape *shape = &self->shape;
     self->block.linears = self->linears;
     self->block.linear_count = LINEARS;
     self->block.vectors = self->vectors;
@@ -246,6 +233,54 @@ pare_status add_attention(struct builder *builder, const char *layer,
         (struct junction){&self->linears[OUTPUT], 1, .source = &self->linears[VALUE],
                           .span = shape->head_size, .repeats = shape->heads / shape->kv_heads};
     self->block.junction_count = 2;
+    self->block.axes[0] = (struct axis){"num_key_value_heads", "num_query_groups", shape->kv_heads};
+    self->block.axes[1] =
+        (struct axis){"num_attention_heads", "num_attention_heads", shape->heads / shape->kv_heads};
+    self->block.axis_count = 2;
+}
+
+static pare_status narrow(struct block *copy, struct narrowing *narrowing) {
+    struct attention_block *self = (struct attention_block *)copy;
+    struct attention_shape *shape = &self->shape;
+    size_t size = shape->head_size, old_group = query_width(shape) / shape->kv_heads;
+    shape->kv_heads = narrowing->sizes[0];
+    shape->heads = narrowing->sizes[0] * narrowing->sizes[1];
+    declare(self);
+    const uint32_t *queries = narrowing->inner.places;
+    uint32_t *keys = NULL;
+    if (queries)
+        TRY(ARENA_ALLOC(narrowing->arena, keys, key_width(shape)));
+    for (size_t i = 0; keys && i < key_width(shape); i++) {
+        size_t group = queries[i / size * narrowing->sizes[1] * size] / old_group;
+        keys[i] = (uint32_t)(group * size + i % size);
+    }
+    narrowing->rows[QUERY] = narrowing->inner;
+    narrowing->rows[KEY] = narrowing->rows[VALUE] = (struct selection){keys, key_width(shape)};
+    return PARE_OK;
+}
+
+const struct block_kind attention_kind = {
+    .section = "attention",
+    .bytes = sizeof(struct attention_block),
+    .scratch_floats = scratch_floats,
+    .forward = forward,
+    .kept_floats = kept_floats,
+    .backward_floats = backward_floats,
+    .backward = backward,
+    .fork = fork_cache,
+    .narrow = narrow,
+};
+
+pare_status add_attention(struct builder *builder, const char *layer,
+                          const struct attention_names *names,
+                          const struct attention_shape *shape) {
+    const char *module;
+    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
+    struct attention_block *self = builder_add_block(builder, &attention_kind, module);
+    if (!self)
+        return PARE_NO_MEMORY;
+    self->shape = *shape;
+    declare(self);
 
     size_t width = self->block.width;
     const struct linear_shape shapes[LINEARS] = {

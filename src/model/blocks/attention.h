@@ -20,6 +20,8 @@ struct attention_names {
     const char *query_norm, *key_norm;
 };
 
+extern const struct block_kind attention_kind;
+
 pare_status add_attention(struct builder *builder, const char *layer,
                           const struct attention_names *names, const struct attention_shape *shape);
 

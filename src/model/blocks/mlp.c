@@ -1,5 +1,7 @@
 #include "model/blocks/mlp.h"
 
+#include "model/narrowing.h"
+
 /* Tokens are independent here, so a long sequence passes in runs and needs little scratch. */
 #define RUN_TOKENS ((size_t)512)
 
@@ -92,21 +94,8 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     return PARE_OK;
 }
 
-pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
-                    const struct mlp_shape *shape) {
-    static const struct block_kind kind = {
-        .scratch_floats = scratch_floats,
-        .forward = forward,
-        .kept_floats = kept_floats,
-        .backward_floats = backward_floats,
-        .backward = backward,
-    };
-    const char *module;
-    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
-    struct mlp_block *self = builder_add_block(builder, &kind, sizeof *self, module);
-    if (!self)
-        return PARE_NO_MEMORY;
-    self->shape = *shape;
+/* Fills in all that follows from the shape. */
+static void declare(struct mlp_block *self) {
     self->block.linears = self->linears;
     self->block.linear_count = LINEARS;
     self->block.vectors = &self->norm;
@@ -115,10 +104,42 @@ pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp
     self->block.junctions[1] = (struct junction){&self->linears[DOWN],
                                                  1,
                                                  .source = &self->linears[UP],
-                                                 .span = shape->inner,
+                                                 .span = self->shape.inner,
                                                  .repeats = 1,
                                                  .gate = &self->linears[GATE]};
     self->block.junction_count = 2;
+    self->block.axes[0] = (struct axis){"intermediate_size", "ffn_hidden_size", self->shape.inner};
+    self->block.axis_count = 1;
+}
+
+static pare_status narrow(struct block *copy, struct narrowing *narrowing) {
+    struct mlp_block *self = (struct mlp_block *)copy;
+    self->shape.inner = narrowing->sizes[0];
+    declare(self);
+    narrowing->rows[GATE] = narrowing->rows[UP] = narrowing->inner;
+    return PARE_OK;
+}
+
+const struct block_kind mlp_kind = {
+    .section = "ffn",
+    .bytes = sizeof(struct mlp_block),
+    .scratch_floats = scratch_floats,
+    .forward = forward,
+    .kept_floats = kept_floats,
+    .backward_floats = backward_floats,
+    .backward = backward,
+    .narrow = narrow,
+};
+
+pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
+                    const struct mlp_shape *shape) {
+    const char *module;
+    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
+    struct mlp_block *self = builder_add_block(builder, &mlp_kind, module);
+    if (!self)
+        return PARE_NO_MEMORY;
+    self->shape = *shape;
+    declare(self);
 
     size_t width = self->block.width;
     const struct linear_shape shapes[LINEARS] = {

@@ -15,6 +15,8 @@ struct mlp_names {
     const char *linears[3]; /* gate, up, down */
 };
 
+extern const struct block_kind mlp_kind;
+
 pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
                     const struct mlp_shape *shape);
 

@@ -6,9 +6,12 @@
 #include "model/blocks/mlp.h"
 #include "model/config.h"
 #include "model/family.h"
+#include "model/outline.h"
+#include "model/uneven.h"
 
 #define MAX_LAYERS 4096
 #define MAX_HEAD_SIZE 4096
+#define FIRST_WINDOW_LAYER 28
 
 struct traits {
     enum {
@@ -18,6 +21,8 @@ struct traits {
     } windows;
     bool reads_attention_bias, reads_mlp_bias;
     bool qkv_bias, head_norms;
+    bool heads_divide_width; /* or transformers refuses the config */
+    bool heads_fill_width;   /* or runtimes other than transformers take another head_dim */
     size_t context, kv_heads, head_size; /* defaults; 0 where they follow from other keys */
 };
 
@@ -29,16 +34,21 @@ struct settings {
     bool tied;
 };
 
+static pare_status check_groups(const struct attention_shape *shape) {
+    if (shape->heads % shape->kv_heads)
+        return fail(PARE_BAD_INPUT,
+                    "num_key_value_heads (%zu) must divide num_attention_heads (%zu)",
+                    shape->kv_heads, shape->heads);
+    return PARE_OK;
+}
+
 static pare_status read_heads(struct attention_shape *shape, const json_t *config,
                               const struct traits *traits, size_t width) {
     TRY(config_size(config, "num_attention_heads", &shape->heads));
     bool absent = !json_object_get(config, "num_key_value_heads");
     shape->kv_heads = absent && traits->kv_heads ? traits->kv_heads : shape->heads;
     TRY(config_size(config, "num_key_value_heads", &shape->kv_heads));
-    if (shape->heads % shape->kv_heads)
-        return fail(PARE_BAD_INPUT,
-                    "num_key_value_heads (%zu) must divide num_attention_heads (%zu)",
-                    shape->kv_heads, shape->heads);
+    TRY(check_groups(shape));
     shape->head_size = traits->head_size ? traits->head_size : width / shape->heads;
     TRY(config_integer(config, "head_dim", &shape->head_size, 1, MAX_HEAD_SIZE));
     if (traits->reads_attention_bias)
@@ -54,7 +64,7 @@ static pare_status read_windows(struct settings *settings, const json_t *config,
         return PARE_OK;
     bool sliding = traits->windows == ALL_WINDOWS;
     if (traits->windows == LATE_WINDOWS) {
-        settings->first_window_layer = 28;
+        settings->first_window_layer = FIRST_WINDOW_LAYER;
         TRY(config_flag(config, "use_sliding_window", &sliding));
         TRY(config_integer(config, "max_window_layers", &settings->first_window_layer, 0,
                            CONFIG_MAX_SIZE));
@@ -110,12 +120,14 @@ static pare_status read_settings(struct settings *settings, struct builder *buil
     if (traits->reads_mlp_bias)
         TRY(config_flag(config, "mlp_bias", &settings->mlp.bias));
     TRY(refuse_unknown_behaviour(config));
+    TRY(uneven_read(builder));
     TRY(read_heads(&settings->attention, config, traits, model->width));
     return read_windows(settings, config, traits, model->layers);
 }
 
-static pare_status read_layer(struct attention_shape *shape, const struct builder *builder,
-                              const struct settings *settings, size_t layer) {
+static pare_status read_attention(struct attention_shape *shape, const struct builder *builder,
+                                  const struct settings *settings) {
+    size_t layer = builder->layer;
     bool sliding = settings->window && layer >= settings->first_window_layer;
     if (settings->layer_types) {
         const json_t *type = json_array_get(settings->layer_types, layer);
@@ -130,6 +142,42 @@ static pare_status read_layer(struct attention_shape *shape, const struct builde
                                    sliding ? "sliding_attention" : "full_attention",
                                    shape->head_size, builder->model->context};
     return rope_from_config(&shape->rope, &request, &builder->model->arena);
+}
+
+struct layer {
+    struct attention_shape attention;
+    struct mlp_shape mlp;
+    bool lacks_attention, lacks_mlp;
+};
+
+static pare_status read_own_sizes(struct layer *layer, const struct builder *builder) {
+    const json_t *own;
+    TRY(uneven_section(&own, &layer->lacks_attention, builder, &attention_kind));
+    TRY(config_size(own, "num_attention_heads", &layer->attention.heads));
+    TRY(config_size(own, "num_key_value_heads", &layer->attention.kv_heads));
+    TRY(check_groups(&layer->attention));
+    TRY(uneven_section(&own, &layer->lacks_mlp, builder, &mlp_kind));
+    return config_size(own, "intermediate_size", &layer->mlp.inner);
+}
+
+static pare_status add_layer(struct builder *builder, const struct settings *settings) {
+    static const struct attention_names attention_names = {"input_layernorm",
+                                                           "self_attn",
+                                                           {"q_proj", "k_proj", "v_proj", "o_proj"},
+                                                           "q_norm",
+                                                           "k_norm"};
+    static const struct mlp_names mlp_names = {
+        "post_attention_layernorm", "mlp", {"gate_proj", "up_proj", "down_proj"}};
+    struct model *model = builder->model;
+    struct layer layer = {.mlp = settings->mlp};
+    const char *name;
+    TRY(ARENA_PRINTF(&model->arena, name, "%s.%zu", model->layer_stack, builder->layer));
+    TRY(within_config(builder, read_attention(&layer.attention, builder, settings)));
+    TRY(within_config(builder, error_within(read_own_sizes(&layer, builder), BLOCK_CONFIGS "[%zu]",
+                                            builder->layer)));
+    if (!layer.lacks_attention)
+        TRY(add_attention(builder, name, &attention_names, &layer.attention));
+    return layer.lacks_mlp ? PARE_OK : add_mlp(builder, name, &mlp_names, &layer.mlp);
 }
 
 /* Multimodal wrappers keep the language model under one of two names. */
@@ -157,33 +205,67 @@ static pare_status build(struct builder *builder, const void *traits) {
     struct model *model = builder->model;
     struct settings settings = {0};
     TRY(within_config(builder, read_settings(&settings, builder, traits)));
-    const char *layers;
-    struct model_ends ends = find_ends(&model->checkpoint, &layers);
-    for (size_t i = 0; i < model->layers; i++) {
-        static const struct attention_names attention_names = {
-            "input_layernorm",
-            "self_attn",
-            {"q_proj", "k_proj", "v_proj", "o_proj"},
-            "q_norm",
-            "k_norm"};
-        static const struct mlp_names mlp_names = {
-            "post_attention_layernorm", "mlp", {"gate_proj", "up_proj", "down_proj"}};
-        struct attention_shape attention;
-        const char *layer;
-        TRY(ARENA_PRINTF(&model->arena, layer, "%s.%zu", layers, i));
-        TRY(within_config(builder, read_layer(&attention, builder, &settings, i)));
-        TRY(add_attention(builder, layer, &attention_names, &attention));
-        TRY(add_mlp(builder, layer, &mlp_names, &settings.mlp));
-    }
+    struct model_ends ends = find_ends(&model->checkpoint, &model->layer_stack);
+    for (; builder->layer < model->layers; builder->layer++)
+        TRY(add_layer(builder, &settings));
+    if (!model->block_count)
+        return within_config(builder,
+                             fail(PARE_BAD_INPUT, "every block of " BLOCK_CONFIGS " is a no_op"));
     ends.tied = settings.tied;
     return builder_finish(builder, &ends);
 }
 
-static const struct traits llama = {
-    .reads_attention_bias = true, .reads_mlp_bias = true, .context = 2048};
+/* Mistral is Llama without biases, and without Llama's rule that the heads divide the width. */
+static pare_status become_mistral(json_t *config, const struct outline *outline) {
+    json_object_del(config, "layer_types");
+    TRY(json_put(config, "model_type", json_string("mistral")));
+    if (json_field(config, "architectures"))
+        TRY(json_put(config, "architectures", json_pack("[s]", "MistralForCausalLM")));
+    TRY(json_put(config, "max_position_embeddings", json_count(outline->source->context)));
+    return json_put(config, "sliding_window", json_null());
+}
+
+static pare_status restate_heads(json_t *config, struct outline *outline,
+                                 const struct traits *traits) {
+    struct attention_shape old = {0}, new = {0};
+    bool mlp_bias = false;
+    TRY(read_heads(&old, language_config(outline->source->checkpoint.config), traits,
+                   outline->source->width));
+    TRY(json_put(config, "head_dim", json_count(old.head_size)));
+    TRY(read_heads(&new, config, traits, outline->width));
+    outline->has_odd_heads = traits->heads_fill_width && new.heads *new.head_size != outline->width;
+    if (!traits->heads_divide_width || outline->width % new.heads == 0)
+        return PARE_OK;
+    TRY(config_flag(config, "mlp_bias", &mlp_bias));
+    outline->is_uneven |= old.output_bias || mlp_bias;
+    if (!outline->is_uneven)
+        return become_mistral(config, outline);
+    /* Each layer then states its own. */
+    TRY(json_put(config, "num_attention_heads", json_integer(1)));
+    return json_put(config, "num_key_value_heads", json_integer(1));
+}
+
+static pare_status restate(json_t *config, struct outline *outline, const void *traits) {
+    if (((const struct traits *)traits)->windows == LATE_WINDOWS) {
+        size_t first = FIRST_WINDOW_LAYER;
+        TRY(config_integer(config, "max_window_layers", &first, 0, CONFIG_MAX_SIZE));
+        TRY(json_put(config, "max_window_layers",
+                     json_integer((json_int_t)outline_layers_before(outline, first))));
+    }
+    outline_cut_list(outline, config, "layer_types");
+    return restate_heads(config, outline, traits);
+}
+
+static const struct traits llama = {.reads_attention_bias = true,
+                                    .reads_mlp_bias = true,
+                                    .heads_divide_width = true,
+                                    .context = 2048};
 static const struct traits mistral = {.windows = ALL_WINDOWS, .context = 131072, .kv_heads = 8};
-static const struct traits qwen2 = {
-    .windows = LATE_WINDOWS, .qkv_bias = true, .context = 32768, .kv_heads = 32};
+static const struct traits qwen2 = {.windows = LATE_WINDOWS,
+                                    .qkv_bias = true,
+                                    .heads_fill_width = true,
+                                    .context = 32768,
+                                    .kv_heads = 32};
 static const struct traits qwen3 = {.windows = LATE_WINDOWS,
                                     .reads_attention_bias = true,
                                     .head_norms = true,
@@ -191,8 +273,10 @@ static const struct traits qwen3 = {.windows = LATE_WINDOWS,
                                     .kv_heads = 32,
                                     .head_size = 128};
 
-const struct family llama_family = {"llama", build, &llama};
-const struct family mistral_family = {"mistral", build, &mistral};
-const struct family ministral_family = {"ministral", build, &mistral};
-const struct family qwen2_family = {"qwen2", build, &qwen2};
-const struct family qwen3_family = {"qwen3", build, &qwen3};
+static const struct block_kind *const kinds[] = {&attention_kind, &mlp_kind, NULL};
+
+const struct family llama_family = {"llama", build, &llama, kinds, restate};
+const struct family mistral_family = {"mistral", build, &mistral, kinds, restate};
+const struct family ministral_family = {"ministral", build, &mistral, kinds, restate};
+const struct family qwen2_family = {"qwen2", build, &qwen2, kinds, restate};
+const struct family qwen3_family = {"qwen3", build, &qwen3, kinds, restate};

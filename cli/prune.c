@@ -1,0 +1,174 @@
+#include <string.h>
+
+#include "calibration_options.h"
+#include "command.h"
+
+static pare_prune_options settings;
+
+#define FIELD(name) offsetof(pare_prune_options, name)
+
+static const struct option options[] = {
+    OUTPUT_OPTION(pare_prune_options),
+    {"method", "NAME", FIELD(method), OPTION_TEXT,
+     .help = "minitron (default) for one shape in all layers, or puzzle for one in each"},
+    {"shape", "JSON", FIELD(shape), OPTION_TEXT,
+     .help = "the sizes, in place of a search, such as '{\"intermediate_size\": 1024}'"},
+    {"target-params", "P", FIELD(target_params), OPTION_LIMIT,
+     .help = "at most so many parameters, such as 6B, or 75% (puzzle's default)"},
+    {"target-active-params", "P", FIELD(target_active_params), OPTION_LIMIT,
+     .help = "the same for those that a token uses"},
+    {"target-memory-mb", "M", FIELD(target_memory_mb), OPTION_LIMIT,
+     .help = "at most so many MiB of weights and KV cache, at two bytes a value"},
+    {"target-latency-ms", "T", FIELD(target_latency_ms), OPTION_LIMIT,
+     .help = "puzzle: at most so long for a step of decoding on this machine"},
+    {"inference-batch-size", "B", FIELD(inference_batch_size), OPTION_COUNT,
+     .help = "sequences in the KV cache, for those two (default 1)"},
+    {"inference-seq-length", "T", FIELD(inference_seq_length), OPTION_COUNT,
+     .help = "tokens in each of them (default: --seq-length)"},
+    {"effort", "LEVEL", FIELD(effort), OPTION_TEXT, .help = "of the refit: fast, default or best"},
+    {"no-refit", NULL, FIELD(no_refit), OPTION_FLAG,
+     .help = "plain Minitron: copy the surviving weights untouched"},
+    CALIBRATION_OPTIONS(pare_prune_options, calibration),
+    {"cache", "DIR", FIELD(cache), OPTION_TEXT,
+     .help = "keep statistics and scores there, for runs with other targets"},
+    {"max-width-pruning", "X", FIELD(max_width_pruning), OPTION_GIVEN_NUMBER,
+     .help = "the share of any width that a search may cut (default 0.75)"},
+    {"max-depth-pruning", "X", FIELD(max_depth_pruning), OPTION_GIVEN_NUMBER,
+     .help = "the share of the layers that it may drop (default 0.5)"},
+    {"divisor", "N", FIELD(divisor), OPTION_COUNT,
+     .help = "of the channel counts that it tries (default: up to 256, by their size)"},
+    {"keep", "KEY", FIELD(keep), OPTION_LIST,
+     .help = "a size that it leaves whole, such as hidden_size; repeatable"},
+    {"top-k", "N", FIELD(top_k), OPTION_COUNT,
+     .help = "finalists that it judges whole (default 8)"},
+    {"score-size", "N", FIELD(score_size), OPTION_COUNT,
+     .help = "held-out rows to judge single cuts on; finalists get twice as many (default 4)"},
+    {"score-task", "NAME", FIELD(score_task), OPTION_TEXT,
+     .help = "choose among the finalists by a task of pare eval, in place of KL"},
+    {"score-data", "PATH", FIELD(score_data), OPTION_INPUT, .help = "its questions"},
+    {"score-fraction", "F", FIELD(score_fraction), OPTION_GIVEN_NUMBER,
+     .help = "only this share of them"},
+    {"widths", "D", FIELD(widths), OPTION_LIMITS,
+     .help = "puzzle: a hidden size to try (default: the source's); repeatable"},
+    {"solutions", "N", FIELD(solutions), OPTION_COUNT,
+     .help = "puzzle: diverse solutions to seek (default 3)"},
+    {"sweep", "X", FIELD(sweep), OPTION_LIMITS,
+     .help = "puzzle: also list solutions for this value of the target; repeatable"},
+    {"distill-blocks", NULL, FIELD(distill_blocks), OPTION_FLAG,
+     .help = "puzzle: tune each variant of a block before it is scored"},
+    SHARD_OPTION(pare_prune_options),
+    {"no-verify", NULL, FIELD(no_verify), OPTION_FLAG,
+     .help = "skip the comparison of the written files with the source"},
+    {"dry-run", NULL, FIELD(dry_run), OPTION_FLAG,
+     .help = "check the shape or the targets, print the costs, and stop"},
+    {0},
+};
+
+static json_t *describe_costs(pare_costs costs) {
+    return json_pack("{sI sI sf so*}", "parameters", (json_int_t)costs.parameters,
+                     "active_parameters", (json_int_t)costs.active_parameters, "memory_mb",
+                     costs.memory_mb, "latency_ms",
+                     costs.latency_ms > 0 ? json_real(costs.latency_ms) : NULL);
+}
+
+static json_t *describe_runtimes(const char *names) {
+    json_t *list = json_array();
+    for (size_t length; *names; names += length + strspn(names + length, ", ")) {
+        length = strcspn(names, ",");
+        list = appended(list, json_stringn(names, length));
+    }
+    return list;
+}
+
+static json_t *describe(const pare_prune_result *result) {
+    json_t *object = json_pack("{so ss so sI}", "output", json_path(settings.output), "method",
+                               result->method, "source", describe_costs(result->source),
+                               "expected_disk_bytes", (json_int_t)result->expected_disk_bytes);
+    if (!result->runtimes)
+        return merged(object, json_pack("{so}", "least", describe_costs(result->costs)));
+    object = merged(merged(object, describe_costs(result->costs)),
+                    json_pack("{so* sb so}", "shape",
+                              result->shape ? json_loads(result->shape, 0, NULL) : NULL, "uneven",
+                              result->is_uneven, "runtimes", describe_runtimes(result->runtimes)));
+    if (settings.dry_run)
+        return object;
+    object = merged(object,
+                    json_pack("{ss so* sI s{sI sI} sf}", "refit", result->refit, "plain_kl",
+                              result->plain_kl > 0 ? json_real(result->plain_kl) : NULL, "bytes",
+                              (json_int_t)result->bytes, "calibration", "rows",
+                              (json_int_t)result->calibration_rows, "tokens",
+                              (json_int_t)result->calibration_tokens, "seconds", result->seconds));
+    if (result->search)
+        object = merged(object, json_loads(result->search, 0, NULL));
+    if (!result->verified_tokens)
+        return object;
+    return merged(object, json_pack("{sf sf sI}", "kl", result->kl, "top1_agreement",
+                                    result->top1_agreement, "verified_tokens",
+                                    (json_int_t)result->verified_tokens));
+}
+
+static void print_costs(const pare_prune_result *result) {
+    const char *bound = result->runtimes ? "" : "at least ";
+    pare_costs costs = result->costs, source = result->source;
+    print_field("parameters", "%s%s, from %s (%.1f%%)", bound,
+                format_amount((double)costs.parameters, "").text,
+                format_amount((double)source.parameters, "").text,
+                100 * (double)costs.parameters / (double)source.parameters);
+    print_field("memory", "%s%.1f MiB with the KV cache, from %.1f", bound, costs.memory_mb,
+                source.memory_mb);
+    if (source.latency_ms > 0)
+        print_field("latency", "%.2f ms a step, from %.2f", costs.latency_ms, source.latency_ms);
+}
+
+static void print_summary(const pare_prune_result *result) {
+    print_field("output", "%s", settings.output);
+    if (result->shape)
+        print_field("shape", "%s",
+                    strstr(result->shape, "block_configs")
+                        ? "uneven; see block_configs in config.json"
+                        : result->shape);
+    print_costs(result);
+    if (result->runtimes)
+        print_field("loads in", "%s", result->runtimes);
+    if (settings.dry_run) {
+        print_field("expected disk", "%s",
+                    format_amount((double)result->expected_disk_bytes, "B").text);
+        return;
+    }
+    print_field("refit", "%s", result->refit);
+    if (result->search)
+        print_field("search", "the finalists and all scores are in pare/search.json");
+    if (!result->verified_tokens)
+        return;
+    print_field("KL from source", "%.4f, on %zu held-out tokens", result->kl,
+                result->verified_tokens);
+    print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
+}
+
+static pare_status check(struct invocation *call) {
+    settings.overwrite = call->overwrite;
+    settings.seed = call->seed;
+    return pare_prune_check(&settings);
+}
+
+static enum exit_status run(struct invocation *call) {
+    pare_prune_result result;
+    CHECK(check(call));
+    CHECK(open_model(call));
+    catch_interrupts();
+    CHECK(pare_prune(call->model, &settings, &result));
+    if (call->json)
+        return print_json(describe(&result));
+    print_summary(&result);
+    return EXIT_DONE;
+}
+
+const struct command prune_command = {
+    "prune",
+    "Cut channels, heads and layers from a model, and refit what remains",
+    "pare prune HuggingFaceTB/SmolLM2-135M-Instruct -o out --target-params 75%",
+    options,
+    &settings,
+    .run = run,
+    .check = check,
+};

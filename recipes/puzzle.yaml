@@ -1,0 +1,55 @@
+# A Puzzle campaign: score every block's variants, solve for a shape per layer, refit and distill.
+# The solutions for other budgets are listed in prune/pare/search.json.
+#
+#   pare run recipes/puzzle.yaml [data=FILE] [model=...] [target_params=6B] [cache=DIR]
+
+job_name: puzzle
+pipeline:
+  global_vars:
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    target_params: 75%
+    data:         # text or chats to calibrate and train on; unset, the model writes its own
+    samples:      # rows to train on, in each training
+    seq_length:   # tokens in a row
+    calib_size:   # rows to calibrate on
+    cache:        # a folder that keeps statistics and scores for other targets
+    eval_data: <<recipe_dir>>/unseen.txt   # scored, and used for nothing else
+    eval_samples: # score only so many windows of it
+
+  prune:
+    command: prune
+    method: puzzle
+    model: <<global_vars.model>>
+    target_params: <<global_vars.target_params>>
+    calib_data: <<global_vars.data>>
+    calib_size: <<global_vars.calib_size>>
+    seq_length: <<global_vars.seq_length>>
+    cache: <<global_vars.cache>>
+    sweep: [90%, 60%]
+
+  distill:
+    command: train
+    model: <<prune.output>>
+    teacher: <<global_vars.model>>
+    data: <<global_vars.data>>
+    samples: <<global_vars.samples>>
+    seq_length: <<global_vars.seq_length>>
+
+  # The same score before training, to compare with.
+  baseline:
+    command: eval
+    model: <<prune.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>
+
+  evaluate:
+    command: eval
+    model: <<distill.output>>
+    task: ppl
+    data: <<global_vars.eval_data>>
+    samples: <<global_vars.eval_samples>>
+    seq_length: <<global_vars.seq_length>>
+    against: <<global_vars.model>>

@@ -1,0 +1,73 @@
+#include "checkpoint/modeling.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "text/buffer.h"
+
+#define TYPE_PREFIX "uneven_"
+#define MODULE "modeling_uneven"
+
+/* Written for Llama. Other families differ only in that word. */
+static const char source[] = {
+#include "modeling_uneven.inc"
+};
+
+struct family_names {
+    char type[32], stem[32]; /* "qwen3", "Qwen3" */
+};
+
+const char *even_model_type(const char *model_type) {
+    size_t length = strlen(TYPE_PREFIX);
+    return strncmp(model_type, TYPE_PREFIX, length) == 0 ? model_type + length : model_type;
+}
+
+static pare_status spell_for(struct buffer *text, const struct family_names *names) {
+    for (struct span rest = {source, sizeof source}; rest.size;) {
+        const char *word = span_starts_with(rest, SPAN("llama"))   ? names->type
+                           : span_starts_with(rest, SPAN("Llama")) ? names->stem
+                                                                   : NULL;
+        TRY(buffer_append(text, word ? (struct span){word, strlen(word)} : span_slice(rest, 0, 1)));
+        rest = span_slice(rest, word ? strlen("llama") : 1, rest.size);
+    }
+    return PARE_OK;
+}
+
+static pare_status add(const char *path, json_t *config, const struct family_names *names) {
+    TRY(json_put(config, "model_type", json_sprintf(TYPE_PREFIX "%s", names->type)));
+    TRY(json_put(config, "architectures",
+                 json_pack("[o]", json_sprintf("Uneven%sForCausalLM", names->stem))));
+    TRY(json_put(config, "auto_map",
+                 json_pack("{so so}", "AutoConfig",
+                           json_sprintf(MODULE ".Uneven%sConfig", names->stem),
+                           "AutoModelForCausalLM",
+                           json_sprintf(MODULE ".Uneven%sForCausalLM", names->stem))));
+    struct buffer text = {0};
+    pare_status status = spell_for(&text, names);
+    if (status == PARE_OK)
+        status = file_write(path, text.text, text.size);
+    buffer_free(&text);
+    return status;
+}
+
+pare_status modeling_settle(const char *folder, json_t *config) {
+    const char *type = json_text(json_field(config, "model_type"));
+    const char *named = json_text(json_field(json_field(config, "auto_map"), "AutoConfig"));
+    bool is_uneven = json_field(config, BLOCK_CONFIGS);
+    if (!is_uneven && !(named && strncmp(named, MODULE ".", strlen(MODULE ".")) == 0))
+        return PARE_OK;
+    struct family_names names;
+    char path[PATH_MAX];
+    snprintf(names.type, sizeof names.type, "%s", even_model_type(type));
+    memcpy(names.stem, names.type, sizeof names.stem);
+    *names.stem = (char)toupper(*names.type);
+    TRY(path_join(path, folder, MODULE ".py"));
+    remove(path);
+    if (is_uneven)
+        return add(path, config, &names);
+    json_object_del(config, "auto_map");
+    TRY(json_put(config, "model_type", json_string(names.type)));
+    return json_put(config, "architectures",
+                    json_pack("[o]", json_sprintf("%sForCausalLM", names.stem)));
+}

@@ -1,0 +1,506 @@
+#include "fit/fisher.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "base/report.h"
+#include "eval/scores.h"
+#include "model/walker.h"
+#include "store/seal.h"
+#define FILE_NAME "fisher.bin"
+#define DRAW_STREAM 0x66697368U
+
+/* Tokens drawn at each place. Their mean has the same expected square as one, times a constant, and
+ * far less noise. */
+#define DRAWS ((size_t)16)
+
+/* The rows that go forward and back together. Each block's input is kept for them, on disk if
+ * large.
+ */
+#define WAVE_TOKENS ((size_t)4096)
+
+/* The outputs of a layer that widens the stream are gated one by one, and hardly correlated. */
+static bool has_square(const struct model *model, const struct linear *linear) {
+    return linear->stored.weights.rows <= 2 * model->width;
+}
+
+static size_t output_floats(const struct model *model, const struct linear *linear) {
+    size_t size = linear->stored.weights.rows;
+    return has_square(model, linear) ? size * size : size;
+}
+
+/* A group's first linear also has two squared norms for each token, its gradient's and its input's,
+ * and then a cost for each input channel. */
+static uint64_t part_floats(const struct model *model, const struct linear *linear, size_t tokens) {
+    size_t shared = 2 * tokens + linear->stored.weights.columns;
+    return output_floats(model, linear) + (linear->group == linear->index ? shared : 0);
+}
+
+uint64_t fisher_file_bytes(const struct model *model, size_t tokens) {
+    uint64_t floats = 0;
+    for (size_t i = 0; i + 1 < model->linear_count; i++)
+        floats += part_floats(model, model->linears[i], tokens);
+    return floats * sizeof(float);
+}
+
+static uint64_t norms_at(const struct fisher *fisher, const struct linear *first, size_t token) {
+    return fisher->offsets[first->index] + output_floats(fisher->model, first) + 2 * token;
+}
+
+static uint64_t input_costs_at(const struct fisher *fisher, const struct linear *first) {
+    return norms_at(fisher, first, fisher->tokens);
+}
+
+static pare_status read_floats(const struct fisher *fisher, float *host, size_t count,
+                               uint64_t at) {
+    return file_read_at(fisher->file, host, count * sizeof *host, at * sizeof *host, fisher->path);
+}
+
+static pare_status write_floats(const struct fisher *fisher, const float *host, size_t count,
+                                uint64_t at) {
+    return file_write_at(fisher->file, host, count * sizeof *host, at * sizeof *host, fisher->path);
+}
+
+static pare_status transfer_square(const struct fisher *fisher, const struct linear *linear,
+                                   float *square, bool writing) {
+    struct backend *backend = fisher->model->backend;
+    float run[16 * KIB];
+    size_t total = output_floats(fisher->model, linear);
+    for (size_t first = 0; first < total; first += COUNT_OF(run)) {
+        size_t count = size_min(COUNT_OF(run), total - first);
+        uint64_t at = fisher->offsets[linear->index] + first;
+        TRY(writing ? RUN(backend, download, run, square + first, count * sizeof *run)
+                    : read_floats(fisher, run, count, at));
+        TRY(writing ? write_floats(fisher, run, count, at)
+                    : RUN(backend, upload, square + first, run, count * sizeof *run));
+    }
+    return PARE_OK;
+}
+
+pare_status fisher_outputs(const struct fisher *fisher, const struct linear *linear,
+                           struct room *room, struct metric *outputs) {
+    size_t size = linear->stored.weights.rows;
+    *outputs = (struct metric){0};
+    TRY(ON_HOST(room, outputs->diagonal, size));
+    if (!has_square(fisher->model, linear))
+        return read_floats(fisher, outputs->diagonal, size, fisher->offsets[linear->index]);
+    TRY(ON_DEVICE(room, outputs->square, size * size));
+    TRY(transfer_square(fisher, linear, outputs->square, false));
+    return read_diagonal(room->backend, outputs->diagonal, outputs->square, size);
+}
+
+pare_status fisher_input_costs(const struct fisher *fisher, const struct linear *first,
+                               struct room *room, float **costs) {
+    size_t count = first->stored.weights.columns;
+    TRY(ON_HOST(room, *costs, count));
+    return read_floats(fisher, *costs, count, input_costs_at(fisher, first));
+}
+
+static pare_status read_norms(const struct fisher *fisher, const struct linear *first,
+                              struct room *room, float **pairs) {
+    TRY(ON_HOST(room, *pairs, 2 * fisher->tokens));
+    return read_floats(fisher, *pairs, 2 * fisher->tokens, norms_at(fisher, first, 0));
+}
+
+pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
+                                   struct room *room, float **norms) {
+    TRY(read_norms(fisher, first, room, norms));
+    for (size_t i = 0; i < fisher->tokens; i++)
+        (*norms)[i] = sqrtf((*norms)[2 * i]);
+    return PARE_OK;
+}
+
+/* A token's true share of the Gram matrix is the product of its two squared norms. That is so
+ * heavy-tailed that its root does better on other text. */
+pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
+                                 struct room *room, float **weights) {
+    size_t tokens = fisher->tokens;
+    double trace = 0;
+    TRY(read_norms(fisher, first, room, weights));
+    for (size_t i = 0; i < tokens; i++) {
+        float gradient = (*weights)[2 * i], input = (*weights)[2 * i + 1];
+        (*weights)[i] = sqrtf(gradient) / sqrtf(input + 1e-20F);
+        trace += (double)(*weights)[i] * input;
+    }
+    double scale = trace > 0 ? DRAWS / (2 * (double)tokens * trace) : 0;
+    for (size_t i = 0; i < tokens; i++)
+        (*weights)[i] = (float)((*weights)[i] * scale);
+    return PARE_OK;
+}
+
+struct tally {
+    struct metric outputs;
+    /* Of a group's first: */
+    float *input_costs;
+    size_t next_token;
+};
+
+struct measurer {
+    struct observer observer;
+    struct fisher *fisher;
+    struct room room;
+    struct meter meter;
+    uint64_t seed;
+    size_t longest;            /* row */
+    size_t first_row, end_row; /* of the wave */
+    struct activations inputs; /* of each block in turn, a wave's tokens for each */
+    float *stream, *gradient;  /* the gradient is the whole wave's */
+    float *kept, *scratch, *weighted;
+    uint32_t *positions;
+    float *input_norms, *output_norms, *norm_pairs;
+    const struct block *block;
+    struct tally *tallies; /* one for each of its linears */
+};
+
+static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
+    struct measurer *m = (struct measurer *)observer;
+    struct backend *backend = m->room.backend;
+    struct tally *tallies = m->tallies + (back->linears - m->block->linears);
+    size_t rows = back->rows, columns = back->linears->matrix->inputs;
+    TRY(PROFILE(backend, back->input, rows, columns, .row_squares = m->input_norms));
+    TRY(PROFILE(backend, back->input_gradient, rows, columns, NULL, m->input_norms,
+                .column_squares = tallies->input_costs));
+    for (size_t t = 0; t < rows; t++) {
+        m->norm_pairs[2 * t] = 0;
+        m->norm_pairs[2 * t + 1] = m->input_norms[t];
+    }
+    for (size_t i = 0; i < back->count; i++) {
+        struct metric outputs = tallies[i].outputs;
+        size_t size = back->linears[i].matrix->outputs;
+        TRY(PROFILE(backend, back->output_gradients[i], rows, size, m->output_norms, m->input_norms,
+                    .column_squares = outputs.square ? NULL : outputs.diagonal));
+        for (size_t t = 0; t < rows; t++) {
+            if (!isfinite(m->output_norms[t] * m->input_norms[t]))
+                return fail_not_finite(m->fisher->model, m->block);
+            m->norm_pairs[2 * t] += m->output_norms[t];
+            m->output_norms[t] = sqrtf(m->input_norms[t]);
+        }
+        if (!outputs.square)
+            continue;
+        TRY(REARRANGE(backend, m->weighted, back->output_gradients[i], rows, size,
+                      .row_gains = m->output_norms));
+        TRY(add_gram(backend, outputs.square, m->weighted, rows, size));
+    }
+    tallies->next_token += rows;
+    return write_floats(m->fisher, m->norm_pairs, 2 * rows,
+                        norms_at(m->fisher, back->linears, tallies->next_token - rows));
+}
+
+static size_t wave_capacity(size_t longest, size_t tokens) {
+    return size_max(size_min(WAVE_TOKENS, tokens), longest);
+}
+
+/* A row's place among the kept inputs of a block. */
+static size_t input_at(const struct measurer *m, size_t block, size_t row) {
+    const struct rows *rows = m->fisher->rows;
+    return block * wave_capacity(m->longest, m->fisher->tokens) + row_start(rows, row) -
+           row_start(rows, m->first_row);
+}
+
+static struct pass make_pass(const struct measurer *m, struct segment *segment, size_t row) {
+    lay_out_rows(segment, m->positions, m->fisher->rows, row, 1);
+    return (struct pass){.backend = m->room.backend,
+                         .residual = m->stream,
+                         .tokens = segment->queries,
+                         .positions = m->positions,
+                         .segments = segment,
+                         .segment_count = 1,
+                         .scratch = m->scratch};
+}
+
+static pare_status load_stream(const struct measurer *m, size_t block, size_t row) {
+    size_t at = input_at(m, block, row), tokens = row_length(m->fisher->rows, row);
+    TRY(activations_fetch(&m->inputs, at, tokens));
+    return REARRANGE(m->room.backend, m->stream, activations_at(&m->inputs, at), tokens,
+                     m->inputs.width, .subtract = false);
+}
+
+static pare_status keep_stream(const struct measurer *m, size_t block, size_t row) {
+    size_t at = input_at(m, block, row), tokens = row_length(m->fisher->rows, row);
+    TRY(REARRANGE(m->room.backend, activations_at(&m->inputs, at), m->stream, tokens,
+                  m->inputs.width, .subtract = false));
+    return activations_keep(&m->inputs, at, tokens);
+}
+
+static pare_status go_forward(struct measurer *m, size_t index) {
+    const struct model *model = m->fisher->model;
+    struct block *block = model->blocks[index];
+    TRY(block_load(block, model->backend));
+    for (size_t row = m->first_row; row < m->end_row; row++) {
+        struct segment segment;
+        struct pass pass = make_pass(m, &segment, row);
+        float amax = 0;
+        TRY(load_stream(m, index, row));
+        TRY(block->kind->forward(block, &pass));
+        TRY(RUN(model->backend, raise_amax, &amax, m->stream, pass.tokens * model->width));
+        if (!isfinite(amax))
+            return fail_not_finite(model, block);
+        TRY(keep_stream(m, index + 1, row));
+        TRY(meter_advance(&m->meter, pass.tokens));
+    }
+    return PARE_OK;
+}
+
+/* Room for the logits of some tokens. */
+struct drawing {
+    size_t chunk;
+    float *logits, *copy, *draws;
+    int32_t *targets;
+    struct token_loss *losses;
+    struct sparse_rows drawn;
+};
+
+static pare_status open_drawing(struct drawing *d, struct room *room, size_t vocabulary) {
+    d->chunk = logit_rows(vocabulary);
+    d->drawn.width = DRAWS;
+    TRY(ON_DEVICE(room, d->logits, d->chunk * vocabulary));
+    TRY(ON_DEVICE(room, d->copy, d->chunk * vocabulary));
+    TRY(ON_HOST(room, d->draws, d->chunk * DRAWS));
+    TRY(ON_HOST(room, d->targets, d->chunk));
+    TRY(ON_HOST(room, d->losses, d->chunk));
+    TRY(ON_HOST(room, d->drawn.counts, d->chunk));
+    TRY(ON_HOST(room, d->drawn.ids, d->chunk * DRAWS));
+    TRY(ON_HOST(room, d->drawn.probabilities, d->chunk * DRAWS));
+    return ON_HOST(room, d->drawn.tails, d->chunk);
+}
+
+static void fill_draws(float *draws, uint64_t seed, size_t token) {
+    for (size_t i = 0; i < DRAWS; i++) {
+        float draw = random_uniform(seed, DRAW_STREAM, token * DRAWS + i);
+        size_t at = i;
+        for (; at && draws[at - 1] > draw; at--)
+            draws[at] = draws[at - 1];
+        draws[at] = draw;
+    }
+}
+
+/* The gradient of the stream at some tokens, for what the model draws there. */
+static pare_status draw_gradient(const struct measurer *m, const struct drawing *d, float *gradient,
+                                 const float *stream, size_t token, size_t count) {
+    const struct model *model = m->fisher->model;
+    const struct block *head = model->head;
+    struct backend *backend = model->backend;
+    size_t vocabulary = model->vocabulary;
+    TRY(head_logits(head, backend, d->logits, stream, count, m->scratch));
+    TRY(REARRANGE(backend, d->copy, d->logits, count, vocabulary, .subtract = false));
+    for (size_t i = 0; i < count; i++)
+        fill_draws(d->draws + i * DRAWS, m->seed, token + i);
+    TRY(RUN(backend, thin, &(struct thinning){d->drawn, d->copy, d->draws, count, vocabulary, 1}));
+    for (size_t i = 0; i < count; i++)
+        if (!d->drawn.counts[i])
+            return fail_not_finite(model, head);
+    TRY(RUN(backend, loss,
+            &(struct loss){d->losses, d->logits, d->targets, count, vocabulary, .sparse = &d->drawn,
+                           .shared = vocabulary, .temperature = 1, .divergence_weight = 1}));
+    TRY(linear_backward(
+        backend, NULL,
+        &(struct back_projection){head->linears, 1, {d->logits}, m->scratch, count, gradient}));
+    const bool *is_context = m->fisher->rows->is_context;
+    for (size_t i = 0; is_context && i < count; i++)
+        if (is_context[token + i])
+            TRY(RUN(backend, clear, gradient + i * head->width, head->width * sizeof *gradient));
+    return RUN(backend, rms_norm_backward,
+               &(struct norm_gradients){gradient, NULL, gradient, stream, head->vectors->device,
+                                        count, head->width, head->epsilon, false});
+}
+
+static pare_status turn_at_head(struct measurer *m, struct room *room) {
+    const struct model *model = m->fisher->model;
+    struct drawing drawing;
+    TRY(open_drawing(&drawing, room, model->vocabulary));
+    TRY(block_load(model->head, model->backend));
+    for (size_t row = m->first_row; row < m->end_row; row++) {
+        size_t tokens = row_length(m->fisher->rows, row);
+        TRY(load_stream(m, model->block_count, row));
+        for (size_t at = 0; at < tokens; at += drawing.chunk)
+            TRY(draw_gradient(m, &drawing, m->gradient + (input_at(m, 0, row) + at) * model->width,
+                              m->stream + at * model->width, row_start(m->fisher->rows, row) + at,
+                              size_min(drawing.chunk, tokens - at)));
+    }
+    return PARE_OK;
+}
+
+static pare_status load_tally(const struct measurer *m, struct room *room,
+                              const struct linear *linear, struct tally *tally) {
+    tally->next_token = row_start(m->fisher->rows, m->first_row);
+    if (linear->group == linear->index)
+        TRY(fisher_input_costs(m->fisher, linear, room, &tally->input_costs));
+    return fisher_outputs(m->fisher, linear, room, &tally->outputs);
+}
+
+static pare_status save_tally(const struct fisher *fisher, const struct linear *linear,
+                              const struct tally *tally) {
+    if (tally->input_costs)
+        TRY(write_floats(fisher, tally->input_costs, linear->matrix->inputs,
+                         input_costs_at(fisher, linear)));
+    return tally->outputs.square
+               ? transfer_square(fisher, linear, tally->outputs.square, true)
+               : write_floats(fisher, tally->outputs.diagonal, linear->matrix->outputs,
+                              fisher->offsets[linear->index]);
+}
+
+static pare_status go_back(struct measurer *m, struct room *room, size_t index) {
+    const struct fisher *fisher = m->fisher;
+    struct block *block = fisher->model->blocks[index];
+    m->block = block;
+    TRY(block_load(block, room->backend));
+    TRY(ON_HOST(room, m->tallies, block->linear_count));
+    for (size_t i = 0; i < block->linear_count; i++)
+        TRY(load_tally(m, room, &block->linears[i], &m->tallies[i]));
+    for (size_t row = m->first_row; row < m->end_row; row++) {
+        struct segment segment;
+        struct pass pass = make_pass(m, &segment, row);
+        pass.kept = m->kept;
+        pass.replay = true;
+        TRY(load_stream(m, index, row));
+        TRY(block->kind->forward(block, &pass));
+        pass.observer = &m->observer;
+        TRY(block->kind->backward(block, &pass, m->gradient + input_at(m, 0, row) * block->width));
+        TRY(meter_advance(&m->meter, 3 * pass.tokens));
+    }
+    for (size_t i = 0; i < block->linear_count; i++)
+        TRY(save_tally(fisher, &block->linears[i], &m->tallies[i]));
+    return PARE_OK;
+}
+
+static pare_status measure_wave(struct measurer *m) {
+    const struct model *model = m->fisher->model;
+    const struct rows *rows = m->fisher->rows;
+    struct room room = {.backend = model->backend};
+    pare_status status = PARE_OK;
+    for (size_t row = m->first_row; row < m->end_row; row++) {
+        TRY(model_embed(model, m->stream, rows->tokens.ids + row_start(rows, row),
+                        row_length(rows, row)));
+        TRY(keep_stream(m, 0, row));
+    }
+    for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
+        status = go_forward(m, i);
+        block_unload(model->blocks[i], model->backend);
+    }
+    if (status == PARE_OK)
+        status = room_leave(&room, turn_at_head(m, &room));
+    block_unload(model->head, model->backend);
+    for (size_t i = model->block_count; status == PARE_OK && i-- > 0;) {
+        status = room_leave(&room, go_back(m, &room, i));
+        block_unload(model->blocks[i], model->backend);
+    }
+    return status;
+}
+
+struct backward_sizes {
+    size_t kept, scratch, widest;
+};
+
+static struct backward_sizes size_up(const struct model *model, size_t tokens) {
+    struct backward_sizes sizes = {.scratch = model_scratch_floats(model, tokens)};
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        sizes.kept = size_max(sizes.kept, block->kind->kept_floats(block, tokens));
+        sizes.scratch = size_max(sizes.scratch, block->kind->backward_floats(block, tokens));
+    }
+    for (size_t i = 0; i + 1 < model->linear_count; i++)
+        if (has_square(model, model->linears[i]))
+            sizes.widest = size_max(sizes.widest, model->linears[i]->stored.weights.rows);
+    return sizes;
+}
+
+size_t fisher_stream_bytes(const struct model *model, size_t row_tokens, size_t tokens) {
+    return (model->block_count + 1) * wave_capacity(row_tokens, tokens) * model->width *
+           sizeof(float);
+}
+
+size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens) {
+    size_t stream = fisher_stream_bytes(model, row_tokens, tokens);
+    struct backward_sizes sizes = size_up(model, row_tokens);
+    size_t floats = sizes.kept + 2 * sizes.scratch + row_tokens * sizes.widest +
+                    (wave_capacity(row_tokens, tokens) + 3 * row_tokens) * model->width;
+    return floats * sizeof(float) + 2 * scoring_bytes(model) +
+           (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);
+}
+
+static pare_status measure(struct measurer *m) {
+    const struct model *model = m->fisher->model;
+    const struct rows *rows = m->fisher->rows;
+    for (size_t row = 0; row < rows->count; row++)
+        m->longest = size_max(m->longest, row_length(rows, row));
+    struct backward_sizes sizes = size_up(model, m->longest);
+    size_t capacity = wave_capacity(m->longest, m->fisher->tokens);
+    TRY(activations_open(&m->inputs, model->backend, model->width,
+                         (model->block_count + 1) * capacity, m->longest));
+    TRY(ON_DEVICE(&m->room, m->stream, m->longest * model->width));
+    TRY(ON_DEVICE(&m->room, m->gradient, capacity * model->width));
+    TRY(ON_DEVICE(&m->room, m->kept, sizes.kept));
+    TRY(ON_DEVICE(&m->room, m->scratch, sizes.scratch));
+    TRY(ON_DEVICE(&m->room, m->weighted, m->longest * sizes.widest));
+    TRY(ON_HOST(&m->room, m->positions, m->longest));
+    TRY(ON_HOST(&m->room, m->input_norms, m->longest));
+    TRY(ON_HOST(&m->room, m->output_norms, m->longest));
+    TRY(ON_HOST(&m->room, m->norm_pairs, 2 * m->longest));
+    TRY(meter_advance(&m->meter, 0));
+    for (; m->first_row < rows->count; m->first_row = m->end_row) {
+        while (m->end_row < rows->count &&
+               rows->ends[m->end_row] - row_start(rows, m->first_row) <= capacity)
+            m->end_row++;
+        TRY(measure_wave(m));
+    }
+    return PARE_OK;
+}
+
+static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_reporter *reporter) {
+    const struct model *model = fisher->model;
+    char draft[PATH_MAX];
+    TRY(path_format(draft, "%s.new", fisher->path));
+    fisher->file = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fisher->file < 0 ||
+        ftruncate(fisher->file, (off_t)fisher_file_bytes(model, fisher->tokens)) != 0)
+        return fail_errno("cannot create %s", draft);
+    struct measurer measurer = {
+        .observer = {.see_gradients = see_gradients},
+        .fisher = fisher,
+        .room = {.backend = model->backend},
+        .meter = {reporter, "measuring sensitivity", fisher->tokens,
+                  4 * fisher->tokens * model->block_count, 0},
+        .seed = seed,
+    };
+    pare_status status = room_leave(&measurer.room, measure(&measurer));
+    activations_close(&measurer.inputs);
+    if (status == PARE_OK)
+        status = seal_make(fisher->path, draft);
+    if (status == PARE_OK && (fsync(fisher->file) != 0 || rename(draft, fisher->path) != 0))
+        status = fail_errno("cannot write %s", fisher->path);
+    if (status != PARE_OK)
+        unlink(draft);
+    return status;
+}
+
+pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
+                        const char *folder, uint64_t seed, const pare_reporter *reporter) {
+    *fisher =
+        (struct fisher){.model = model, .rows = rows, .tokens = rows->tokens.count, .file = -1};
+    TRY(ALLOC(fisher->offsets, model->linear_count));
+    for (size_t i = 0; i + 1 < model->linear_count; i++)
+        fisher->offsets[i + 1] =
+            fisher->offsets[i] + part_floats(model, model->linears[i], fisher->tokens);
+    TRY(path_join(fisher->path, folder, FILE_NAME));
+    if (!path_is_file(fisher->path))
+        return make_file(fisher, seed, reporter);
+    struct stat info;
+    fisher->file = open(fisher->path, O_RDONLY | O_CLOEXEC);
+    if (fisher->file < 0 || fstat(fisher->file, &info) != 0)
+        return fail_errno("cannot read %s", fisher->path);
+    if ((uint64_t)info.st_size != fisher_file_bytes(model, fisher->tokens))
+        return fail(PARE_BAD_INPUT, "%s is damaged; remove it to go on", fisher->path);
+    return error_within(seal_check(fisher->path), "%s is damaged; remove it to go on",
+                        fisher->path);
+}
+
+void fisher_close(struct fisher *fisher) {
+    if (fisher->model && fisher->file >= 0)
+        close(fisher->file);
+    mem_free(fisher->offsets);
+    *fisher = (struct fisher){0};
+}

@@ -1,0 +1,53 @@
+/* How much an error in each linear's output changes the model's predictions.
+ *
+ * Tokens drawn from the model's own predictions give gradients whose squares average to the Fisher
+ * information, which is the curvature of the KL. For one layer it is near to the product of two
+ * factors: the gradients' Gram matrix, and that of the inputs with each token weighted by its
+ * gradient. A backward pass over the rows leaves the first and the weights in a file. */
+#ifndef PARE_FIT_FISHER_H
+#define PARE_FIT_FISHER_H
+
+#include "fit/matrices.h"
+#include "model/model.h"
+
+/* Zeroed, it may be closed. */
+struct fisher {
+    const struct model *model;
+    const struct rows *rows;
+    size_t tokens;
+    uint64_t *offsets; /* of each linear's part of the file, in floats; then the end */
+    char path[PATH_MAX];
+    int file;
+};
+
+/* Takes the file that an earlier run left in `folder`, or makes it. */
+pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
+                        const char *folder, uint64_t seed, const pare_reporter *reporter);
+void fisher_close(struct fisher *fisher);
+
+/* A wide layer gets only the diagonal. */
+pare_status fisher_outputs(const struct fisher *fisher, const struct linear *linear,
+                           struct room *room, struct metric *outputs);
+
+/* In host memory, for the group that `first` begins. They are scaled so that, with the inputs' Gram
+ * matrix under them, trace(error' * outputs * error * inputs) is the KL that an error adds. */
+pare_status fisher_token_weights(const struct fisher *fisher, const struct linear *first,
+                                 struct room *room, float **weights);
+
+/* In host memory: the diagonal of W' * outputs * W for that group's stacked weights, which is what
+ * an error of 1 in each input channel costs. It is measured, since one input's error reaches all
+ * outputs at once, and the correlations that `outputs` leaves out can raise it a hundredfold. */
+pare_status fisher_input_costs(const struct fisher *fisher, const struct linear *first,
+                               struct room *room, float **costs);
+
+/* In host memory: the norm of each token's gradient at the outputs of that group. */
+pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
+                                   struct room *room, float **norms);
+
+uint64_t fisher_file_bytes(const struct model *model, size_t tokens);
+size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens);
+
+/* Of the activations that are kept for the way back, which spill if they are large. */
+size_t fisher_stream_bytes(const struct model *model, size_t row_tokens, size_t tokens);
+
+#endif

@@ -1,0 +1,129 @@
+#include "model/outline.h"
+
+#include "checkpoint/gguf/gguf.h"
+#include "model/blocks/attention.h"
+#include "model/family.h"
+#include "model/narrowing.h"
+#include "model/uneven.h"
+
+static const struct family *family_of(const struct outline *outline) {
+    const struct family *family;
+    family_find(&family, outline->source->checkpoint.config);
+    return family;
+}
+
+#define ANY_LAYER SIZE_MAX
+
+/* A NULL kind stands for any. */
+static const struct block *find_block(const struct outline *outline, size_t layer,
+                                      const struct block_kind *kind) {
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *block = outline->blocks[i];
+        if (block && (layer == ANY_LAYER || block->layer == layer) &&
+            (!kind || block->kind == kind))
+            return block;
+    }
+    return NULL;
+}
+
+bool outline_keeps_layer(const struct outline *outline, size_t layer) {
+    return find_block(outline, layer, NULL);
+}
+
+size_t outline_layers_before(const struct outline *outline, size_t layer) {
+    size_t count = 0, last = ANY_LAYER;
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *block = outline->blocks[i];
+        if (block && block->layer < layer && block->layer != last) {
+            last = block->layer;
+            count++;
+        }
+    }
+    return count;
+}
+
+void outline_cut_list(const struct outline *outline, json_t *config, const char *key) {
+    json_t *list = json_field(config, key);
+    for (size_t layer = json_array_size(list); layer-- > 0;)
+        if (!outline_keeps_layer(outline, layer))
+            json_array_remove(list, layer);
+}
+
+static bool same_sizes(const struct block *a, const struct block *b) {
+    bool same = a && b;
+    for (size_t i = 0; same && i < a->axis_count; i++)
+        same = a->axes[i].size == b->axes[i].size;
+    return same;
+}
+
+bool outline_is_even(const struct outline *outline) {
+    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++) {
+        const struct block *first = find_block(outline, ANY_LAYER, *kind);
+        for (size_t layer = 0; layer < outline->source->layers; layer++)
+            if (outline_keeps_layer(outline, layer) &&
+                !same_sizes(first, find_block(outline, layer, *kind)))
+                return false;
+    }
+    return true;
+}
+
+json_t *outline_describe_layer(const struct outline *outline, size_t layer) {
+    json_t *entry = json_object();
+    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++)
+        if (json_put(entry, (*kind)->section, uneven_describe(find_block(outline, layer, *kind))) !=
+            PARE_OK) {
+            json_decref(entry);
+            return NULL;
+        }
+    return entry;
+}
+
+static pare_status put_even_sizes(json_t *config, const struct outline *outline) {
+    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++) {
+        const struct block *block = find_block(outline, ANY_LAYER, *kind);
+        for (size_t i = 0; i < block->axis_count; i++)
+            TRY(json_put(config, block->axes[i].key, json_count(axis_units(block, i))));
+    }
+    return PARE_OK;
+}
+
+static pare_status put_layers(json_t *config, const struct outline *outline) {
+    json_t *list = json_array();
+    TRY(json_put(config, BLOCK_CONFIGS, list));
+    for (size_t layer = 0; layer < outline->source->layers; layer++)
+        if (outline_keeps_layer(outline, layer))
+            TRY(json_push(list, outline_describe_layer(outline, layer)));
+    return PARE_OK;
+}
+
+pare_status outline_config(json_t **config, struct outline *outline) {
+    const struct family *family = family_of(outline);
+    if (!(*config = json_deep_copy(outline->source->checkpoint.config)))
+        return fail(PARE_NO_MEMORY, "out of memory while writing config.json");
+    json_t *own = (json_t *)language_config(*config);
+    json_object_del(own, BLOCK_CONFIGS);
+    TRY(json_put(own, "hidden_size", json_count(outline->width)));
+    TRY(json_put(own, "num_hidden_layers", json_count(outline_layers_before(outline, ANY_LAYER))));
+    outline->is_uneven = !outline_is_even(outline);
+    if (!outline->is_uneven)
+        TRY(put_even_sizes(own, outline));
+    TRY(family->restate(own, outline, family->traits));
+    if (outline->is_uneven && own != *config)
+        return fail(PARE_UNSUPPORTED, "%s is multimodal, and can be given only an even shape",
+                    outline->source->checkpoint.name);
+    return outline->is_uneven ? put_layers(own, outline) : PARE_OK;
+}
+
+struct name_list outline_runtimes(const struct outline *outline) {
+    struct name_list list = {0};
+    name_list_add(&list, "transformers");
+    if (!outline->is_uneven && !outline->has_odd_heads) {
+        name_list_add(&list, "vllm");
+        name_list_add(&list, "trtllm");
+    }
+    if ((outline->is_uneven || !outline->has_odd_heads) &&
+        find_block(outline, ANY_LAYER, &attention_kind) &&
+        gguf_check_family(outline->source->family, outline->is_uneven) == PARE_OK)
+        name_list_add(&list, "llama.cpp");
+    return list;
+}

@@ -1,0 +1,134 @@
+#include "prune/course.h"
+
+pare_status course_open(struct course *course, struct model *model, const struct rows *rows,
+                        size_t row_count, size_t batch_rows, struct meter *meter) {
+    *course = (struct course){
+        .walk = {model, rows, .row_count = row_count, .batch_rows = batch_rows, .meter = meter},
+        .tokens = row_start(rows, row_count),
+    };
+    for (size_t row = 0; row < row_count; row++)
+        course->longest = size_max(course->longest, row_length(rows, row));
+    return walker_open(&course->walker, &course->walk, &course->source);
+}
+
+void course_close(struct course *course) {
+    walker_close(&course->walker);
+    activations_close(&course->source);
+    *course = (struct course){0};
+}
+
+pare_status course_advance(struct course *course, size_t blocks) {
+    const struct model *model = course->walk.model;
+    pare_status status = PARE_OK;
+    while (status == PARE_OK && course->passed < blocks) {
+        struct block *block = model->blocks[course->passed++];
+        status = block_load(block, model->backend);
+        if (status == PARE_OK)
+            status = course_run(course, &course->source, block);
+        block_unload(block, model->backend);
+    }
+    return status;
+}
+
+pare_status stream_rows(float **values, const struct activations *stream, size_t first,
+                        size_t tokens) {
+    *values = activations_at(stream, first);
+    return activations_fetch(stream, first, tokens);
+}
+
+static pare_status derive(const struct course *course, struct activations *to,
+                          const struct activations *from, struct selection channels,
+                          const float *map) {
+    const struct rows *rows = course->walk.rows;
+    struct backend *backend = from->backend;
+    activations_close(to);
+    TRY(activations_open(to, backend, channels.count, course->tokens, course->walker.batch_tokens));
+    for (size_t row = 0; row < course->walk.row_count; row++) {
+        size_t first = row_start(rows, row), tokens = row_length(rows, row);
+        float *old, *new = activations_at(to, first);
+        TRY(stream_rows(&old, from, first, tokens));
+        TRY(map ? CONTRACT(backend, new, plain(old), plain(map), tokens, to->width, from->width, 1,
+                           .exact = true)
+                : REARRANGE(backend, new, old, tokens, to->width, .from_stride = from->width,
+                            .column_order = channels.places));
+        TRY(activations_keep(to, first, tokens));
+    }
+    return PARE_OK;
+}
+
+pare_status course_copy(const struct course *course, struct activations *to,
+                        const struct activations *from, struct selection channels) {
+    return derive(course, to, from, channels, NULL);
+}
+
+pare_status course_map(const struct course *course, struct activations *to,
+                       const struct activations *from, const float *map, size_t width) {
+    return derive(course, to, from, (struct selection){.count = width}, map);
+}
+
+struct walker course_walker(const struct course *course, struct activations *stream) {
+    struct walker walker = course->walker;
+    walker.activations = stream;
+    return walker;
+}
+
+pare_status course_run(const struct course *course, struct activations *stream,
+                       const struct block *block) {
+    struct walker walker = course_walker(course, stream);
+    return walker_run(&walker, block, (struct leg){0});
+}
+
+/* Holds the inputs of a batch until its output is there. */
+struct tap {
+    struct observer observer;
+    struct backend *backend;
+    const struct block *block;
+    passage_visitor *visit;
+    void *user;
+    float *inputs[MAX_JUNCTIONS];
+    size_t held[MAX_JUNCTIONS];
+};
+
+static pare_status see(struct observer *observer, const struct linear *first, const float *input,
+                       size_t rows) {
+    struct tap *tap = (struct tap *)observer;
+    size_t i = 0;
+    while (tap->block->junctions[i].readers != first)
+        i++;
+    size_t columns = junction_width(&tap->block->junctions[i]);
+    tap->held[i] += rows;
+    return copy_floats(tap->backend, tap->inputs[i] + (tap->held[i] - rows) * columns, input, rows,
+                       columns);
+}
+
+static pare_status see_batch(struct observer *observer, const struct pass *pass,
+                             size_t first_token) {
+    struct tap *tap = (struct tap *)observer;
+    const struct block *block = tap->block;
+    for (size_t row = 0; row < pass->segment_count; row++) {
+        size_t at = pass->segments[row].first_query;
+        struct passage passage = {first_token + at, pass->segments[row].queries,
+                                  .output = pass->residual + at * block->width};
+        for (size_t i = 0; i < block->junction_count; i++)
+            passage.inputs[i] = tap->inputs[i] + at * junction_width(&block->junctions[i]);
+        TRY(tap->visit(tap->user, &passage));
+    }
+    memset(tap->held, 0, sizeof tap->held);
+    return PARE_OK;
+}
+
+static pare_status run_tapped(struct room *room, const struct walker *walker, struct tap *tap) {
+    for (size_t i = 0; i < tap->block->junction_count; i++)
+        TRY(ON_DEVICE(room, tap->inputs[i],
+                      walker->batch_tokens * junction_width(&tap->block->junctions[i])));
+    return walker_run(walker, tap->block, (struct leg){.observer = &tap->observer});
+}
+
+pare_status course_watch(const struct course *course, struct activations *stream,
+                         const struct block *block, passage_visitor *visit, void *user) {
+    struct room room = {.backend = stream->backend};
+    struct walker walker = course_walker(course, stream);
+    struct tap tap = {
+        {.see = see, .see_batch = see_batch}, room.backend, block, visit, .user = user};
+    return room_leave(&room, run_tapped(&room, &walker, &tap));
+}

@@ -1,0 +1,422 @@
+#include "prune/prune.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "checkpoint/manifest.h"
+#include "eval/scores.h"
+#include "model/calibration.h"
+#include "model/family.h"
+#include "model/rewrite.h"
+#include "prune/depth.h"
+#include "prune/notation.h"
+#include "prune/output.h"
+#include "prune/refit.h"
+#include "prune/search.h"
+#include "store/folder.h"
+#include "store/workplace.h"
+
+#define SEARCH_FILE MANIFEST_FOLDER "/search.json"
+#define SEARCH_VERSION 1
+
+static const char *const refit_names[] = {"none", "solved", "fitted", "tuned"};
+
+struct run {
+    const struct prune_request *request;
+    pare_prune_result *result;
+    struct study study;
+    struct dimensions dimensions;
+    struct search_task task;
+    struct jury quick, full;
+    struct shape shape, plain;
+    size_t unnamed_drops;
+    struct workplace *workplace;
+    struct row_set rows;
+    struct rewrite rewrite;
+    struct model *written;
+};
+
+static pare_status check_source(const struct model *model) {
+    const char *state = model_has_adapter(model) ? "an adapter"
+                        : model->checkpoint.gguf ? "a GGUF file"
+                        : model->checkpoint.layout != LAYOUT_DENSE || model_is_quantized(model)
+                            ? "quantized"
+                            : NULL;
+    if (state)
+        return fail(PARE_UNSUPPORTED,
+                    "%s is %s; prune its dense source, or export it to dense first",
+                    model_has_adapter(model) ? model->peft.folder : model->checkpoint.name, state);
+    return PARE_OK;
+}
+
+/* Takes over `value`. The result's texts last as long as the model. */
+static pare_status keep_json(const char **kept, const struct run *run, json_t *value) {
+    char *text = json_dumps(value, 0);
+    json_decref(value);
+    if (!text)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the result");
+    pare_status status = ARENA_PRINTF(&run->study.model->arena, *kept, "%s", text);
+    free(text);
+    return status;
+}
+
+/* Also makes every refusal that writing the config makes. */
+static pare_status describe_shape(struct run *run, const struct shape *shape) {
+    pare_prune_result *result = run->result;
+    struct outline outline;
+    struct costs costs;
+    json_t *config;
+    TRY(shape_costs(&costs, &run->study, shape));
+    result->costs = public_costs(&costs);
+    TRY(shape_outline(&outline, shape, &run->study.arena));
+    pare_status status = outline_config(&config, &outline);
+    json_decref(config);
+    TRY(status);
+    result->is_uneven = outline.is_uneven;
+    TRY(ARENA_PRINTF(&run->study.model->arena, result->runtimes, "%s",
+                     outline_runtimes(&outline).text));
+    return keep_json(&result->shape, run, shape_describe(shape));
+}
+
+static void report_runtimes(const struct run *run) {
+    if (!strstr(run->result->runtimes, "vllm"))
+        report(run->request->reporter, PARE_WARNING, "a model of this shape loads only in %s%s",
+               run->result->runtimes,
+               run->result->is_uneven ? "; transformers needs trust_remote_code" : "");
+}
+
+/* Until the layers are ranked, the last ones stand in for those that go. */
+static pare_status plan_given_shape(struct run *run) {
+    struct shape likely;
+    TRY(shape_copy(&run->shape, &run->task.whole, &run->study.arena));
+    TRY(shape_parse(&run->shape, &run->unnamed_drops, &run->dimensions, run->study.options->shape));
+    TRY(shape_copy(&likely, &run->shape, &run->study.arena));
+    size_t layers = shape_layer_count(&likely) - run->unnamed_drops;
+    for (size_t layer = likely.model->layers; shape_layer_count(&likely) > layers;)
+        shape_drop_layer(&likely, --layer);
+    TRY(describe_shape(run, &likely));
+    if (run->unnamed_drops)
+        run->result->shape = NULL;
+    report_runtimes(run);
+    return PARE_OK;
+}
+
+static pare_status settle_targets(struct run *run) {
+    struct search_task *task = &run->task;
+    struct costs least;
+    TRY(shape_costs(&task->source, &run->study, &task->whole));
+    run->result->source = public_costs(&task->source);
+    if (run->study.options->shape)
+        return PARE_OK;
+    task->limits = limits_of(run->study.options, &task->source);
+    TRY(run->request->is_puzzle ? puzzle_least(&least, task) : minitron_least(&least, task));
+    run->result->costs = public_costs(&least);
+    return check_feasible(&least, &task->limits, &task->source);
+}
+
+/* Gradients need more text than least squares do. */
+static size_t added_rows(const struct prune_request *request) {
+    return request->augments ? 4 * request->options.calibration.size : 0;
+}
+
+static uint64_t statistics_bytes(const struct run *run) {
+    const pare_calibration_options *calibration = &run->study.options->calibration;
+    const struct model *model = run->study.model;
+    if (run->request->refit == REFIT_NONE)
+        return 0;
+    return survey_bytes(model) +
+           fisher_file_bytes(model, (calibration->size + added_rows(run->request)) *
+                                        calibration->seq_length);
+}
+
+static uint64_t output_bytes(const struct run *run) {
+    const struct model *model = run->study.model;
+    double share = fmin(run->study.options->shape ? (double)run->result->costs.parameters
+                                                  : run->task.limits.of[COST_PARAMETERS],
+                        (double)model->parameters) /
+                   (double)model->parameters;
+    return (uint64_t)(share * (double)tensor_set_file_bytes(model->checkpoint.tensors));
+}
+
+static pare_status plan(struct run *run) {
+    const struct prune_request *request = run->request;
+    const struct model *model = request->model;
+    TRY(check_source(model));
+    TRY(dimensions_of(&run->dimensions, model, request->options.keep));
+    TRY(shape_whole(&run->task.whole, model, &run->study.arena));
+    run->task.whole.is_solved = request->refit != REFIT_NONE;
+    if (request->is_puzzle && language_config(model->checkpoint.config) != model->checkpoint.config)
+        return fail(PARE_UNSUPPORTED, "%s is multimodal, and can be given only an even shape",
+                    model->checkpoint.name);
+    TRY(settle_targets(run));
+    if (request->options.shape)
+        TRY(plan_given_shape(run));
+    model_check_context(model, request->options.calibration.seq_length, request->reporter);
+    /* Fitted blocks wait on disk until the output is put together. */
+    run->result->expected_disk_bytes =
+        statistics_bytes(run) +
+        (request->refit >= REFIT_FITTED || request->exam ? 2 : 1) * output_bytes(run);
+    return PARE_OK;
+}
+
+static pare_status begin_output(struct run *run, struct rewrite *rewrite, uint64_t bytes) {
+    const pare_prune_options *options = run->study.options;
+    const char *inputs[] = {options->calibration.data, options->score_data, options->cache};
+    return rewrite_begin_output(rewrite,
+                                &(struct rewrite_request){run->study.model, options->output,
+                                                          options->overwrite, inputs,
+                                                          .input_count = COUNT_OF(inputs)},
+                                bytes);
+}
+
+static pare_status open_cache(struct run *run) {
+    const char *cache = run->study.options->cache;
+    char path[PATH_MAX];
+    TRY(path_join(path, cache, "stage"));
+    TRY(folder_make_parents(path));
+    uint64_t needed = statistics_bytes(run), held = folder_bytes(cache);
+    return folder_check_space(cache, needed > held ? needed - held : 0, "the statistics");
+}
+
+static pare_status open_workplace(struct run *run) {
+    const pare_prune_options *options = run->study.options;
+    const char *inputs[] = {run->study.model->checkpoint.location.folder, options->calibration.data,
+                            options->score_data, options->cache};
+    struct rewrite trial = {0};
+    char progress[PATH_MAX];
+    if (options->cache)
+        TRY(open_cache(run));
+    TRY(workplace_name(progress, options->output));
+    uint64_t needed =
+                 run->result->expected_disk_bytes - (options->cache ? statistics_bytes(run) : 0),
+             held = folder_bytes(progress);
+    pare_status status = begin_output(run, &trial, needed > held ? needed - held : 0);
+    rewrite_close(&trial);
+    TRY(status);
+    TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
+    return workplace_open(&run->workplace, options->output, options->overwrite,
+                          run->request->reporter);
+}
+
+static pare_status gather_rows(struct run *run) {
+    const struct prune_request *request = run->request;
+    const pare_calibration_options *options = &request->options.calibration;
+    if (!options->data)
+        report(request->reporter, PARE_NOTE,
+               "the model writes its own calibration text; a data file would save that time");
+    TRY(calibration_rows(&run->rows, &(struct calibration_request){
+                                         .model = request->model,
+                                         .tokenizer = request->tokenizer,
+                                         .path = options->data,
+                                         .rows = options->size,
+                                         .length = options->seq_length,
+                                         .added_rows = added_rows(request),
+                                         .held_out_rows = 2 * request->options.score_size,
+                                         .packed = !options->no_pack,
+                                         .answers_only = options->answers_only,
+                                         .seed = request->options.seed,
+                                         .wants_calibration = true,
+                                         .wants_held_out = true,
+                                         .reporter = request->reporter,
+                                     }));
+    run->result->calibration_rows = run->rows.calibration.count;
+    run->result->calibration_tokens = run->rows.calibration.tokens.count;
+    run->full.row_count = run->rows.held_out.count;
+    run->quick.row_count = size_min(request->options.score_size, run->full.row_count);
+    return PARE_OK;
+}
+
+/* Plain Minitron keeps the scores that other tools find. */
+static enum precision study_precision(const struct run *run) {
+    return run->request->refit == REFIT_NONE ? run->study.serving_precision
+                                             : run->study.model->backend->rough_precision;
+}
+
+/* Stages go by their own identities, so other targets share a workplace, and its statistics. */
+static pare_status bind_job(struct run *run) {
+    struct study *study = &run->study;
+    uint64_t hash;
+    TRY(model_hash(study->model, &hash));
+    study->identity = json_pack(
+        "{so so sI ss sb}", "model", json_hash(hash), "calibration",
+        rows_identity(study->rows, study->rows->count), "seed", (json_int_t)study->options->seed,
+        "precision", precision_name(study_precision(run)), "refit", !study->options->no_refit);
+    if (!study->identity)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    TRY(workplace_take_over(run->workplace, "prune", study->identity));
+    study->workplace = workplace_folder(run->workplace);
+    study->cache = study->options->cache ? study->options->cache : study->workplace;
+    return PARE_OK;
+}
+
+static pare_status drop_unnamed(struct run *run, struct shape *shape) {
+    struct shape start;
+    size_t *order;
+    /* Layers are ranked without the other cuts, so that any sizes reuse the ranking. */
+    TRY(shape_copy(&start, &run->task.whole, &run->study.arena));
+    start.is_solved = shape->is_solved;
+    for (size_t i = 0; i < shape->model->block_count; i++)
+        start.cuts[i].is_gone = shape->cuts[i].is_gone;
+    TRY(order_layers(&order, &run->quick, &start, run->unnamed_drops));
+    for (size_t i = 0; i < run->unnamed_drops; i++)
+        shape_drop_layer(shape, order[i]);
+    return PARE_OK;
+}
+
+/* Sets the shape, and plain Minitron's of the same sizes. */
+static pare_status choose_shape(struct run *run) {
+    struct search_task *task = &run->task;
+    if (!run->study.options->shape) {
+        task->report = json_pack("{s[]}", "finalists");
+        task->workings = json_pack("{si}", "version", SEARCH_VERSION);
+        if (costs_within(&task->source, &task->limits))
+            report(run->request->reporter, PARE_WARNING, "the source meets the targets as it is");
+        TRY(run->request->is_puzzle ? puzzle_search(&run->shape, task)
+                                    : minitron_search(&run->shape, task));
+        TRY(keep_json(&run->result->search, run, json_incref(task->report)));
+    }
+    TRY(shape_copy(&run->plain, &run->shape, &run->study.arena));
+    run->plain.is_solved = false;
+    TRY(drop_unnamed(run, &run->plain));
+    return drop_unnamed(run, &run->shape);
+}
+
+/* Keeps each step of the refit only if the held-out KL is the lower for it. */
+static pare_status refit(struct run *run) {
+    enum refit effort = run->request->refit;
+    const enum refit steps[] = {REFIT_NONE, REFIT_SOLVED, effort, effort};
+    struct shape shapes[] = {run->plain, run->shape, run->shape, run->shape};
+    double kls[COUNT_OF(shapes)];
+    size_t count = effort == REFIT_SOLVED ? 2 : COUNT_OF(shapes), best = 0;
+    if (effort == REFIT_NONE || shape_is_whole(&run->shape)) {
+        run->shape = run->plain;
+        return PARE_OK;
+    }
+    if (effort != REFIT_SOLVED) {
+        TRY(shape_copy(&shapes[3], &run->shape, &run->study.arena));
+        TRY(refit_shape(&shapes[3], &run->study, effort == REFIT_TUNED));
+        shapes[2].cuts = shapes[3].cuts;
+    }
+    jury_begin(&run->full, "finalists", "checking the refit", count);
+    TRY(jury_judge(&run->full, shapes, count, 0, kls));
+    TRY(jury_end(&run->full));
+    struct name_list scores = {0};
+    for (size_t i = 0; i < count; i++) {
+        char score[64];
+        snprintf(score, sizeof score, "%.4f %s", kls[i],
+                 !i               ? "plain"
+                 : shapes[i].ends ? "with the head"
+                                  : refit_names[steps[i]]);
+        name_list_add(&scores, score);
+        best = kls[i] < kls[best] ? i : best;
+    }
+    report(run->request->reporter, PARE_NOTE, "held-out KL: %s", scores.text);
+    run->shape = shapes[best];
+    run->result->refit = refit_names[steps[best]];
+    run->result->plain_kl = kls[0];
+    return PARE_OK;
+}
+
+static pare_status study_and_write(struct run *run) {
+    const pare_prune_options *options = run->study.options;
+    if (options->target_latency_ms.value > 0)
+        TRY(settle_targets(run));
+    TRY(survey_run(&run->study));
+    TRY(choose_shape(run));
+    TRY(refit(run));
+    jury_close(&run->quick);
+    jury_close(&run->full);
+    TRY(describe_shape(run, &run->shape));
+    if (!options->shape)
+        report_runtimes(run);
+    TRY(begin_output(run, &run->rewrite, output_bytes(run)));
+    const char *folder = output_folder(run->rewrite.output);
+    TRY(write_pruned(folder, &run->study, &run->shape));
+    TRY(write_importance(folder, &run->study, &run->shape));
+    if (options->shape)
+        return PARE_OK;
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, SEARCH_FILE));
+    return json_write(path, json_object_update(run->task.workings, run->task.report) == 0
+                                ? run->task.workings
+                                : NULL);
+}
+
+/* Reads back what was written, so that what is measured is what ships. */
+static pare_status verify(struct run *run) {
+    const struct prune_request *request = run->request;
+    pare_prune_result *result = run->result;
+    struct scores scores;
+    TRY(model_open(&run->written, output_folder(run->rewrite.output), request->model->backend,
+                   NULL));
+    TRY(path_format(run->written->checkpoint.name, "%s", request->options.output));
+    result->bytes = tensor_set_file_bytes(run->written->checkpoint.tensors);
+    if (request->options.no_verify)
+        return PARE_OK;
+    TRY(score_rows(&scores,
+                   &(struct scoring_request){run->written, request->model, &run->rows.held_out,
+                                             "verifying", request->reporter}));
+    result->verified_tokens = scores.predictions;
+    result->kl = scores.divergence;
+    result->top1_agreement = scores.top_agreement;
+    return PARE_OK;
+}
+
+static json_t *describe_run(const struct run *run) {
+    const pare_prune_result *result = run->result;
+    const pare_prune_options *options = run->study.options;
+    json_t *verification =
+        result->verified_tokens
+            ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
+                        result->kl, "top1_agreement", result->top1_agreement)
+            : json_null();
+    return json_pack(
+        "{ss so ss sI so so}", "method", result->method, "shape", shape_describe(&run->shape),
+        "refit", result->refit, "seed", (json_int_t)options->seed, "calibration",
+        calibration_describe(&options->calibration, run->study.rows, study_precision(run)),
+        "verification", verification);
+}
+
+static pare_status execute(struct run *run) {
+    struct backend *backend = run->study.model->backend;
+    TRY(plan(run));
+    if (run->study.options->dry_run)
+        return PARE_OK;
+    TRY(open_workplace(run));
+    TRY(gather_rows(run));
+    TRY(bind_job(run));
+    backend->precision = study_precision(run);
+    pare_status status = study_and_write(run);
+    backend->precision = run->study.serving_precision;
+    TRY(status);
+    TRY(verify(run));
+    TRY(rewrite_publish(&run->rewrite, "prune", describe_run(run)));
+    return workplace_remove(run->workplace);
+}
+
+pare_status prune_model(const struct prune_request *request, pare_prune_result *result) {
+    *result = (pare_prune_result){request->is_puzzle ? "puzzle" : "minitron",
+                                  .refit = refit_names[REFIT_NONE]};
+    struct run run = {
+        request,
+        result,
+        .study = {request->model, &request->options, request->reporter,
+                  .rows = &run.rows.calibration, .held_out = &run.rows.held_out,
+                  .serving_precision = request->model->backend->precision},
+        .task = {&run.study, &run.dimensions, .quick = &run.quick, .full = &run.full,
+                 .exam = request->exam},
+        .quick = {.study = &run.study},
+        .full = {.study = &run.study},
+    };
+    pare_status status = execute(&run);
+    model_close(run.written);
+    rewrite_close(&run.rewrite);
+    jury_close(&run.quick);
+    jury_close(&run.full);
+    json_decref(run.task.report);
+    json_decref(run.task.workings);
+    study_close(&run.study);
+    workplace_close(run.workplace);
+    row_set_free(&run.rows);
+    return status;
+}

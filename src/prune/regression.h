@@ -1,0 +1,65 @@
+/* Least squares, damped toward weights that are already there. */
+#ifndef PARE_PRUNE_REGRESSION_H
+#define PARE_PRUNE_REGRESSION_H
+
+#include "fit/matrices.h"
+#include "model/narrowing.h"
+#include "text/tokens.h"
+
+/* Of the matrix that says what errors in the stream cost. */
+#define COST_DAMPING 0.01F
+
+/* Sums over tokens, each with its weight. */
+struct regression {
+    struct backend *backend;
+    size_t inputs, outputs;
+    float *gram;  /* of the inputs; its lower triangle */
+    float *cross; /* [outputs, inputs]; NULL without outputs */
+    float *roots; /* host, for each token of a row */
+};
+
+pare_status regression_open(struct regression *regression, struct room *room, size_t inputs,
+                            size_t outputs, size_t most_tokens);
+
+/* Destroys both sides. `weights` are in host memory. */
+pare_status regression_add(const struct regression *regression, float *inputs, float *outputs,
+                           const float *weights, size_t tokens);
+
+/* Two regressions of one kind, each on half of the rows. */
+struct halves {
+    struct regression of[2];
+    size_t middle; /* the first token of the second */
+};
+
+pare_status halves_open(struct halves *halves, struct room *room, size_t inputs, size_t outputs,
+                        const struct rows *rows);
+
+static inline const struct regression *half_at(const struct halves *halves, size_t token) {
+    return &halves->of[token >= halves->middle];
+}
+
+/* Adds the second half's sums to the first's. */
+pare_status halves_join(const struct halves *halves);
+
+/* The matrix that best gives the outputs from the inputs, under the damping with which one half
+ * best foretells the other. *solution is NULL if zeros do that best. `costs` are of errors in the
+ * outputs. */
+pare_status halves_solve(const float **solution, const struct halves *halves, struct metric costs);
+
+/* From values[rows, size] to narrowed[rows, kept.count], which gives nearly the same outputs from
+ * the kept inputs alone. Without a Gram matrix, the columns are only selected. */
+pare_status narrow_columns(struct backend *backend, float *narrowed, const float *values,
+                           size_t rows, size_t size, const float *gram, struct selection kept);
+
+/* The same for the identity: *map is [size, kept.count], and estimates all inputs from the kept. */
+pare_status input_map(float **map, struct room *room, size_t size, const float *gram,
+                      struct selection kept);
+
+/* Damped as narrow_columns damps it. *inverse is NULL if the inputs were all zero. */
+pare_status invert_gram(float **inverse, struct room *room, const float *gram, size_t size);
+
+/* *factor is NULL if no damping is enough. */
+pare_status factor_square(float **factor, struct room *room, const float *square, size_t size,
+                          float damping);
+
+#endif

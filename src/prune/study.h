@@ -1,0 +1,36 @@
+/* What every stage of pruning works from. */
+#ifndef PARE_PRUNE_STUDY_H
+#define PARE_PRUNE_STUDY_H
+
+#include "base/report.h"
+#include "fit/fisher.h"
+#include "pare/prune.h"
+#include "store/shelf.h"
+
+struct study {
+    struct model *model;
+    const pare_prune_options *options; /* with their defaults */
+    const pare_reporter *reporter;
+    struct arena arena;
+    const struct rows *rows, *held_out;
+    const char *workplace;
+    const char *cache;                /* the workplace, unless the options name another folder */
+    json_t *identity;                 /* of all that decides the statistics */
+    enum precision serving_precision; /* statistics may run in a rougher one */
+    json_t *latencies;                /* that were measured, by a block's sizes */
+    struct fisher fisher;
+    struct survey *survey;
+};
+
+/* `more` is what else decides the stage. It is taken over, as in shelf_open. */
+pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
+                             const char *stage, json_t *more);
+
+/* Measures it the first time. */
+pare_status study_need_fisher(struct study *study);
+
+void study_close(struct study *study);
+
+json_t *rows_identity(const struct rows *rows, size_t count);
+
+#endif
