@@ -85,12 +85,11 @@ static pare_status check_combination(const pare_prune_options *o, bool is_puzzle
     return PARE_OK;
 }
 
-/* No model has one parameter or less, so such a count is meant as a share. */
 static pare_status resolve_targets(struct prune_request *request) {
     pare_prune_options *options = &request->options;
     size_t targets = 0;
-    options->target_params.is_share |= options->target_params.value <= 1;
-    options->target_active_params.is_share |= options->target_active_params.value <= 1;
+    options->target_params = count_or_share(options->target_params);
+    options->target_active_params = count_or_share(options->target_active_params);
     for (enum cost cost = 0; cost < COST_KINDS; cost++) {
         TRY(check_limit(cost_flag(cost), target_of(options, cost), false));
         targets += target_of(options, cost).value > 0;

@@ -59,7 +59,11 @@ pare_status modeling_settle(const char *folder, json_t *config) {
         return PARE_OK;
     struct family_names names;
     char path[PATH_MAX];
-    snprintf(names.type, sizeof names.type, "%s", even_model_type(type));
+    /* transformers reads such a Mistral as Ministral, but only under its own name. */
+    bool is_ministral =
+        strcmp(even_model_type(type), "mistral") == 0 && json_field(config, "layer_types");
+    snprintf(names.type, sizeof names.type, "%s",
+             is_ministral ? "ministral" : even_model_type(type));
     memcpy(names.stem, names.type, sizeof names.stem);
     *names.stem = (char)toupper(*names.type);
     TRY(path_join(path, folder, MODULE ".py"));

@@ -256,7 +256,7 @@ static void report_lost_cache(struct model *model, const pare_reporter *reporter
 
 pare_status opaque_build(struct model *model, const pare_reporter *reporter) {
     struct survey survey = {
-        .builder = {model, language_config(model->checkpoint.config), reporter, 0}};
+        .builder = {model, language_config(model->checkpoint.config), .reporter = reporter}};
     TRY(within_config(&survey.builder, read_config(&survey)));
     TRY(list_modules(&survey));
     survey.embedding = find_end(&survey, EMBEDDINGS);

@@ -114,14 +114,14 @@ pare_status outline_config(json_t **config, struct outline *outline) {
     return outline->is_uneven ? put_layers(own, outline) : PARE_OK;
 }
 
-struct name_list outline_runtimes(const struct outline *outline) {
+struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf) {
     struct name_list list = {0};
     name_list_add(&list, "transformers");
     if (!outline->is_uneven && !outline->has_odd_heads) {
         name_list_add(&list, "vllm");
         name_list_add(&list, "trtllm");
     }
-    if ((outline->is_uneven || !outline->has_odd_heads) &&
+    if (source_has_gguf && (outline->is_uneven || !outline->has_odd_heads) &&
         find_block(outline, ANY_LAYER, &attention_kind) &&
         gguf_check_family(outline->source->family, outline->is_uneven) == PARE_OK)
         name_list_add(&list, "llama.cpp");

@@ -32,6 +32,6 @@ void outline_cut_list(const struct outline *outline, json_t *config, const char 
 json_t *outline_describe_layer(const struct outline *outline, size_t layer);
 
 /* Those that load a model of these sizes, once outline_config has run. */
-struct name_list outline_runtimes(const struct outline *outline);
+struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf);
 
 #endif

@@ -17,7 +17,7 @@ struct costs {
     double of[COST_KINDS];
 };
 
-pare_status cut_costs(struct costs *costs, struct study *study, size_t block, const struct cut *cut,
+pare_status cut_costs(struct costs *costs, struct study *study, size_t index, const struct cut *cut,
                       size_t width);
 
 /* Of the embedding, the last norm and the head. */
@@ -27,6 +27,11 @@ pare_status shape_costs(struct costs *costs, struct study *study, const struct s
 
 const char *cost_flag(enum cost cost);
 pare_limit target_of(const pare_prune_options *options, enum cost cost);
+
+/* No one asks for a count of 1 or less, so that is meant as a share. */
+static inline pare_limit count_or_share(pare_limit limit) {
+    return (pare_limit){limit.value, limit.is_share || limit.value <= 1};
+}
 
 /* Infinite where there is no target. */
 double limit_value(pare_limit limit, double source);

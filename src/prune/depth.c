@@ -93,27 +93,33 @@ pare_status descent_step(struct descent *d) {
     return PARE_OK;
 }
 
-static pare_status order_by_scores(size_t *order, struct study *study, const struct shape *shape,
-                                   size_t count) {
+pare_status order_kept_layers(size_t **order, const struct shape *shape, float *keys,
+                              struct arena *arena) {
     size_t layers = shape->model->layers;
     uint32_t *all;
-    float *keys;
-    TRY(ARENA_ALLOC(&study->arena, all, layers));
-    TRY(ARENA_ALLOC(&study->arena, keys, layers));
+    TRY(ARENA_ALLOC(arena, all, layers));
+    TRY(ARENA_ALLOC(arena, *order, layers));
     for (size_t layer = 0; layer < layers; layer++)
-        keys[layer] =
-            shape_keeps_layer(shape, layer) ? -study->survey->layer_scores[layer] : -INFINITY;
+        keys[layer] = shape_keeps_layer(shape, layer) ? keys[layer] : -INFINITY;
     TRY(order_by_keys(all, keys, layers, 0));
-    for (size_t i = 0; i < count; i++)
-        order[i] = all[i];
+    for (size_t i = 0; i < layers; i++)
+        (*order)[i] = all[i];
     return PARE_OK;
 }
 
-pare_status order_layers(size_t **order, struct jury *jury, const struct shape *shape,
+static pare_status order_by_scores(size_t **order, struct study *study, const struct shape *shape) {
+    float *keys;
+    TRY(ARENA_ALLOC(&study->arena, keys, shape->model->layers));
+    for (size_t layer = 0; layer < shape->model->layers; layer++)
+        keys[layer] = -study->survey->layer_scores[layer];
+    return order_kept_layers(order, shape, keys, &study->arena);
+}
+
+pare_status order_layers(size_t **order, double **kls, struct jury *jury, const struct shape *shape,
                          size_t count) {
-    TRY(ARENA_ALLOC(&jury->study->arena, *order, count));
+    *kls = NULL;
     if (!shape->is_solved || !count)
-        return order_by_scores(*order, jury->study, shape, count);
+        return order_by_scores(order, jury->study, shape);
     struct descent descent;
     double start = 0;
     jury_begin(jury, "depth", "ranking layers", shape->model->layers + count * 2 * RETRIED);
@@ -123,5 +129,6 @@ pare_status order_layers(size_t **order, struct jury *jury, const struct shape *
     while (descent.steps < count)
         TRY(descent_step(&descent));
     *order = descent.order;
+    *kls = descent.kls;
     return jury_end(jury);
 }

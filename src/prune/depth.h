@@ -25,8 +25,12 @@ pare_status descent_open(struct descent *descent, struct jury *jury, const struc
 pare_status descent_step(struct descent *descent);
 
 /* The first `count` layers to drop from a shape: by descent if it is solved, and otherwise by
- * Minitron's scores. */
-pare_status order_layers(size_t **order, struct jury *jury, const struct shape *shape,
+ * Minitron's scores. *kls are the descent's, or NULL. */
+pare_status order_layers(size_t **order, double **kls, struct jury *jury, const struct shape *shape,
                          size_t count);
+
+/* The layers that a shape has, by falling key. Destroys the keys. */
+pare_status order_kept_layers(size_t **order, const struct shape *shape, float *keys,
+                              struct arena *arena);
 
 #endif

@@ -60,7 +60,9 @@ pare_status dimensions_of(struct dimensions *dimensions, const struct model *mod
     for (size_t i = 0; i < keep.count; i++) {
         const struct dimension *kept;
         TRY(error_within(dimension_named(&kept, dimensions, keep.items[i]), "keep"));
-        dimensions->items[kept - dimensions->items].is_kept = true;
+        /* A unit that goes takes those of the axes within it along. */
+        for (struct dimension *at = dimensions->items; at <= kept; at++)
+            at->is_kept |= at == kept || (at->kind && at->kind == kept->kind);
     }
     return PARE_OK;
 }

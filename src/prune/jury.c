@@ -19,7 +19,7 @@ struct trial {
 struct sitting {
     struct jury *jury;
     struct trial trials[MOST_AT_ONCE];
-    size_t count, shared;
+    size_t count, shared, predictions;
     struct carving carving;
     struct room room;
     float *reference, *logits, *normed, *widened;
@@ -33,6 +33,7 @@ struct shape_key key_of(const struct shape *shape) {
 }
 
 void jury_begin(struct jury *jury, const char *stage, const char *task, size_t total) {
+    jury->root = jury->study->cache;
     jury->stage = stage;
     jury->task = task;
     jury->done = 0;
@@ -137,9 +138,14 @@ static pare_status trial_logits(const struct sitting *s, const struct trial *tri
                                                false});
 }
 
-static pare_status score_chunk(const struct sitting *s, size_t first, size_t count) {
+static bool is_scored(const struct rows *rows, size_t token) {
+    return !rows->is_context || !rows->is_context[token];
+}
+
+static pare_status score_chunk(struct sitting *s, size_t first, size_t count) {
     const struct model *model = s->jury->study->model;
-    const int32_t *targets = s->jury->study->held_out->tokens.ids + first + 1;
+    const struct rows *rows = s->jury->study->held_out;
+    const int32_t *targets = rows->tokens.ids + first + 1;
     struct token_score scores[MOST_LOGIT_ROWS];
     float *source;
     TRY(stream_rows(&source, &s->jury->course.source, first, count));
@@ -150,10 +156,12 @@ static pare_status score_chunk(const struct sitting *s, size_t first, size_t cou
             model->backend, score,
             &(struct scoring){scores, s->logits, s->reference, targets, count, model->vocabulary}));
         for (size_t i = 0; i < count; i++)
-            *trial->kl += scores[i].divergence;
+            *trial->kl += is_scored(rows, first + i) ? scores[i].divergence : 0;
         if (!isfinite(*trial->kl))
             return fail_not_finite(model, model->head);
     }
+    for (size_t i = 0; i < count; i++)
+        s->predictions += is_scored(rows, first + i);
     return show_progress(s->jury);
 }
 
@@ -170,7 +178,7 @@ static pare_status score_trials(struct sitting *s) {
     for (size_t row = 0; row < s->jury->row_count; row++)
         for (size_t at = row_start(rows, row); at + 1 < rows->ends[row]; at += chunk)
             TRY(score_chunk(s, at, size_min(chunk, rows->ends[row] - 1 - at)));
-    size_t predictions = size_max(s->jury->course.tokens - s->jury->row_count, 1);
+    size_t predictions = size_max(s->predictions, 1);
     for (size_t i = 0; i < s->count; i++)
         *s->trials[i].kl = fmax(*s->trials[i].kl / (double)predictions, 0);
     return PARE_OK;
@@ -198,7 +206,7 @@ static pare_status open_and_recall(const struct jury *jury, struct shelf *shelf,
                                    const struct shape *shapes, size_t count, double *kls) {
     const struct study *study = jury->study;
     TRY(study_open_shelf(
-        study, shelf, study->cache, jury->stage,
+        study, shelf, jury->root, jury->stage,
         json_pack("{so}", "held_out", rows_identity(study->held_out, jury->row_count))));
     for (size_t i = 0; i < count; i++) {
         const json_t *noted = json_field(shelf->notes, key_of(&shapes[i]).text);

@@ -13,6 +13,7 @@ struct jury {
     struct study *study;
     size_t row_count;
 
+    const char *root; /* of the stage's folder: the cache, unless it is set after jury_begin */
     const char *stage, *task;
     size_t done, total;   /* shapes, for the progress */
     struct course course; /* once it is needed, at the source's last stream */

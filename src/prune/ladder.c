@@ -26,14 +26,9 @@ pare_status ladder_open(struct ladder *ladder, struct arena *arena,
     size_t step = !dimension->is_channels ? 1
                   : options->divisor      ? options->divisor
                                           : default_divisor(size);
-    if (!options->divisor || !dimension->is_channels)
-        step *= size_max(divide_up((size - least) / step, MOST_RUNGS), 1);
+    step *= size_max(divide_up((size - least) / step, MOST_RUNGS), 1);
     size_t top = (size - 1) / step, bottom = divide_up(least, step);
     ladder->count = 1 + (top >= bottom ? top - bottom + 1 : 0);
-    if (ladder->count > MOST_RUNGS + 2)
-        return fail(PARE_BAD_OPTION,
-                    "a divisor of %zu gives %s %zu sizes to choose from, and the limit is %zu",
-                    step, dimension->axis.key, ladder->count, MOST_RUNGS);
     TRY(ARENA_ALLOC(arena, ladder->rungs, ladder->count));
     for (size_t i = 0; i < ladder->count; i++)
         ladder->rungs[i].size = i ? (top + 1 - i) * step : size;

@@ -10,9 +10,10 @@
 #define MOST_TRIED (MAX_AXES * MEASURED_RUNGS + 1)
 
 static const struct rung *rung_of(const struct variants *variants, size_t variant, size_t axis) {
-    for (size_t i = 0; i < axis; i++)
-        variant /= variants->ladders[i].count;
-    return &variants->ladders[axis].rungs[variant % variants->ladders[axis].count];
+    const struct ladder *ladder = variants->ladders;
+    for (; ladder < variants->ladders + axis; ladder++)
+        variant /= size_max(ladder->count, 1);
+    return &ladder->rungs[variant % size_max(ladder->count, 1)];
 }
 
 static pare_status open_variants(struct variants *variants, const struct search_task *task,

@@ -13,31 +13,41 @@ struct grid_search {
     const struct search_task *task;
     struct ladder ladders[MAX_DIMENSIONS];
     size_t *layer_order;
+    double *depth_kls;         /* after each drop; NULL if ranking the layers did not tell */
     size_t at[MAX_DIMENSIONS]; /* a rung of each */
     struct shape shape;        /* that they make */
     struct finalists finalists;
 };
 
-/* Until the layers have their order, the last ones stand in. */
 static void make_shape(struct grid_search *g) {
     const struct dimensions *dimensions = g->task->dimensions;
-    size_t layers = g->shape.model->layers;
+    const struct rung *depths = g->ladders[DEPTH].rungs;
     for (size_t i = 0; i < g->shape.model->block_count; i++)
         g->shape.cuts[i].is_gone = false;
-    for (size_t i = 0; i < dimensions->count; i++) {
-        size_t size = g->ladders[i].rungs[g->at[i]].size;
+    for (size_t i = 0; i < depths->size - depths[g->at[DEPTH]].size; i++)
+        shape_drop_layer(&g->shape, g->layer_order[i]);
+    for (size_t i = 0; i < dimensions->count; i++)
         if (i != DEPTH)
-            dimension_set(&dimensions->items[i], &g->shape, size);
-        for (size_t j = 0; i == DEPTH && size + j < layers; j++)
-            shape_drop_layer(&g->shape, g->layer_order ? g->layer_order[j] : size + j);
-    }
+            dimension_set(&dimensions->items[i], &g->shape, g->ladders[i].rungs[g->at[i]].size);
+}
+
+/* Before the layers are ranked, these two orders bound what dropping some can save. */
+static pare_status order_by_size(struct grid_search *g, bool largest_first) {
+    struct arena *arena = &g->task->study->arena;
+    const struct model *model = g->shape.model;
+    float *keys;
+    TRY(ARENA_ALLOC(arena, keys, model->layers));
+    for (size_t i = 0; i < model->block_count; i++)
+        keys[model->blocks[i]->layer] +=
+            (largest_first ? 1.0F : -1.0F) * (float)block_parameters(model->blocks[i]);
+    return order_kept_layers(&g->layer_order, &g->task->whole, keys, arena);
 }
 
 static pare_status fits(bool *within, struct grid_search *g) {
     struct costs costs;
     make_shape(g);
     TRY(shape_costs(&costs, g->task->study, &g->shape));
-    *within = costs_within(&costs, &g->task->limits) && shape_layer_count(&g->shape);
+    *within = costs_within(&costs, &g->task->limits);
     return PARE_OK;
 }
 
@@ -52,13 +62,18 @@ static pare_status open_grid(struct grid_search *g, const struct search_task *ta
     return shape_copy(&g->shape, &task->whole, &study->arena);
 }
 
+static pare_status least_of(struct costs *least, struct grid_search *g) {
+    for (size_t i = 0; i < g->task->dimensions->count; i++)
+        g->at[i] = g->ladders[i].count - 1;
+    make_shape(g);
+    return shape_costs(least, g->task->study, &g->shape);
+}
+
 pare_status minitron_least(struct costs *least, const struct search_task *task) {
     struct grid_search g;
     TRY(open_grid(&g, task));
-    for (size_t i = 0; i < task->dimensions->count; i++)
-        g.at[i] = g.ladders[i].count - 1;
-    make_shape(&g);
-    return shape_costs(least, task->study, &g.shape);
+    TRY(order_by_size(&g, true));
+    return least_of(least, &g);
 }
 
 /* No cut need go deeper than meets the targets by itself. */
@@ -76,6 +91,8 @@ static double foresee(const struct grid_search *g, size_t i, size_t size) {
     const struct survey *survey = g->task->study->survey;
     const struct model *model = g->shape.model;
     double loss = i == WIDTH ? survey->stream[g->shape.is_solved].losses[size] : 0;
+    for (size_t j = 0; i == DEPTH && size + j < g->ladders[DEPTH].rungs->size; j++)
+        loss += survey->layer_scores[g->layer_order[j]];
     for (size_t j = 0; j < model->block_count; j++) {
         const struct ranking *ranking =
             &survey->blocks[j].axes[g->shape.is_solved][dimension->index];
@@ -83,6 +100,13 @@ static double foresee(const struct grid_search *g, size_t i, size_t size) {
             loss += ranking->losses[size_min(size, ranking->size)];
     }
     return loss;
+}
+
+static void take_depth_kls(const struct grid_search *g) {
+    const struct ladder *ladder = &g->ladders[DEPTH];
+    for (struct rung *rung = ladder->rungs + 1; rung < ladder->rungs + ladder->count; rung++)
+        *rung = (struct rung){rung->size, .kl = g->depth_kls[ladder->rungs->size - rung->size],
+                              .is_measured = true};
 }
 
 static pare_status measure_ladder(struct grid_search *g, size_t i) {
@@ -152,19 +176,27 @@ pare_status minitron_search(struct shape *best, const struct search_task *task) 
     struct grid_search g;
     size_t count = task->dimensions->count;
     TRY(open_grid(&g, task));
+    TRY(order_by_size(&g, false));
     for (size_t i = 0; i < count; i++)
         TRY(shorten_ladder(&g, i));
     const struct ladder *depth = &g.ladders[DEPTH];
-    TRY(order_layers(&g.layer_order, task->quick, &task->whole,
+    TRY(order_layers(&g.layer_order, &g.depth_kls, task->quick, &task->whole,
                      depth->rungs->size - ladder_least(depth)));
     jury_begin(task->quick, "cuts", "judging single cuts", count * MEASURED_RUNGS);
     for (size_t i = 0; i < count; i++) {
-        TRY(measure_ladder(&g, i));
+        if (i == DEPTH && g.depth_kls)
+            take_depth_kls(&g);
+        else
+            TRY(measure_ladder(&g, i));
         TRY(describe_ladder(task->workings, task->dimensions->items[i].axis.key, &g.ladders[i]));
     }
     TRY(jury_end(task->quick));
     TRY(finalists_open(&g.finalists, &study->arena, study->options->top_k));
     TRY(explore(&g, 0, 0));
+    /* In an uneven source, the layers that matter least may be too small. */
+    struct costs least;
+    TRY(least_of(&least, &g));
+    TRY(check_feasible(&least, &task->limits, &task->source));
     return finalists_judge(best, json_field(task->report, "finalists"), &g.finalists, task,
                            task->exam);
 }

@@ -115,7 +115,7 @@ static pare_status rank_axes(struct observation *o) {
         struct ranking *ranking = &o->findings->axes[1][i];
         TRY(factor && inverse ? rank_by_elimination(ranking, room->backend,
                                                     &(struct curvature){whitened, inverse, width})
-                              : rank_by_losses(ranking, o->findings->scores[last]));
+                              : rank_by_scores(ranking, o->findings->scores[last], &room->host));
     }
     return PARE_OK;
 }

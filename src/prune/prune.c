@@ -60,6 +60,16 @@ static pare_status keep_json(const char **kept, const struct run *run, json_t *v
     return status;
 }
 
+/* What keeps the source from llama.cpp, such as its tokenizer, keeps the result from it too. */
+static bool has_gguf_form(const struct run *run) {
+    struct rewrite trial = {0};
+    pare_status status =
+        rewrite_plan(&trial, &(struct rewrite_request){run->study.model, run->study.options->output,
+                                                       .layout = LAYOUT_GGUF});
+    rewrite_close(&trial);
+    return status == PARE_OK;
+}
+
 /* Also makes every refusal that writing the config makes. */
 static pare_status describe_shape(struct run *run, const struct shape *shape) {
     pare_prune_result *result = run->result;
@@ -74,7 +84,7 @@ static pare_status describe_shape(struct run *run, const struct shape *shape) {
     TRY(status);
     result->is_uneven = outline.is_uneven;
     TRY(ARENA_PRINTF(&run->study.model->arena, result->runtimes, "%s",
-                     outline_runtimes(&outline).text));
+                     outline_runtimes(&outline, has_gguf_form(run)).text));
     return keep_json(&result->shape, run, shape_describe(shape));
 }
 
@@ -155,7 +165,7 @@ static pare_status plan(struct run *run) {
     /* Fitted blocks wait on disk until the output is put together. */
     run->result->expected_disk_bytes =
         statistics_bytes(run) +
-        (request->refit >= REFIT_FITTED || request->exam ? 2 : 1) * output_bytes(run);
+        (size_max(request->refit, 1) + (request->exam != NULL)) * output_bytes(run);
     return PARE_OK;
 }
 
@@ -252,12 +262,13 @@ static pare_status bind_job(struct run *run) {
 static pare_status drop_unnamed(struct run *run, struct shape *shape) {
     struct shape start;
     size_t *order;
+    double *kls;
     /* Layers are ranked without the other cuts, so that any sizes reuse the ranking. */
     TRY(shape_copy(&start, &run->task.whole, &run->study.arena));
     start.is_solved = shape->is_solved;
     for (size_t i = 0; i < shape->model->block_count; i++)
         start.cuts[i].is_gone = shape->cuts[i].is_gone;
-    TRY(order_layers(&order, &run->quick, &start, run->unnamed_drops));
+    TRY(order_layers(&order, &kls, &run->quick, &start, run->unnamed_drops));
     for (size_t i = 0; i < run->unnamed_drops; i++)
         shape_drop_layer(shape, order[i]);
     return PARE_OK;
@@ -283,21 +294,24 @@ static pare_status choose_shape(struct run *run) {
 
 /* Keeps each step of the refit only if the held-out KL is the lower for it. */
 static pare_status refit(struct run *run) {
-    enum refit effort = run->request->refit;
-    const enum refit steps[] = {REFIT_NONE, REFIT_SOLVED, effort, effort};
-    struct shape shapes[] = {run->plain, run->shape, run->shape, run->shape};
-    double kls[COUNT_OF(shapes)];
-    size_t count = effort == REFIT_SOLVED ? 2 : COUNT_OF(shapes), best = 0;
-    if (effort == REFIT_NONE || shape_is_whole(&run->shape)) {
+    /* A walk gives two: without the head that it fitted, and with it. */
+    static const enum refit steps[] = {REFIT_NONE,   REFIT_SOLVED, REFIT_FITTED,
+                                       REFIT_FITTED, REFIT_TUNED,  REFIT_TUNED};
+    struct shape shapes[COUNT_OF(steps)] = {run->plain, run->shape};
+    double kls[COUNT_OF(steps)];
+    size_t count = 2, best = 0;
+    if (run->request->refit == REFIT_NONE || shape_is_whole(&run->shape)) {
         run->shape = run->plain;
         return PARE_OK;
     }
-    if (effort != REFIT_SOLVED) {
-        TRY(shape_copy(&shapes[3], &run->shape, &run->study.arena));
-        TRY(refit_shape(&shapes[3], &run->study, effort == REFIT_TUNED));
-        shapes[2].cuts = shapes[3].cuts;
+    for (; count < COUNT_OF(steps) && steps[count] <= run->request->refit; count += 2) {
+        TRY(shape_copy(&shapes[count + 1], &run->shape, &run->study.arena));
+        TRY(refit_shape(&shapes[count + 1], &run->study, steps[count] == REFIT_TUNED));
+        shapes[count] = shapes[count + 1];
+        shapes[count].ends = NULL;
     }
-    jury_begin(&run->full, "finalists", "checking the refit", count);
+    jury_begin(&run->full, "checks", "checking the refit", count);
+    run->full.root = run->study.workplace;
     TRY(jury_judge(&run->full, shapes, count, 0, kls));
     TRY(jury_end(&run->full));
     struct name_list scores = {0};
@@ -380,6 +394,9 @@ static json_t *describe_run(const struct run *run) {
 static pare_status execute(struct run *run) {
     struct backend *backend = run->study.model->backend;
     TRY(plan(run));
+    if (run->study.options->dry_run && run->study.options->target_latency_ms.value > 0)
+        report(run->request->reporter, PARE_NOTE,
+               "a dry run times nothing, so target-latency-ms is not checked");
     if (run->study.options->dry_run)
         return PARE_OK;
     TRY(open_workplace(run));

@@ -33,9 +33,12 @@ static size_t width_count(const struct search_task *task) {
 static pare_status width_at(size_t *width, const struct search_task *task, size_t index) {
     const pare_limits *widths = &task->study->options->widths;
     const struct model *model = task->study->model;
-    double value = widths->count ? limit_value(widths->items[index], (double)model->width)
-                                 : (double)model->width;
+    pare_limit whole = {1, true};
+    double value = limit_value(count_or_share(widths->count ? widths->items[index] : whole),
+                               (double)model->width);
     *width = (size_t)fmin(round(value), UINT32_MAX);
+    if (*width != model->width && task->dimensions->items[WIDTH].is_kept)
+        return fail(PARE_BAD_OPTION, "widths has %zu, but hidden_size is to be kept", *width);
     return error_within(check_width(model, *width), "widths");
 }
 
@@ -202,7 +205,8 @@ static pare_status sweep_to(struct puzzle *puzzles, pare_limit budget) {
     struct costs limits = task->limits, least;
     struct finalists finalists;
     struct shape best;
-    limits.of[cost] = limit_value(budget, task->source.of[cost]);
+    limits.of[cost] =
+        limit_value(cost <= COST_ACTIVE ? count_or_share(budget) : budget, task->source.of[cost]);
     json_t *entry = json_pack("{sf s[]}", "target", limits.of[cost], "finalists");
     TRY(json_push(json_field(task->report, "sweep"), entry));
     TRY(gather(&finalists, puzzles, &limits, task->study->options->solutions));

@@ -42,6 +42,15 @@ pare_status rank_by_losses(struct ranking *ranking, const float *channel_losses)
     return status;
 }
 
+pare_status rank_by_scores(struct ranking *ranking, const float *scores, struct arena *arena) {
+    size_t count = ranking->runs * ranking->size * ranking->span;
+    float *squares;
+    TRY(ARENA_ALLOC(arena, squares, count));
+    for (size_t i = 0; i < count; i++)
+        squares[i] = scores[i] * scores[i];
+    return rank_by_losses(ranking, squares);
+}
+
 /* The weights and the inverse as they are once the gone channels are made up for. */
 struct surgery {
     struct room room;

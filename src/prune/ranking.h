@@ -19,6 +19,9 @@ pare_status ranking_open(struct ranking *ranking, struct arena *arena, size_t ru
 /* A unit's loss is the sum of its channels'. */
 pare_status rank_by_losses(struct ranking *ranking, const float *channel_losses);
 
+/* A unit's score is the norm of its channels'. */
+pare_status rank_by_scores(struct ranking *ranking, const float *scores, struct arena *arena);
+
 /* The inputs of a linear. Errors in its outputs have been whitened, so all cost alike. */
 struct curvature {
     const float *weights; /* [outputs, channels] */

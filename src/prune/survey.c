@@ -159,17 +159,6 @@ static pare_status survey_block(struct surveyor *s, size_t index) {
     return parcel_write(record.path, backend, record_contents, &record);
 }
 
-/* A head's score is the norm of its channels', so their squares add up. */
-static pare_status rank_by_scores(struct ranking *ranking, const float *scores,
-                                  struct arena *arena) {
-    size_t count = ranking->runs * ranking->size * ranking->span;
-    float *squares;
-    TRY(ARENA_ALLOC(arena, squares, count));
-    for (size_t i = 0; i < count; i++)
-        squares[i] = scores[i] * scores[i];
-    return rank_by_losses(ranking, squares);
-}
-
 static pare_status sum_up(struct study *study) {
     const struct model *model = study->model;
     struct survey *survey = study->survey;

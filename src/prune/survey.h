@@ -26,7 +26,7 @@ struct survey {
 pare_status survey_run(struct study *study);
 
 /* The lower triangle of the Gram matrix of a group's inputs. `block` may be the head's index. */
-pare_status survey_gram(float **gram, const struct study *study, struct room *room, size_t block,
+pare_status survey_gram(float **square, const struct study *study, struct room *room, size_t block,
                         size_t junction);
 
 /* Of the Gram matrices. */

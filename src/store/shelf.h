@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "store/lock.h"
 
+/* Part of every name. It must rise when a stage would store other results for the same identity. */
 #define SHELF_VERSION 1
 
 /* Zeroed, it may be closed. */

@@ -23,8 +23,10 @@ VERSION_1 = Path(__file__).parent / "fixtures/cache-v1"
 def test_killed_at_every_stage(method, pare, prune, prune_arguments, source, tmp_path):
     job = {"method": method, "target_params": "70%", "calib_size": 24, "threads": 1}
     output, kills = tmp_path / "out", 0
+    prune(source, tmp_path / "unbroken", **job).succeeded()
+    expected = checkpoint.contents(tmp_path / "unbroken")
     signs = ["sensitivity-*/*.new", "survey-*/findings-2", *STAGES[method], "finalists-*"]
-    for sign in [*signs, "refit-*/block-*", "refit-*/ends"]:
+    for sign in [*signs, "refit-*/block-*", "checks-*"]:
         words = pare.words(*prune_arguments(source, output, **job))
         with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
             while child.poll() is None and not any((tmp_path / "out.partial").glob(sign)):
@@ -32,13 +34,13 @@ def test_killed_at_every_stage(method, pare, prune, prune_arguments, source, tmp
             child.kill()
             child.wait(DEADLINE)
         if output.exists():  # a busy machine may let the run end before we look
+            assert checkpoint.contents(output) == expected
             shutil.rmtree(output)
         else:
             kills += 1
     assert kills >= 2
     prune(source, output, **job).succeeded()
-    prune(source, tmp_path / "unbroken", **job).succeeded()
-    assert checkpoint.contents(output) == checkpoint.contents(tmp_path / "unbroken")
+    assert checkpoint.contents(output) == expected
     assert {path.name for path in tmp_path.iterdir()} == {"out", "unbroken"}
 
 
@@ -84,7 +86,7 @@ def test_runs_share_a_cache(pare, prune_arguments, source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file", ["survey-*/gram-1-1", "survey-*/findings-0", "finalists-*/manifest.json"]
+    "file", ["survey-*/gram-1-1", "survey-*/findings-0", "survey-*/manifest.json"]
 )
 def test_a_damaged_cache_is_named(file, prune, source, tmp_path):
     job = {"shape": SHAPE, "cache": tmp_path / "cache"}
@@ -151,6 +153,7 @@ def test_the_cache_may_not_lie_where_it_would_be_deleted(prune, source, tmp_path
             {"method": "puzzle", "target_params": 0.5, "target_memory_mb": 1, "sweep": "9%"},
             ["one target"],
         ),
+        ({"method": "puzzle", "widths": 0.75, "keep": "hidden_size"}, ["widths has 48", "kept"]),
         ({"prune_target_params": 5}, ["--target-params"]),
     ],
     ids=str,

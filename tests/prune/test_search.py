@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import re
 import struct
 
@@ -108,11 +107,11 @@ def test_minitrons_finalists_are_the_full_shapes_of_least_damage(searched):
 def test_what_is_kept_and_how_far_cuts_go(searched):
     limits = {"max_width_pruning": 0.5, "max_depth_pruning": 0, "divisor": 20}
     folder, reply = searched(
-        target_params="80%", keep=("hidden_size", "num_query_groups"), **limits
+        target_params="90%", keep=("hidden_size", "num_attention_heads"), **limits
     )
     assert [rung["size"] for rung in workings(folder)["intermediate_size"]] == [96, 80, 60]
     for finalist in reply["finalists"]:
-        assert finalist["shape"].keys() <= {"intermediate_size", "num_attention_heads"}
+        assert finalist["shape"].keys() == {"intermediate_size"}
 
 
 @pytest.mark.parametrize("method", ["minitron", "puzzle"])
@@ -183,7 +182,7 @@ def test_a_score_from_cached_activations_is_that_of_the_whole_model(searched):
 
 
 def test_widths_and_a_sweep(searched):
-    options = {"method": "puzzle", "widths": (64, "75%"), "sweep": ("90%", "50%", "1%")}
+    options = {"method": "puzzle", "widths": (64, "75%"), "sweep": (0.9, "50%", "1%")}
     folder, reply = searched(**options)
     libraries = workings(folder)["libraries"]
     assert [library["hidden_size"] for library in libraries] == [64, 48]
@@ -204,7 +203,7 @@ def test_a_latency_target(searched):
     folder, reply = searched(method="puzzle", target_latency_ms="90%")
     assert 0 < reply["latency_ms"] <= 0.9 * reply["source"]["latency_ms"]
     variants = workings(folder)["libraries"][0]["blocks"]["model.layers.0.mlp"]
-    assert all(math.isfinite(variant["costs"]["latency_ms"]) for variant in variants[:-1])
+    assert min(variant["costs"]["latency_ms"] for variant in variants[:-1]) > 0
 
 
 @pytest.mark.heavy
@@ -219,6 +218,23 @@ def test_distilled_variants_score_better(searched):
     (distilled, refit), (solved, _) = total(distill_blocks=True), total()
     assert distilled < solved
     assert refit == "tuned"
+
+
+def test_a_small_divisor_on_a_large_model(prune, hollow, tmp_path):
+    options = {"target_params": "6B", "divisor": 32, "dry_run": True, "json": True}
+    assert prune(hollow, tmp_path / "out", **options).json["least"]["parameters"] < 6e9
+
+
+def test_a_layer_without_blocks_is_no_layer_to_drop(prune, source, tmp_path):
+    emptied = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_json(emptied / "config.json") as config:
+        config["block_configs"] = [
+            {},
+            {"attention": {"no_op": True}, "ffn": {"no_op": True}},
+            {},
+            {},
+        ]
+    assert prune(emptied, tmp_path / "out", target_params="1B", json=True).json["kl"] < 1e-6
 
 
 def test_an_uneven_model_is_pruned_again(prune, searched, tmp_path):

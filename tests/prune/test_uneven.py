@@ -21,6 +21,12 @@ LAYERS = [
 FAMILIES = {
     "llama": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True},
     "mistral": {"family": "mistral", "sliding_window": None},
+    "ministral": {
+        "family": "mistral",
+        "sliding_window": 9,
+        "head_dim": 16,
+        "layer_types": ["sliding_attention", "full_attention"] * 3,
+    },
     "qwen2": {"family": "qwen2"},
     "qwen3": {
         "family": "qwen3",

@@ -68,7 +68,7 @@ static pare_status derive_layers(const struct derivation *d, size_t count, size_
         TRY(read_layer_size(d, "attention.head_count", i, &sizes.heads));
         TRY(read_layer_size(d, "attention.head_count_kv", i, &sizes.kv_heads));
         TRY(read_layer_size(d, "feed_forward_length", i, &sizes.inner));
-        if (sizes.heads ? !sizes.kv_heads || !sizes.inner : !i)
+        if (sizes.heads && (!sizes.kv_heads || !sizes.inner))
             return fail(PARE_UNSUPPORTED,
                         "its layer %zu has %zu heads, %zu for keys and an MLP of %zu, which pare "
                         "would not compute as llama.cpp does",
@@ -99,6 +99,8 @@ static pare_status derive_sizes(const struct derivation *d) {
     TRY(carry_size(d, "hidden_size", "embedding_length", &width));
     TRY(d->source->architecture->is_uneven ? derive_layers(d, layers, &heads)
                                            : derive_even_layers(d, &heads));
+    if (!heads)
+        return fail(PARE_UNSUPPORTED, "its first layer has no attention, which llama.cpp needs");
     *head_size = width / heads;
     TRY(carry_size(d, "head_dim", "attention.key_length", head_size));
     size_t values = width / heads, rotated = *head_size;
