@@ -425,8 +425,7 @@ size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t 
 static pare_status measure(struct measurer *m) {
     const struct model *model = m->fisher->model;
     const struct rows *rows = m->fisher->rows;
-    for (size_t row = 0; row < rows->count; row++)
-        m->longest = size_max(m->longest, row_length(rows, row));
+    m->longest = longest_row(rows, rows->count);
     struct backward_sizes sizes = size_up(model, m->longest);
     size_t capacity = wave_capacity(m->longest, m->fisher->tokens);
     TRY(activations_open(&m->inputs, model->backend, model->width,

@@ -81,10 +81,8 @@ static pare_status factor_costs(struct tuner *tuner) {
 pare_status tuner_open(struct tuner *tuner) {
     const struct block *block = tuner->block;
     struct room *room = &tuner->room;
-    size_t tokens = 0;
+    size_t tokens = longest_row(rows_of(tuner), rows_of(tuner)->count);
     room->backend = tuner->walker->walk->model->backend;
-    for (size_t row = 0; row < rows_of(tuner)->count; row++)
-        tokens = size_max(tokens, row_length(rows_of(tuner), row));
     TRY(ON_DEVICE(room, tuner->output, tokens * block->width));
     TRY(ON_DEVICE(room, tuner->whitened, tokens * block->width));
     TRY(ON_DEVICE(room, tuner->gradient, tokens * block->width));

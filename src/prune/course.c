@@ -5,9 +5,8 @@ pare_status course_open(struct course *course, struct model *model, const struct
     *course = (struct course){
         .walk = {model, rows, .row_count = row_count, .batch_rows = batch_rows, .meter = meter},
         .tokens = row_start(rows, row_count),
+        .longest = longest_row(rows, row_count),
     };
-    for (size_t row = 0; row < row_count; row++)
-        course->longest = size_max(course->longest, row_length(rows, row));
     return walker_open(&course->walker, &course->walk, &course->source);
 }
 

@@ -36,7 +36,7 @@ static pare_status transfer_run(struct parcel *parcel, float *device, size_t cou
         return parcel_host(parcel, codes, format_code_bytes(format, count));
     }
     TRY(parcel_host(parcel, codes, format_code_bytes(format, count)));
-    weights_decode(values, &(struct weights){{.format = format}, 1, count, .codes = codes});
+    dense_decode(format, values, codes, count);
     return RUN(parcel->backend, upload, device, values, count * sizeof *values);
 }
 

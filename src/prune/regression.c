@@ -55,9 +55,7 @@ static pare_status solve_in(struct room *room, const struct regression *r, float
 
 pare_status halves_open(struct halves *halves, struct room *room, size_t inputs, size_t outputs,
                         const struct rows *rows) {
-    size_t longest = 0;
-    for (size_t row = 0; row < rows->count; row++)
-        longest = size_max(longest, row_length(rows, row));
+    size_t longest = longest_row(rows, rows->count);
     halves->middle = row_start(rows, divide_up(rows->count, 2));
     TRY(regression_open(&halves->of[0], room, inputs, outputs, longest));
     return regression_open(&halves->of[1], room, inputs, outputs, longest);

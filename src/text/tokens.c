@@ -31,3 +31,10 @@ void rows_free(struct rows *rows) {
     mem_free(rows->is_context);
     *rows = (struct rows){0};
 }
+
+size_t longest_row(const struct rows *rows, size_t count) {
+    size_t longest = 0;
+    for (size_t row = 0; row < count; row++)
+        longest = size_max(longest, row_length(rows, row));
+    return longest;
+}

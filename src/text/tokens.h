@@ -38,4 +38,7 @@ static inline size_t row_length(const struct rows *rows, size_t row) {
     return rows->ends[row] - row_start(rows, row);
 }
 
+/* The tokens in the longest of the first `count` rows. */
+size_t longest_row(const struct rows *rows, size_t count);
+
 #endif
