@@ -8,6 +8,8 @@ from bench import process
 from bench.context import CALIBRATION_ROWS, ROW_TOKENS, Context
 from bench.errors import require
 
+SCORED_WINDOWS = 32
+
 
 def program(context: Context, name: str, *arguments: str | int | Path) -> Any:
     """Run a bench_* program, which takes the thread count last, and return its JSON."""
@@ -16,6 +18,19 @@ def program(context: Context, name: str, *arguments: str | int | Path) -> Any:
 
 def command(context: Context, *arguments: str | int | Path) -> process.Command:
     return [_binary(context, "pare"), *arguments, "--threads", context.threads, "--json", "--quiet"]
+
+
+def run(context: Context, *arguments: str | int | Path) -> Any:
+    return json.loads(process.run(command(context, *arguments)))
+
+
+def score(context: Context, model: Path) -> Any:
+    """Against the source, on WikiText-2's test set."""
+    return run(
+        context,
+        *("eval", model, "--task", "ppl", "--data", context.wikitext, "--against", context.model),
+        *("--seq-length", ROW_TOKENS, "--samples", SCORED_WINDOWS),
+    )
 
 
 def quantize_command(

@@ -5,12 +5,10 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bench import pare, process
+from bench import pare
 from bench.context import CALIBRATION_ROWS, ROW_TOKENS, Context
 
-WINDOWS = 32
 MLP = ["--shape", json.dumps({"intermediate_size": 1024})]
 PLAIN = "pare with --no-refit, which is plain Minitron"
 
@@ -19,14 +17,12 @@ PLAIN = "pare with --no-refit, which is plain Minitron"
 class Pruner:
     context: Context
 
-    def run(self, *arguments: str | int | Path) -> Any:
-        return json.loads(process.run(pare.command(self.context, *arguments)))
-
     def calibrate(self, command: str, name: str, *options: str | Path) -> Path:
         output = self.context.kept / f"{command}-{name}"
         if not output.exists():
             print(f"  {command}: {name}", file=sys.stderr)
-            self.run(
+            pare.run(
+                self.context,
                 *(command, self.context.model, "-o", output, "--calib-data", self.context.c4),
                 *("--calib-size", CALIBRATION_ROWS, "--seq-length", ROW_TOKENS, *options),
             )
@@ -45,8 +41,4 @@ class Pruner:
         return output, float(record.read_text())
 
     def kl(self, model: Path) -> float:
-        reply = self.run(
-            *("eval", model, "--task", "ppl", "--data", self.context.wikitext),
-            *("--against", self.context.model, "--seq-length", ROW_TOKENS, "--samples", WINDOWS),
-        )
-        return float(reply["kl"])
+        return float(pare.score(self.context, model)["kl"])

@@ -3,18 +3,14 @@
 The runs are long, so they keep their outputs and go on from there after a kill.
 """
 
-import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from bench import pare, process
 from bench.context import ROW_TOKENS, Context
 from bench.report import Row
 
-WINDOWS = 32
 OFFLINE_MARGIN = 1.1
 
 
@@ -29,13 +25,13 @@ class Recovery:
         start = self.context.kept / "nvfp4"
         if not start.exists():
             process.run(pare.quantize_command(self.context, "nvfp4", start, self.context.c4))
-        before = self.score(start)
+        before = pare.score(self.context, start)
 
         kl = {}
         for method in methods:
             output = self.context.kept / f"{self.name}-{method.replace(' ', '-')}"
-            reply = self.run("train", start, "-o", output, *self.flags(method))
-            after = self.score(output)
+            reply = pare.run(self.context, "train", start, "-o", output, *self.flags(method))
+            after = pare.score(self.context, output)
             kl[method] = after["kl"]
             print(f"  {method}: KL {before['kl']:.4f} to {after['kl']:.4f}", file=sys.stderr)
 
@@ -58,14 +54,5 @@ class Recovery:
             return [*data, "--teacher", self.context.model]
         cache = self.context.kept / f"{self.name}-logits"
         if not cache.exists():
-            self.run("logits", self.context.model, "-o", cache, *data)
+            pare.run(self.context, "logits", self.context.model, "-o", cache, *data)
         return ["--logits", cache]
-
-    def score(self, model: Path) -> Any:
-        return self.run(
-            *("eval", model, "--task", "ppl", "--data", self.context.wikitext),
-            *("--against", self.context.model, "--seq-length", ROW_TOKENS, "--samples", WINDOWS),
-        )
-
-    def run(self, *arguments: str | int | Path) -> Any:
-        return json.loads(process.run(pare.command(self.context, *arguments)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bench import pare
 from bench.context import ROW_TOKENS, Context
 from bench.pruning import MLP, PLAIN, Pruner
 from bench.report import Row
@@ -15,7 +16,8 @@ def measure(context: Context) -> Iterator[Row]:
     curves, kl = {}, {}
     for name, options in ("mlp-default", ["--effort", "default"]), ("mlp-plain", ["--no-refit"]):
         output = context.kept / f"distilled-{name}"
-        reply = pruner.run(
+        reply = pare.run(
+            context,
             *("train", pruner.pruned(name, *MLP, *options), "-o", output),
             *("--teacher", context.model, "--data", context.c4, "--seq-length", ROW_TOKENS),
             *("--batch-size", 1, "--steps", ROWS, "--eval-every", ROWS // POINTS),

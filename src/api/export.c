@@ -111,6 +111,7 @@ static pare_status choose_layout(enum layout *layout, const struct model *model,
     struct layout_wish wish = wish_of(options);
     wish.lacks_gguf = !model_can_run(model);
     wish.is_uneven = model->is_uneven;
+    wish.has_odd_heads = model->has_odd_heads;
     pare_status status = layout_choose(layout, wish, layers, model_layer_count(model), reporter);
     mem_free(layers);
     TRY(status);

@@ -124,6 +124,14 @@ pare_status json_write(const char *path, const json_t *value) {
     return status;
 }
 
+pare_status json_replace(const char *path, const json_t *value) {
+    char draft[PATH_MAX];
+    TRY(path_format(draft, "%s.new", path));
+    remove(draft);
+    TRY(json_write(draft, value));
+    return rename(draft, path) == 0 ? PARE_OK : fail_errno("cannot replace %s", path);
+}
+
 json_t *json_field(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;

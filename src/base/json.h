@@ -15,6 +15,9 @@ pare_status json_read_object(json_t **object, const char *path, size_t max_bytes
  * allocation, so the result of json_pack can be passed unchecked. */
 pare_status json_write(const char *path, const json_t *value);
 
+/* Whoever reads the file, also after a crash, finds the old one or the new one, whole. */
+pare_status json_replace(const char *path, const json_t *value);
+
 /* NULL if the key is absent or null: the ecosystem's files use the two alike. */
 json_t *json_field(const json_t *object, const char *key);
 

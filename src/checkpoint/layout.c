@@ -290,11 +290,14 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
     const struct layers all = {layers, count};
     size_t named, runtime;
     TRY(read_wish(&named, &runtime, wish));
-    if (wish.is_uneven && wish.runtime && runtime <= RUNTIME_TRTLLM)
-        return fail(
-            PARE_UNSUPPORTED,
-            "%s builds all layers alike, and this model's differ; use transformers or llama.cpp",
-            runtimes[runtime]);
+    bool suits_servers = !wish.is_uneven && !wish.has_odd_heads;
+    if (!suits_servers && wish.runtime && runtime <= RUNTIME_TRTLLM)
+        return fail(PARE_UNSUPPORTED,
+                    wish.is_uneven ? "%s builds all layers alike, and this model's differ; use "
+                                     "transformers or llama.cpp"
+                                   : "%s takes this family's heads to fill hidden_size, and this "
+                                     "model's do not; use transformers",
+                    runtimes[runtime]);
     *layout = runtime == RUNTIME_LLAMA_CPP ? LAYOUT_GGUF : (enum layout)named;
     if (*layout != LAYOUT_GGUF && !any_quantized(layers, count)) {
         *layout = LAYOUT_DENSE;
@@ -308,12 +311,12 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
         return gguf_check_layers(layers, count, reporter);
     if (*layout != LAYOUT_DENSE) {
         TRY(layout_check_layers(*layout, layers, count));
-        if (!wish.is_uneven)
+        if (suits_servers)
             report_runtimes(*layout, all, reporter);
         else if (!judge(RUNTIME_TRANSFORMERS, *layout, all).service)
             report(reporter, PARE_WARNING,
-                   "no runtime is known to load uneven layers with these formats in the layout %s",
-                   layouts[*layout]);
+                   "no runtime is known to load %s with these formats in the layout %s",
+                   wish.is_uneven ? "uneven layers" : "heads of this size", layouts[*layout]);
     }
     return PARE_OK;
 }

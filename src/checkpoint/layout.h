@@ -17,8 +17,8 @@ const char *layout_name(enum layout layout);
 /* What the user asked for, by name. At most one is set. */
 struct layout_wish {
     const char *to, *runtime;
-    bool lacks_gguf; /* the model's family has no such form, so none is suggested */
-    bool is_uneven;  /* which rules out the servers */
+    bool lacks_gguf;               /* the model's family has no such form, so none is suggested */
+    bool is_uneven, has_odd_heads; /* either rules out the servers */
 };
 
 /* Refuses what can be refused without a model. */

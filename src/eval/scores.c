@@ -34,6 +34,13 @@ size_t logit_rows(size_t vocabulary) {
                     MOST_LOGIT_ROWS);
 }
 
+json_t *scores_describe(const struct scores *scores) {
+    if (!scores->predictions)
+        return json_null();
+    return json_pack("{sI sf sf}", "tokens", (json_int_t)scores->predictions, "kl",
+                     scores->divergence, "top1_agreement", scores->top_agreement);
+}
+
 size_t scoring_bytes(const struct model *model) {
     return block_bytes(model->head) +
            logit_rows(model->vocabulary) * model->vocabulary * sizeof(float);

@@ -23,6 +23,9 @@ struct scores {
 
 pare_status score_rows(struct scores *scores, const struct scoring_request *request);
 
+/* For a manifest: how near the model is to the reference. Null without predictions. */
+json_t *scores_describe(const struct scores *scores);
+
 /* The memory that scoring takes for each model, besides its walk. */
 size_t scoring_bytes(const struct model *model);
 

@@ -115,3 +115,17 @@ pare_status factor_with_damping(struct backend *backend, const struct factoring 
     mem_free(ridge);
     return status;
 }
+
+pare_status factor_square(float **factor, struct room *room, const float *square, size_t size,
+                          float damping) {
+    float *diagonal, raised;
+    TRY(ON_HOST(room, diagonal, size));
+    TRY(ON_DEVICE(room, *factor, size * size));
+    TRY(read_diagonal(room->backend, diagonal, square, size));
+    TRY(factor_with_damping(room->backend,
+                            &(struct factoring){*factor, square, diagonal, NULL, size, 0, damping},
+                            &raised));
+    if (raised == 0)
+        *factor = NULL;
+    return PARE_OK;
+}

@@ -52,4 +52,8 @@ struct factoring {
 pare_status factor_with_damping(struct backend *backend, const struct factoring *job,
                                 float *raised);
 
+/* The same in its own order, into the room. *factor is NULL if no damping was enough. */
+pare_status factor_square(float **factor, struct room *room, const float *square, size_t size,
+                          float damping);
+
 #endif

@@ -64,20 +64,6 @@ pare_status tuner_add_vectors(struct tuner *tuner, float rate) {
     return PARE_OK;
 }
 
-static pare_status factor_costs(struct tuner *tuner) {
-    size_t width = tuner->block->width;
-    float raised;
-    TRY(ON_DEVICE(&tuner->room, tuner->factor, width * width));
-    TRY(factor_with_damping(tuner->room.backend,
-                            &(struct factoring){tuner->factor, tuner->costs.square,
-                                                tuner->costs.diagonal, NULL, width, 0,
-                                                METRIC_DAMPING},
-                            &raised));
-    if (raised == 0)
-        tuner->factor = NULL;
-    return PARE_OK;
-}
-
 pare_status tuner_open(struct tuner *tuner) {
     const struct block *block = tuner->block;
     struct room *room = &tuner->room;
@@ -92,7 +78,7 @@ pare_status tuner_open(struct tuner *tuner) {
                            block->kind->backward_floats(block, tokens))));
     TRY(ON_HOST(room, tuner->gains, tokens));
     TRY(ON_HOST(room, tuner->tensors, block->linear_count + block->vector_count));
-    return factor_costs(tuner);
+    return factor_square(&tuner->factor, room, tuner->costs.square, block->width, METRIC_DAMPING);
 }
 
 /* A token's loss is the root of what its error costs, so that no few tokens rule. */

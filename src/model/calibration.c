@@ -7,6 +7,7 @@
 #include "checkpoint/manifest.h"
 #include "model/draft.h"
 #include "model/special_tokens.h"
+#include "text/dataset.h"
 
 #define HELD_OUT_ROWS ((size_t)8)
 
@@ -103,7 +104,7 @@ static pare_status append_rows(struct rows *rows, const struct rows *more) {
 
 static pare_status write_added(struct rows *rows, struct commission commission) {
     struct row_set set = {0};
-    commission.plan.rows = commission.request->added_rows;
+    commission.plan.rows = added_rows(commission.request->options, true);
     commission.seed = random_mix(random_mix(commission.seed));
     commission.task = "writing more text";
     pare_status status = write_rows(&set, commission);
@@ -117,8 +118,9 @@ static pare_status write_added(struct rows *rows, struct commission commission) 
 }
 
 static void report_use(const struct row_set *set, const struct calibration_request *request) {
+    const pare_calibration_options *options = request->options;
     const struct rows *rows = &set->calibration;
-    if (request->path)
+    if (options->data)
         report(request->reporter, PARE_NOTE,
                "calibration: %zu tokens in %zu rows, from %zu of %zu documents (%zu cut short, %zu "
                "empty)",
@@ -128,50 +130,53 @@ static void report_use(const struct row_set *set, const struct calibration_reque
         report(request->reporter, PARE_NOTE,
                "calibration: %zu tokens in %zu rows, from %zu documents that the model wrote",
                rows->tokens.count, rows->count, set->documents_used);
-    if (request->packed ? rows->tokens.count < request->rows * request->length
-                        : rows->count < request->rows)
+    if (options->no_pack ? rows->count < options->size
+                         : rows->tokens.count < options->size * options->seq_length)
         report(
             request->reporter, PARE_WARNING,
             "the calibration data is short: it gives %zu tokens in %zu rows, and %zu rows of %zu "
             "were asked for",
-            rows->tokens.count, rows->count, request->rows, request->length);
+            rows->tokens.count, rows->count, options->size, options->seq_length);
 }
 
 static pare_status gather(struct row_set *set, const struct calibration_request *request,
                           const struct special_tokens *special) {
+    const pare_calibration_options *options = request->options;
     struct commission commission = {
         .request = request,
         .special = special,
-        .plan = {.rows = request->rows,
-                 .length = request->length,
-                 .packed = request->packed,
+        .plan = {.rows = options->size,
+                 .length = options->seq_length,
+                 .packed = !options->no_pack,
                  .separator = special->eos,
                  .seed = request->seed},
         .seed = request->seed,
         .task = "writing calibration text",
     };
-    if (request->path) {
+    if (options->data) {
         struct row_plan plan = commission.plan;
         plan.held_out_rows = request->wants_held_out ? held_out_rows(request) : 0;
-        plan.answers_only = request->answers_only;
-        TRY(row_set_from_file(set, &plan, request->tokenizer, request->path));
+        plan.answers_only = options->answers_only;
+        TRY(row_set_from_file(set, &plan, request->tokenizer, options->data));
     } else if (request->wants_calibration) {
+        report(request->reporter, PARE_NOTE,
+               "the model writes its own calibration text; a data file would save that time");
         TRY(write_rows(set, commission));
     }
     if (request->wants_calibration)
         report_use(set, request);
     else
         rows_free(&set->calibration);
-    if (request->wants_calibration && request->added_rows)
+    if (request->wants_calibration && request->augments)
         TRY(write_added(&set->calibration, commission));
 
     size_t predictions = set->held_out.tokens.count - set->held_out.count;
-    if (!request->wants_held_out || predictions >= request->length / 2)
+    if (!request->wants_held_out || predictions >= options->seq_length / 2)
         return PARE_OK;
-    if (request->path)
+    if (options->data)
         report(request->reporter, PARE_NOTE,
                "too little of %s is left to hold out, so the model writes that text",
-               request->path);
+               options->data);
     return write_held_out(&set->held_out, commission);
 }
 
@@ -181,6 +186,20 @@ pare_status calibration_rows(struct row_set *set, const struct calibration_reque
     if (status == PARE_OK)
         status = gather(set, request, &special);
     tokens_free(&special.stop_ids);
+    return status;
+}
+
+/* A pipe is left alone, as it can be read only once. */
+pare_status calibration_peek(const pare_calibration_options *options) {
+    const char *path = options->data;
+    if (!path || !path_is_file(path))
+        return PARE_OK;
+    struct dataset *dataset = NULL;
+    struct record record;
+    pare_status status = dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES);
+    if (status == PARE_OK)
+        status = dataset_next(dataset, &record);
+    dataset_close(dataset);
     return status;
 }
 

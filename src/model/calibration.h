@@ -10,19 +10,25 @@
 struct calibration_request {
     struct model *model;
     struct tokenizer *tokenizer;
-    const char *path; /* NULL to let the model write */
-    size_t rows, length;
-    size_t held_out_rows; /* 0 for a few */
-    size_t added_rows;    /* that the model writes, after those */
-    bool packed, answers_only;
+    const pare_calibration_options *options; /* without data, the model writes */
+    size_t held_out_rows;                    /* 0 for a few */
+    bool augments;                           /* the model writes more rows after those */
     uint64_t seed;
     bool wants_calibration, wants_held_out; /* neither changes the rows of the other */
     const pare_reporter *reporter;
 };
 
+/* Those that an augmented request adds. Gradients need more text than least squares do. */
+static inline size_t added_rows(const pare_calibration_options *options, bool augments) {
+    return augments ? 4 * options->size : 0;
+}
+
 /* Says what it used, and warns if that is short of the request. `set` is to be freed on failure
  * too. */
 pare_status calibration_rows(struct row_set *set, const struct calibration_request *request);
+
+/* For a dry run: reads the data's first record. */
+pare_status calibration_peek(const pare_calibration_options *options);
 
 /* For a manifest; null without rows. */
 json_t *calibration_describe(const pare_calibration_options *options, const struct rows *rows,

@@ -25,6 +25,10 @@ bool family_is_known(const json_t *config);
 /* The language model's, also inside a multimodal wrapper. */
 const json_t *language_config(const json_t *config);
 
+static inline bool model_is_multimodal(const struct model *model) {
+    return language_config(model->checkpoint.config) != model->checkpoint.config;
+}
+
 /* Fills in a model whose checkpoint is open. */
 pare_status family_build(struct model *model, const pare_reporter *reporter);
 

@@ -16,6 +16,7 @@ struct model {
     size_t width, vocabulary, layers;
     const char *layer_stack; /* the module whose children are the layers */
     bool is_uneven;          /* its config gives each layer sizes of its own */
+    bool has_odd_heads;      /* of a size that only transformers reads from its family's config */
     size_t context;          /* the longest sequence that it was made for */
 
     struct stored_linear embedding;

@@ -96,6 +96,13 @@ static pare_status put_layers(json_t *config, const struct outline *outline) {
     return PARE_OK;
 }
 
+pare_status check_may_be_uneven(const struct model *source) {
+    if (model_is_multimodal(source))
+        return fail(PARE_UNSUPPORTED, "%s is multimodal, and can be given only an even shape",
+                    source->checkpoint.name);
+    return PARE_OK;
+}
+
 pare_status outline_config(json_t **config, struct outline *outline) {
     const struct family *family = family_of(outline);
     if (!(*config = json_deep_copy(outline->source->checkpoint.config)))
@@ -108,16 +115,20 @@ pare_status outline_config(json_t **config, struct outline *outline) {
     if (!outline->is_uneven)
         TRY(put_even_sizes(own, outline));
     TRY(family->restate(own, outline, family->traits));
-    if (outline->is_uneven && own != *config)
-        return fail(PARE_UNSUPPORTED, "%s is multimodal, and can be given only an even shape",
-                    outline->source->checkpoint.name);
-    return outline->is_uneven ? put_layers(own, outline) : PARE_OK;
+    if (!outline->is_uneven)
+        return PARE_OK;
+    TRY(check_may_be_uneven(outline->source));
+    return put_layers(own, outline);
+}
+
+bool outline_suits_servers(const struct outline *outline) {
+    return !outline->is_uneven && !outline->has_odd_heads;
 }
 
 struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf) {
     struct name_list list = {0};
     name_list_add(&list, "transformers");
-    if (!outline->is_uneven && !outline->has_odd_heads) {
+    if (outline_suits_servers(outline)) {
         name_list_add(&list, "vllm");
         name_list_add(&list, "trtllm");
     }

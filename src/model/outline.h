@@ -11,9 +11,10 @@ struct outline {
     size_t width;
     struct block *const *blocks; /* for each of the source's; NULL if it is gone */
 
-    bool is_uneven;
-    bool has_odd_heads; /* of a size that only transformers reads from this family's config */
+    bool is_uneven, has_odd_heads; /* as a model has them */
 };
+
+pare_status check_may_be_uneven(const struct model *source);
 
 /* Fills in the rest of the outline. The caller owns *config, also on failure. */
 pare_status outline_config(json_t **config, struct outline *outline);
@@ -31,7 +32,8 @@ void outline_cut_list(const struct outline *outline, json_t *config, const char 
 /* The entry of block_configs for one of the source's layers. */
 json_t *outline_describe_layer(const struct outline *outline, size_t layer);
 
-/* Those that load a model of these sizes, once outline_config has run. */
+/* Once outline_config has run: whether vLLM and TensorRT-LLM load these sizes, and all that do. */
+bool outline_suits_servers(const struct outline *outline);
 struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf);
 
 #endif

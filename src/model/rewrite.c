@@ -2,6 +2,7 @@
 
 #include "checkpoint/manifest.h"
 #include "model/gguf_export.h"
+#include "store/folder.h"
 
 #define RUN_VALUES ((size_t)1 << 16)
 
@@ -19,6 +20,22 @@ pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_r
                                                    request->input_count + 2, bytes});
     mem_free((void *)inputs);
     return status;
+}
+
+pare_status rewrite_open_workplace(struct workplace **workplace,
+                                   const struct rewrite_request *request, uint64_t bytes,
+                                   const pare_reporter *reporter) {
+    const char *source = request->model->checkpoint.location.folder;
+    struct rewrite trial = {0};
+    char progress[PATH_MAX];
+    TRY(workplace_name(progress, request->path));
+    uint64_t held = folder_bytes(progress);
+    pare_status status = rewrite_begin_output(&trial, request, bytes > held ? bytes - held : 0);
+    rewrite_close(&trial);
+    TRY(status);
+    TRY(workplace_check_inputs(request->path, &source, 1));
+    TRY(workplace_check_inputs(request->path, request->inputs, request->input_count));
+    return workplace_open(workplace, request->path, request->overwrite, reporter);
 }
 
 static pare_status check_adapters(const struct rewrite_request *request) {
@@ -95,6 +112,12 @@ pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linea
                                          bytes + code_bytes});
     mem_free(bytes);
     return status;
+}
+
+pare_status rewrite_read_back(struct model **written, const struct rewrite *rewrite,
+                              const char *name) {
+    TRY(model_open(written, output_folder(rewrite->output), rewrite->model->backend, NULL));
+    return path_format((*written)->checkpoint.name, "%s", name);
 }
 
 pare_status rewrite_publish(struct rewrite *rewrite, const char *command, json_t *details) {

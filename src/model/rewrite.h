@@ -5,6 +5,7 @@
 #include "checkpoint/writer.h"
 #include "model/model.h"
 #include "store/output.h"
+#include "store/workplace.h"
 
 struct rewrite_request {
     const struct model *model;
@@ -40,6 +41,12 @@ pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *
 pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_request *request,
                                  uint64_t bytes);
 
+/* For a long job, before its work. Refuses what rewrite_begin_output will, and too little disk for
+ * `bytes` of output and progress, of which an earlier run may have written some. */
+pare_status rewrite_open_workplace(struct workplace **workplace,
+                                   const struct rewrite_request *request, uint64_t bytes,
+                                   const pare_reporter *reporter);
+
 /* A whole tensor that the writer expects, from the device. */
 pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, const char *part,
                                const float *device, size_t count);
@@ -47,6 +54,11 @@ pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, cons
 /* A whole quantized layer that the writer expects, from the device. */
 pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linear *linear,
                               const struct weights *device);
+
+/* Opens what was written, under the name that it is going to have, so that what is measured is what
+ * ships. */
+pare_status rewrite_read_back(struct model **written, const struct rewrite *rewrite,
+                              const char *name);
 
 /* Adds the manifest, taking over `details`, and moves the finished folder into place. */
 pare_status rewrite_publish(struct rewrite *rewrite, const char *command, json_t *details);

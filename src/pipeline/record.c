@@ -32,16 +32,12 @@ bool record_paths_collide(const struct plan *plan, const char *path) {
            path_is_within(inside, "/" LOG_FOLDER);
 }
 
-/* Whoever reads the file finds the old one or the new one, whole. */
 static pare_status publish(const char *path, const json_t *contents) {
-    char fresh[PATH_MAX];
-    TRY(path_format(fresh, "%s.new", path));
-    unlink(fresh);
-    TRY(json_write(fresh, contents));
-    if (rename(fresh, path) != 0)
-        return fail_errno("cannot replace %s", path);
-    path_to_parent(fresh);
-    return folder_sync(fresh);
+    char folder[PATH_MAX];
+    TRY(json_replace(path, contents));
+    TRY(path_format(folder, "%s", path));
+    path_to_parent(folder);
+    return folder_sync(folder);
 }
 
 pare_status record_check_folder(const struct plan *plan) {

@@ -122,7 +122,8 @@ pare_status order_layers(size_t **order, double **kls, struct jury *jury, const 
         return order_by_scores(order, jury->study, shape);
     struct descent descent;
     double start = 0;
-    jury_begin(jury, "depth", "ranking layers", shape->model->layers + count * 2 * RETRIED);
+    jury_begin(jury, jury->study->cache, "depth", "ranking layers",
+               shape->model->layers + count * 2 * RETRIED);
     if (!shape_is_whole(shape))
         TRY(jury_judge(jury, shape, 1, 0, &start));
     TRY(descent_open(&descent, jury, shape, start, true, NULL));

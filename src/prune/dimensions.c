@@ -2,15 +2,11 @@
 
 #include "model/family.h"
 
-static bool is_wrapped(const struct model *model) {
-    return language_config(model->checkpoint.config) != model->checkpoint.config;
-}
-
 pare_status check_width(const struct model *model, size_t width) {
     if (!width || width > model->width)
         return fail(PARE_BAD_OPTION, "hidden_size is %zu, but must be from 1 to the source's %zu",
                     width, model->width);
-    if (width < model->width && is_wrapped(model))
+    if (width < model->width && model_is_multimodal(model))
         return fail(PARE_UNSUPPORTED,
                     "%s is multimodal, and its other parts need the hidden_size that it has",
                     model->checkpoint.name);
@@ -52,7 +48,7 @@ pare_status dimensions_of(struct dimensions *dimensions, const struct model *mod
     *dimensions = (struct dimensions){
         {[WIDTH] = {{"hidden_size", "hidden_size", model->width},
                     .is_channels = true,
-                    .is_kept = is_wrapped(model)},
+                    .is_kept = model_is_multimodal(model)},
          [DEPTH] = {.axis = {"num_hidden_layers", "num_layers", model->layers}}},
         2};
     for (size_t i = 0; i < model->block_count; i++)

@@ -109,7 +109,7 @@ pare_status finalists_judge(struct shape *best, json_t *list, const struct final
     TRY(ARENA_ALLOC(&study->arena, kls, finalists->count));
     for (size_t i = 0; i < finalists->count; i++)
         shapes[i] = finalists->items[i].shape;
-    jury_begin(task->full, "finalists", "judging finalists", finalists->count);
+    jury_begin(task->full, study->cache, "finalists", "judging finalists", finalists->count);
     TRY(jury_judge(task->full, shapes, finalists->count, 0, kls));
     TRY(jury_end(task->full));
     for (size_t i = 0; i < finalists->count; i++) {

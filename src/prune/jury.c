@@ -32,8 +32,9 @@ struct shape_key key_of(const struct shape *shape) {
     return key;
 }
 
-void jury_begin(struct jury *jury, const char *stage, const char *task, size_t total) {
-    jury->root = jury->study->cache;
+void jury_begin(struct jury *jury, const char *root, const char *stage, const char *task,
+                size_t total) {
+    jury->root = root;
     jury->stage = stage;
     jury->task = task;
     jury->done = 0;

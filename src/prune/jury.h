@@ -13,8 +13,7 @@ struct jury {
     struct study *study;
     size_t row_count;
 
-    const char *root; /* of the stage's folder: the cache, unless it is set after jury_begin */
-    const char *stage, *task;
+    const char *root, *stage, *task;
     size_t done, total;   /* shapes, for the progress */
     struct course course; /* once it is needed, at the source's last stream */
     struct activations embedded;
@@ -24,8 +23,9 @@ struct jury {
     uint64_t prefix_hash;
 };
 
-/* `total` may be a guess. */
-void jury_begin(struct jury *jury, const char *stage, const char *task, size_t total);
+/* The stage's folder goes in `root`. `total` may be a guess. */
+void jury_begin(struct jury *jury, const char *root, const char *stage, const char *task,
+                size_t total);
 pare_status jury_end(const struct jury *jury);
 
 /* The shapes must be alike in their stream and their first `shared` blocks, unless that is 0. */

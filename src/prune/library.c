@@ -174,7 +174,8 @@ static size_t count_trials(const struct library *library) {
 
 pare_status library_score(struct library *library, const struct search_task *task) {
     struct scorer s = {library, task, .ends.room.backend = task->study->model->backend};
-    jury_begin(task->quick, "library", "scoring the library", count_trials(library));
+    jury_begin(task->quick, task->study->cache, "library", "scoring the library",
+               count_trials(library));
     pare_status status = PARE_OK;
     if (!shape_is_whole(&library->base))
         status = jury_judge(task->quick, &library->base, 1, 0, &library->base_kl);

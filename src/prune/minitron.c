@@ -182,7 +182,7 @@ pare_status minitron_search(struct shape *best, const struct search_task *task) 
     const struct ladder *depth = &g.ladders[DEPTH];
     TRY(order_layers(&g.layer_order, &g.depth_kls, task->quick, &task->whole,
                      depth->rungs->size - ladder_least(depth)));
-    jury_begin(task->quick, "cuts", "judging single cuts", count * MEASURED_RUNGS);
+    jury_begin(task->quick, study->cache, "cuts", "judging single cuts", count * MEASURED_RUNGS);
     for (size_t i = 0; i < count; i++) {
         if (i == DEPTH && g.depth_kls)
             take_depth_kls(&g);

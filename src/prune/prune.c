@@ -24,6 +24,8 @@ static const char *const refit_names[] = {"none", "solved", "fitted", "tuned"};
 struct run {
     const struct prune_request *request;
     pare_prune_result *result;
+    const char *inputs[3]; /* besides the model, which the output must spare */
+    bool has_gguf_form, suits_servers;
     struct study study;
     struct dimensions dimensions;
     struct search_task task;
@@ -34,6 +36,7 @@ struct run {
     struct row_set rows;
     struct rewrite rewrite;
     struct model *written;
+    struct scores scores; /* of what was written */
 };
 
 static pare_status check_source(const struct model *model) {
@@ -83,13 +86,14 @@ static pare_status describe_shape(struct run *run, const struct shape *shape) {
     json_decref(config);
     TRY(status);
     result->is_uneven = outline.is_uneven;
+    run->suits_servers = outline_suits_servers(&outline);
     TRY(ARENA_PRINTF(&run->study.model->arena, result->runtimes, "%s",
-                     outline_runtimes(&outline, has_gguf_form(run)).text));
+                     outline_runtimes(&outline, run->has_gguf_form).text));
     return keep_json(&result->shape, run, shape_describe(shape));
 }
 
 static void report_runtimes(const struct run *run) {
-    if (!strstr(run->result->runtimes, "vllm"))
+    if (!run->suits_servers)
         report(run->request->reporter, PARE_WARNING, "a model of this shape loads only in %s%s",
                run->result->runtimes,
                run->result->is_uneven ? "; transformers needs trust_remote_code" : "");
@@ -124,19 +128,15 @@ static pare_status settle_targets(struct run *run) {
     return check_feasible(&least, &task->limits, &task->source);
 }
 
-/* Gradients need more text than least squares do. */
-static size_t added_rows(const struct prune_request *request) {
-    return request->augments ? 4 * request->options.calibration.size : 0;
-}
-
 static uint64_t statistics_bytes(const struct run *run) {
     const pare_calibration_options *calibration = &run->study.options->calibration;
     const struct model *model = run->study.model;
     if (run->request->refit == REFIT_NONE)
         return 0;
     return survey_bytes(model) +
-           fisher_file_bytes(model, (calibration->size + added_rows(run->request)) *
-                                        calibration->seq_length);
+           fisher_file_bytes(model,
+                             (calibration->size + added_rows(calibration, run->request->augments)) *
+                                 calibration->seq_length);
 }
 
 static uint64_t output_bytes(const struct run *run) {
@@ -152,12 +152,12 @@ static pare_status plan(struct run *run) {
     const struct prune_request *request = run->request;
     const struct model *model = request->model;
     TRY(check_source(model));
+    run->has_gguf_form = has_gguf_form(run);
     TRY(dimensions_of(&run->dimensions, model, request->options.keep));
     TRY(shape_whole(&run->task.whole, model, &run->study.arena));
     run->task.whole.is_solved = request->refit != REFIT_NONE;
-    if (request->is_puzzle && language_config(model->checkpoint.config) != model->checkpoint.config)
-        return fail(PARE_UNSUPPORTED, "%s is multimodal, and can be given only an even shape",
-                    model->checkpoint.name);
+    if (request->is_puzzle)
+        TRY(check_may_be_uneven(model));
     TRY(settle_targets(run));
     if (request->options.shape)
         TRY(plan_given_shape(run));
@@ -169,14 +169,10 @@ static pare_status plan(struct run *run) {
     return PARE_OK;
 }
 
-static pare_status begin_output(struct run *run, struct rewrite *rewrite, uint64_t bytes) {
-    const pare_prune_options *options = run->study.options;
-    const char *inputs[] = {options->calibration.data, options->score_data, options->cache};
-    return rewrite_begin_output(rewrite,
-                                &(struct rewrite_request){run->study.model, options->output,
-                                                          options->overwrite, inputs,
-                                                          .input_count = COUNT_OF(inputs)},
-                                bytes);
+static struct rewrite_request rewrite_of(const struct run *run) {
+    return (struct rewrite_request){run->study.model, run->study.options->output,
+                                    run->study.options->overwrite, run->inputs,
+                                    .input_count = COUNT_OF(run->inputs)};
 }
 
 static pare_status open_cache(struct run *run) {
@@ -190,40 +186,23 @@ static pare_status open_cache(struct run *run) {
 
 static pare_status open_workplace(struct run *run) {
     const pare_prune_options *options = run->study.options;
-    const char *inputs[] = {run->study.model->checkpoint.location.folder, options->calibration.data,
-                            options->score_data, options->cache};
-    struct rewrite trial = {0};
-    char progress[PATH_MAX];
-    if (options->cache)
+    struct rewrite_request rewrite = rewrite_of(run);
+    uint64_t bytes = run->result->expected_disk_bytes;
+    if (options->cache) {
         TRY(open_cache(run));
-    TRY(workplace_name(progress, options->output));
-    uint64_t needed =
-                 run->result->expected_disk_bytes - (options->cache ? statistics_bytes(run) : 0),
-             held = folder_bytes(progress);
-    pare_status status = begin_output(run, &trial, needed > held ? needed - held : 0);
-    rewrite_close(&trial);
-    TRY(status);
-    TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
-    return workplace_open(&run->workplace, options->output, options->overwrite,
-                          run->request->reporter);
+        bytes -= statistics_bytes(run);
+    }
+    return rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter);
 }
 
 static pare_status gather_rows(struct run *run) {
     const struct prune_request *request = run->request;
-    const pare_calibration_options *options = &request->options.calibration;
-    if (!options->data)
-        report(request->reporter, PARE_NOTE,
-               "the model writes its own calibration text; a data file would save that time");
     TRY(calibration_rows(&run->rows, &(struct calibration_request){
                                          .model = request->model,
                                          .tokenizer = request->tokenizer,
-                                         .path = options->data,
-                                         .rows = options->size,
-                                         .length = options->seq_length,
-                                         .added_rows = added_rows(request),
+                                         .options = &request->options.calibration,
                                          .held_out_rows = 2 * request->options.score_size,
-                                         .packed = !options->no_pack,
-                                         .answers_only = options->answers_only,
+                                         .augments = request->augments,
                                          .seed = request->options.seed,
                                          .wants_calibration = true,
                                          .wants_held_out = true,
@@ -310,8 +289,7 @@ static pare_status refit(struct run *run) {
         shapes[count] = shapes[count + 1];
         shapes[count].ends = NULL;
     }
-    jury_begin(&run->full, "checks", "checking the refit", count);
-    run->full.root = run->study.workplace;
+    jury_begin(&run->full, run->study.workplace, "checks", "checking the refit", count);
     TRY(jury_judge(&run->full, shapes, count, 0, kls));
     TRY(jury_end(&run->full));
     struct name_list scores = {0};
@@ -343,7 +321,8 @@ static pare_status study_and_write(struct run *run) {
     TRY(describe_shape(run, &run->shape));
     if (!options->shape)
         report_runtimes(run);
-    TRY(begin_output(run, &run->rewrite, output_bytes(run)));
+    struct rewrite_request rewrite = rewrite_of(run);
+    TRY(rewrite_begin_output(&run->rewrite, &rewrite, output_bytes(run)));
     const char *folder = output_folder(run->rewrite.output);
     TRY(write_pruned(folder, &run->study, &run->shape));
     TRY(write_importance(folder, &run->study, &run->shape));
@@ -356,39 +335,30 @@ static pare_status study_and_write(struct run *run) {
                                 : NULL);
 }
 
-/* Reads back what was written, so that what is measured is what ships. */
 static pare_status verify(struct run *run) {
     const struct prune_request *request = run->request;
     pare_prune_result *result = run->result;
-    struct scores scores;
-    TRY(model_open(&run->written, output_folder(run->rewrite.output), request->model->backend,
-                   NULL));
-    TRY(path_format(run->written->checkpoint.name, "%s", request->options.output));
+    TRY(rewrite_read_back(&run->written, &run->rewrite, request->options.output));
     result->bytes = tensor_set_file_bytes(run->written->checkpoint.tensors);
     if (request->options.no_verify)
         return PARE_OK;
-    TRY(score_rows(&scores,
+    TRY(score_rows(&run->scores,
                    &(struct scoring_request){run->written, request->model, &run->rows.held_out,
                                              "verifying", request->reporter}));
-    result->verified_tokens = scores.predictions;
-    result->kl = scores.divergence;
-    result->top1_agreement = scores.top_agreement;
+    result->verified_tokens = run->scores.predictions;
+    result->kl = run->scores.divergence;
+    result->top1_agreement = run->scores.top_agreement;
     return PARE_OK;
 }
 
 static json_t *describe_run(const struct run *run) {
     const pare_prune_result *result = run->result;
     const pare_prune_options *options = run->study.options;
-    json_t *verification =
-        result->verified_tokens
-            ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
-                        result->kl, "top1_agreement", result->top1_agreement)
-            : json_null();
     return json_pack(
         "{ss so ss sI so so}", "method", result->method, "shape", shape_describe(&run->shape),
         "refit", result->refit, "seed", (json_int_t)options->seed, "calibration",
         calibration_describe(&options->calibration, run->study.rows, study_precision(run)),
-        "verification", verification);
+        "verification", scores_describe(&run->scores));
 }
 
 static pare_status execute(struct run *run) {
@@ -398,7 +368,7 @@ static pare_status execute(struct run *run) {
         report(run->request->reporter, PARE_NOTE,
                "a dry run times nothing, so target-latency-ms is not checked");
     if (run->study.options->dry_run)
-        return PARE_OK;
+        return calibration_peek(&run->study.options->calibration);
     TRY(open_workplace(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));
@@ -417,6 +387,8 @@ pare_status prune_model(const struct prune_request *request, pare_prune_result *
     struct run run = {
         request,
         result,
+        .inputs = {request->options.calibration.data, request->options.score_data,
+                   request->options.cache},
         .study = {request->model, &request->options, request->reporter,
                   .rows = &run.rows.calibration, .held_out = &run.rows.held_out,
                   .serving_precision = request->model->backend->precision},

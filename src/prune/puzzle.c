@@ -162,7 +162,8 @@ static pare_status solve_scenarios(struct puzzle *p, const struct costs *limits,
         if (!i && isinf(kl))
             return PARE_OK;
     }
-    jury_begin(p->task->quick, "depth", "dropping blocks", 4 * p->library.most_drops);
+    jury_begin(p->task->quick, p->task->study->cache, "depth", "dropping blocks",
+               4 * p->library.most_drops);
     for (size_t step = 0; step <= p->library.most_drops; step++) {
         if (step > descent->steps)
             TRY(descent_step(descent));

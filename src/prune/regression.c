@@ -32,20 +32,6 @@ pare_status regression_add(const struct regression *r, float *inputs, float *out
                     tokens, 1, .accumulate = true);
 }
 
-pare_status factor_square(float **factor, struct room *room, const float *square, size_t size,
-                          float damping) {
-    float *diagonal, raised;
-    TRY(ON_HOST(room, diagonal, size));
-    TRY(ON_DEVICE(room, *factor, size * size));
-    TRY(read_diagonal(room->backend, diagonal, square, size));
-    TRY(factor_with_damping(room->backend,
-                            &(struct factoring){*factor, square, diagonal, NULL, size, 0, damping},
-                            &raised));
-    if (raised == 0)
-        *factor = NULL;
-    return PARE_OK;
-}
-
 static pare_status solve_in(struct room *room, const struct regression *r, float damping) {
     float *factor;
     TRY(factor_square(&factor, room, r->gram, r->inputs, damping));

@@ -58,8 +58,4 @@ pare_status input_map(float **map, struct room *room, size_t size, const float *
 /* Damped as narrow_columns damps it. *inverse is NULL if the inputs were all zero. */
 pare_status invert_gram(float **inverse, struct room *room, const float *gram, size_t size);
 
-/* *factor is NULL if no damping is enough. */
-pare_status factor_square(float **factor, struct room *room, const float *square, size_t size,
-                          float damping);
-
 #endif

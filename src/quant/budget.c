@@ -169,18 +169,14 @@ static pare_status measure(struct budget *budget, struct sweep *sweep) {
 }
 
 static pare_status save_choice(const struct budget *budget, const char *path) {
-    char draft[PATH_MAX];
-    TRY(path_format(draft, "%s.new", path));
     json_t *list = json_array(), *file = json_pack("{so}", "chosen", list);
     pare_status status = file ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory writing %s", path);
     for (size_t i = 0; status == PARE_OK && i < budget->group_count; i++)
         status = json_push(list, json_integer((json_int_t)budget->chosen[i]));
-    remove(draft);
     if (status == PARE_OK)
-        status = json_write(draft, file);
+        status = json_replace(path, file);
     json_decref(file);
-    return status == PARE_OK && rename(draft, path) != 0 ? fail_errno("cannot create %s", path)
-                                                         : status;
+    return status;
 }
 
 static pare_status load_choice(struct budget *budget, const char *path) {

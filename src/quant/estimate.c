@@ -92,7 +92,7 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
         return work;
     size_t checked = options->no_verify ? 0 : 8 * options->calibration.seq_length;
     work += 2 * (weights + head) * (double)checked;
-    size_t added = method_added_rows(method, options->calibration.size);
+    size_t added = added_rows(&options->calibration, method->augments);
     size_t written = options->calibration.data
                          ? size_min(tokens, added * options->calibration.seq_length)
                          : tokens + checked;
@@ -105,7 +105,7 @@ static size_t spilled(size_t bytes) {
 
 pare_status estimate_run(struct estimate *estimate, const struct plan *plan, bool chooses) {
     const pare_calibration_options *calibration = &plan->options->calibration;
-    size_t rows = calibration->size + method_added_rows(plan->method, calibration->size);
+    size_t rows = calibration->size + added_rows(calibration, plan->method->augments);
     size_t tokens = chooses || plan_needs_data(plan) ? rows * calibration->seq_length : 0;
     bool weighs = tokens && (chooses || plan->method->fisher);
     struct room room = {.backend = plan->model->backend};

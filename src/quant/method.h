@@ -51,10 +51,6 @@ enum effort {
 const char *method_for(enum effort effort, bool runs);
 
 /* Of the model's own text, beside `rows` that were asked for. */
-static inline size_t method_added_rows(const struct method *method, size_t rows) {
-    return method->augments ? 4 * rows : 0;
-}
-
 static inline bool method_folds(const struct method *method) {
     return method->smoothing || method->rotates || method->permutes;
 }

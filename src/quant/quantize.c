@@ -13,7 +13,6 @@
 #include "quant/splits.h"
 #include "store/folder.h"
 #include "store/workplace.h"
-#include "text/dataset.h"
 #include "train/latents.h"
 
 /* Four times what plain NVFP4 does to the smallest, most fragile models. */
@@ -33,6 +32,7 @@ struct run {
     struct fisher fisher;
     struct ledger ledger;
     struct model *written;
+    struct scores scores; /* of what was written */
 };
 
 static bool has_budget(const pare_quantize_options *options) {
@@ -64,7 +64,7 @@ static pare_status choose_layout(struct run *run) {
     if (!options->no_rounding)
         TRY(layout_choose(&run->layout,
                           (struct layout_wish){options->to, options->runtime, !model_can_run(model),
-                                               model->is_uneven},
+                                               model->is_uneven, model->has_odd_heads},
                           run->plan.layers, model_layer_count(model), run->request->reporter));
     return PARE_OK;
 }
@@ -184,19 +184,6 @@ static void warn_of_dropped_rounding(const struct run *run) {
     }
 }
 
-/* A pipe is left alone, as it can be read only once. */
-static pare_status peek_at_data(const char *path) {
-    if (!path || !path_is_file(path))
-        return PARE_OK;
-    struct dataset *dataset = NULL;
-    struct record record;
-    pare_status status = dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES);
-    if (status == PARE_OK)
-        status = dataset_next(dataset, &record);
-    dataset_close(dataset);
-    return status;
-}
-
 static pare_status gather_rows(struct run *run) {
     const struct quantize_request *request = run->request;
     const pare_quantize_options *options = &request->options;
@@ -208,19 +195,11 @@ static pare_status gather_rows(struct run *run) {
     }
     if (!calibrates)
         report(request->reporter, PARE_NOTE, "calibration: none, as no input needs a new scale");
-    else if (!options->calibration.data)
-        report(request->reporter, PARE_NOTE,
-               "the model writes its own calibration text; a data file would save that time");
     TRY(calibration_rows(&run->rows, &(struct calibration_request){
                                          .model = request->model,
                                          .tokenizer = request->tokenizer,
-                                         .path = options->calibration.data,
-                                         .rows = options->calibration.size,
-                                         .length = options->calibration.seq_length,
-                                         .added_rows = method_added_rows(&request->method,
-                                                                         options->calibration.size),
-                                         .packed = !options->calibration.no_pack,
-                                         .answers_only = options->calibration.answers_only,
+                                         .options = &options->calibration,
+                                         .augments = request->method.augments,
                                          .seed = options->seed,
                                          .wants_calibration = calibrates,
                                          .wants_held_out = verifies(request),
@@ -231,7 +210,6 @@ static pare_status gather_rows(struct run *run) {
     return PARE_OK;
 }
 
-/* Reads back what was written, so that what is measured is what ships. */
 static pare_status verify(struct run *run) {
     const struct quantize_request *request = run->request;
     pare_quantize_result *result = run->result;
@@ -245,28 +223,25 @@ static pare_status verify(struct run *run) {
             8 * (double)run->rewrite.writer->bytes / (double)result->parameters;
         return PARE_OK;
     }
-    TRY(model_open(&run->written, output_folder(run->rewrite.output), request->model->backend,
-                   NULL));
-    TRY(path_format(run->written->checkpoint.name, "%s", request->options.output));
+    TRY(rewrite_read_back(&run->written, &run->rewrite, request->options.output));
     result->bytes = tensor_set_file_bytes(run->written->checkpoint.tensors);
     result->parameters = run->written->parameters;
     result->bits_per_weight = model_bits_per_weight(run->written);
     if (request->options.no_verify)
         return PARE_OK;
 
-    struct scores scores;
-    TRY(score_rows(&scores,
+    TRY(score_rows(&run->scores,
                    &(struct scoring_request){run->written, request->model, &run->rows.held_out,
                                              "verifying", request->reporter}));
-    result->verified_tokens = scores.predictions;
-    result->kl = scores.divergence;
-    result->top1_agreement = scores.top_agreement;
-    result->collapsed = scores.divergence > COLLAPSE_DIVERGENCE;
+    result->verified_tokens = run->scores.predictions;
+    result->kl = run->scores.divergence;
+    result->top1_agreement = run->scores.top_agreement;
+    result->collapsed = result->kl > COLLAPSE_DIVERGENCE;
     if (result->collapsed)
         report(request->reporter, PARE_WARNING,
                "the model has collapsed: its KL from the source is %.2f; try a wider qformat, or "
                "exclude the layers that matter most",
-               scores.divergence);
+               result->kl);
     return PARE_OK;
 }
 
@@ -304,18 +279,12 @@ static json_t *with(json_t *object, json_t *more) {
 }
 
 static json_t *describe_run(const struct run *run) {
-    const pare_quantize_result *result = run->result;
-    json_t *verification =
-        verifies(run->request)
-            ? json_pack("{sI sf sf}", "tokens", (json_int_t)result->verified_tokens, "kl",
-                        result->kl, "top1_agreement", result->top1_agreement)
-            : json_null();
     return with(
         describe_options(run),
         json_pack("{so so}", "calibration",
                   calibration_describe(&run->request->options.calibration, &run->rows.calibration,
                                        calibration_precision(run->request)),
-                  "verification", verification));
+                  "verification", scores_describe(&run->scores)));
 }
 
 static pare_status bind_job(struct run *run) {
@@ -335,22 +304,6 @@ static pare_status bind_job(struct run *run) {
     json_decref(identity);
     run->owns_progress = status == PARE_OK;
     return status;
-}
-
-static pare_status open_workplace(struct run *run) {
-    const struct quantize_request *request = run->request;
-    const pare_quantize_options *options = &request->options;
-    const char *inputs[] = {request->model->checkpoint.location.folder, options->calibration.data};
-    struct rewrite trial = {0};
-    struct rewrite_request rewrite = rewrite_of(run);
-    char progress[PATH_MAX];
-    TRY(workplace_name(progress, options->output));
-    uint64_t needed = run->disk_bytes, held = folder_bytes(progress);
-    pare_status status = rewrite_begin_output(&trial, &rewrite, needed > held ? needed - held : 0);
-    rewrite_close(&trial);
-    TRY(status);
-    TRY(workplace_check_inputs(options->output, inputs, COUNT_OF(inputs)));
-    return workplace_open(&run->workplace, options->output, options->overwrite, request->reporter);
 }
 
 static pare_status choose_formats(struct run *run, struct sweep sweep) {
@@ -459,8 +412,9 @@ static pare_status execute(struct run *run) {
     warn_of_dropped_rounding(run);
     TRY(announce(run));
     if (request->options.dry_run)
-        return peek_at_data(request->options.calibration.data);
-    TRY(open_workplace(run));
+        return calibration_peek(&request->options.calibration);
+    struct rewrite_request rewrite = rewrite_of(run);
+    TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, request->reporter));
     TRY(gather_rows(run));
     TRY(bind_job(run));
     TRY(calibrate(run));

@@ -1,7 +1,6 @@
 #include "store/shelf.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -62,12 +61,9 @@ pare_status shelf_open(struct shelf *shelf, const char *root, const char *stage,
 }
 
 pare_status shelf_save(const struct shelf *shelf) {
-    char path[PATH_MAX], draft[PATH_MAX];
+    char path[PATH_MAX];
     TRY(path_join(path, shelf->folder, MANIFEST));
-    TRY(path_join(draft, shelf->folder, MANIFEST ".new"));
-    remove(draft);
-    TRY(json_write(draft, shelf->manifest));
-    return rename(draft, path) == 0 ? PARE_OK : fail_errno("cannot write %s", path);
+    return json_replace(path, shelf->manifest);
 }
 
 pare_status shelf_close(struct shelf *shelf, pare_status status) {

@@ -131,6 +131,21 @@ def test_runtimes_that_take_another_head_size_are_ruled_out_first(prune, tiny, t
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_looks_at_the_data(prune, tiny, tmp_path):
+    data = tmp_path / "broken.jsonl"
+    data.write_text('{"text": \n')
+    shape = {"intermediate_size": 64}
+    prune(tiny, tmp_path / "out", shape, calib_data=data, dry_run=True).failed("broken.jsonl")
+
+
+def test_later_commands_rule_them_out_too(pare, prune, quantize, tiny, tmp_path):
+    pruned, output = tmp_path / "pruned", tmp_path / "out"
+    prune(tiny, pruned, {"hidden_size": 48}, no_refit=True).succeeded()
+    for runtime in "vllm", "trtllm":
+        pare.run("export", pruned, output=output, **{"for": runtime}).failed(runtime, "heads")
+    assert "no runtime is known to load heads" in quantize(pruned, output).warnings
+
+
 def test_a_multimodal_model_keeps_its_tower_and_its_width(prune, tmp_path):
     source, output = models.write_multimodal(tmp_path / "source"), tmp_path / "out"
     prune(source, output, {"hidden_size": 48}).failed("multimodal")

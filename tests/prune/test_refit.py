@@ -88,3 +88,20 @@ def test_batches_and_threads_change_no_bit(precision, prune, source, tmp_path):
         options = {"calib_batch_size": batch, "threads": threads, "precision": precision}
         prune(source, tmp_path / str(batch), shape, no_pack=True, **options).succeeded()
     checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / name) for name in "15"))
+
+
+@pytest.mark.slow
+def test_streams_that_spill_change_no_bit(prune, tmp_path):
+    """With the model's own rows, each stream takes over 96 MiB. One batch of all never spills."""
+    sizes = {"hidden_size": 512, "head_dim": 16, "intermediate_size": 32, "num_hidden_layers": 3}
+    source = models.write(tmp_path / "source", **sizes)
+    shape = {"hidden_size": 504, "intermediate_size": 24, "dropped_layers": [1]}
+    data = corpus.write_jsonl(tmp_path / "text.jsonl", corpus.texts(400))
+    options = {"calib_data": data, "calib_size": 160, "seq_length": 64, "effort": "best"}
+    for name, batch in ("spilled", 4), ("resident", 800):
+        reply = prune(source, tmp_path / name, shape, calib_batch_size=batch, json=True, **options)
+        assert reply.json["calibration"]["tokens"] * 504 * 4 > 96 << 20
+        assert reply.json["refit"] == "tuned"
+    checkpoint.assert_same_bits(
+        *(checkpoint.read_tensors(tmp_path / name) for name in ("spilled", "resident"))
+    )

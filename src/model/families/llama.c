@@ -103,6 +103,11 @@ static pare_status refuse_unknown_behaviour(const json_t *config) {
     return PARE_OK;
 }
 
+static bool are_odd(const struct attention_shape *heads, const struct traits *traits,
+                    size_t width) {
+    return traits->heads_fill_width && heads->heads * heads->head_size != width;
+}
+
 static pare_status read_settings(struct settings *settings, struct builder *builder,
                                  const struct traits *traits) {
     const json_t *config = builder->config;
@@ -122,6 +127,7 @@ static pare_status read_settings(struct settings *settings, struct builder *buil
     TRY(refuse_unknown_behaviour(config));
     TRY(uneven_read(builder));
     TRY(read_heads(&settings->attention, config, traits, model->width));
+    model->has_odd_heads = are_odd(&settings->attention, traits, model->width);
     return read_windows(settings, config, traits, model->layers);
 }
 
@@ -233,7 +239,7 @@ static pare_status restate_heads(json_t *config, struct outline *outline,
                    outline->source->width));
     TRY(json_put(config, "head_dim", json_count(old.head_size)));
     TRY(read_heads(&new, config, traits, outline->width));
-    outline->has_odd_heads = traits->heads_fill_width && new.heads *new.head_size != outline->width;
+    outline->has_odd_heads = are_odd(&new, traits, outline->width);
     if (!traits->heads_divide_width || outline->width % new.heads == 0)
         return PARE_OK;
     TRY(config_flag(config, "mlp_bias", &mlp_bias));
