@@ -26,6 +26,7 @@ struct profile {
     const float *row_weights; /* for the next */
     float *column_squares;    /* added to */
     float *column_amax;       /* raised */
+    const float *factors;     /* on the device; for the last two, they multiply the values */
 };
 
 /* Replaces the lower triangle of a symmetric matrix with a lower triangular C, such that C' * C is

@@ -34,16 +34,17 @@ static size_t output_floats(const struct model *model, const struct linear *line
 }
 
 /* A group's first linear also has two squared norms for each token, its gradient's and its input's,
- * and then a cost for each input channel. */
-static uint64_t part_floats(const struct model *model, const struct linear *linear, size_t tokens) {
-    size_t shared = 2 * tokens + linear->stored.weights.columns;
+ * then a cost for each input channel, and then any costs of removing them. */
+static uint64_t part_floats(const struct model *model, const struct linear *linear, size_t tokens,
+                            bool has_removals) {
+    size_t shared = 2 * tokens + (has_removals ? 3 : 1) * linear->stored.weights.columns;
     return output_floats(model, linear) + (linear->group == linear->index ? shared : 0);
 }
 
-uint64_t fisher_file_bytes(const struct model *model, size_t tokens) {
+uint64_t fisher_file_bytes(const struct model *model, size_t tokens, bool has_removals) {
     uint64_t floats = 0;
     for (size_t i = 0; i + 1 < model->linear_count; i++)
-        floats += part_floats(model, model->linears[i], tokens);
+        floats += part_floats(model, model->linears[i], tokens, has_removals);
     return floats * sizeof(float);
 }
 
@@ -53,6 +54,14 @@ static uint64_t norms_at(const struct fisher *fisher, const struct linear *first
 
 static uint64_t input_costs_at(const struct fisher *fisher, const struct linear *first) {
     return norms_at(fisher, first, fisher->tokens);
+}
+
+static uint64_t removal_costs_at(const struct fisher *fisher, const struct linear *first) {
+    return input_costs_at(fisher, first) + first->stored.weights.columns;
+}
+
+static uint64_t file_bytes(const struct fisher *fisher) {
+    return fisher_file_bytes(fisher->model, fisher->tokens, fisher->has_removals);
 }
 
 static pare_status read_floats(const struct fisher *fisher, float *host, size_t count,
@@ -100,6 +109,13 @@ pare_status fisher_input_costs(const struct fisher *fisher, const struct linear 
     return read_floats(fisher, *costs, count, input_costs_at(fisher, first));
 }
 
+pare_status fisher_removal_costs(const struct fisher *fisher, const struct linear *first,
+                                 struct room *room, float **costs) {
+    size_t count = 2 * first->stored.weights.columns;
+    TRY(ON_HOST(room, *costs, count));
+    return read_floats(fisher, *costs, count, removal_costs_at(fisher, first));
+}
+
 static pare_status read_norms(const struct fisher *fisher, const struct linear *first,
                               struct room *room, float **pairs) {
     TRY(ON_HOST(room, *pairs, 2 * fisher->tokens));
@@ -135,7 +151,7 @@ pare_status fisher_token_weights(const struct fisher *fisher, const struct linea
 struct tally {
     struct metric outputs;
     /* Of a group's first: */
-    float *input_costs;
+    float *input_costs, *removal_costs;
     size_t next_token;
 };
 
@@ -144,9 +160,9 @@ struct measurer {
     struct fisher *fisher;
     struct room room;
     struct meter meter;
-    uint64_t seed;
     size_t longest;            /* row */
     size_t first_row, end_row; /* of the wave */
+    size_t row;                /* that is on its way back */
     struct activations inputs; /* of each block in turn, a wave's tokens for each */
     float *stream, *gradient;  /* the gradient is the whole wave's */
     float *kept, *scratch, *weighted;
@@ -155,6 +171,19 @@ struct measurer {
     const struct block *block;
     struct tally *tallies; /* one for each of its linears */
 };
+
+/* A token counts by the root of its share, as in fisher_token_weights. */
+static pare_status add_removals(const struct measurer *m, const struct back_projection *back,
+                                float *costs) {
+    size_t columns = back->linears->matrix->inputs;
+    float *weights = m->output_norms;
+    for (size_t t = 0; t < back->rows; t++) {
+        float share = m->norm_pairs[2 * t] * m->norm_pairs[2 * t + 1];
+        weights[t] = share > 0 ? 1 / sqrtf(share) : 0;
+    }
+    return PROFILE(m->room.backend, back->input, back->rows, columns, NULL, weights,
+                   costs + m->row % 2 * columns, .factors = back->input_gradient);
+}
 
 static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
     struct measurer *m = (struct measurer *)observer;
@@ -185,6 +214,8 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
                       .row_gains = m->output_norms));
         TRY(add_gram(backend, outputs.square, m->weighted, rows, size));
     }
+    if (tallies->removal_costs)
+        TRY(add_removals(m, back, tallies->removal_costs));
     tallies->next_token += rows;
     return write_floats(m->fisher, m->norm_pairs, 2 * rows,
                         norms_at(m->fisher, back->linears, tallies->next_token - rows));
@@ -288,7 +319,7 @@ static pare_status draw_gradient(const struct measurer *m, const struct drawing 
     TRY(head_logits(head, backend, d->logits, stream, count, m->scratch));
     TRY(REARRANGE(backend, d->copy, d->logits, count, vocabulary, .subtract = false));
     for (size_t i = 0; i < count; i++)
-        fill_draws(d->draws + i * DRAWS, m->seed, token + i);
+        fill_draws(d->draws + i * DRAWS, m->fisher->seed, token + i);
     TRY(RUN(backend, thin, &(struct thinning){d->drawn, d->copy, d->draws, count, vocabulary, 1}));
     for (size_t i = 0; i < count; i++)
         if (!d->drawn.counts[i])
@@ -329,6 +360,8 @@ static pare_status load_tally(const struct measurer *m, struct room *room,
     tally->next_token = row_start(m->fisher->rows, m->first_row);
     if (linear->group == linear->index)
         TRY(fisher_input_costs(m->fisher, linear, room, &tally->input_costs));
+    if (linear->group == linear->index && m->fisher->has_removals)
+        TRY(fisher_removal_costs(m->fisher, linear, room, &tally->removal_costs));
     return fisher_outputs(m->fisher, linear, room, &tally->outputs);
 }
 
@@ -337,6 +370,9 @@ static pare_status save_tally(const struct fisher *fisher, const struct linear *
     if (tally->input_costs)
         TRY(write_floats(fisher, tally->input_costs, linear->matrix->inputs,
                          input_costs_at(fisher, linear)));
+    if (tally->removal_costs)
+        TRY(write_floats(fisher, tally->removal_costs, 2 * linear->matrix->inputs,
+                         removal_costs_at(fisher, linear)));
     return tally->outputs.square
                ? transfer_square(fisher, linear, tally->outputs.square, true)
                : write_floats(fisher, tally->outputs.diagonal, linear->matrix->outputs,
@@ -359,6 +395,7 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
         TRY(load_stream(m, index, row));
         TRY(block->kind->forward(block, &pass));
         pass.observer = &m->observer;
+        m->row = row;
         TRY(block->kind->backward(block, &pass, m->gradient + input_at(m, 0, row) * block->width));
         TRY(meter_advance(&m->meter, 3 * pass.tokens));
     }
@@ -449,13 +486,12 @@ static pare_status measure(struct measurer *m) {
     return PARE_OK;
 }
 
-static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_reporter *reporter) {
+static pare_status make_file(struct fisher *fisher, const pare_reporter *reporter) {
     const struct model *model = fisher->model;
     char draft[PATH_MAX];
     TRY(path_format(draft, "%s.new", fisher->path));
     fisher->file = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fisher->file < 0 ||
-        ftruncate(fisher->file, (off_t)fisher_file_bytes(model, fisher->tokens)) != 0)
+    if (fisher->file < 0 || ftruncate(fisher->file, (off_t)file_bytes(fisher)) != 0)
         return fail_errno("cannot create %s", draft);
     struct measurer measurer = {
         .observer = {.see_gradients = see_gradients},
@@ -463,7 +499,6 @@ static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_re
         .room = {.backend = model->backend},
         .meter = {reporter, "measuring sensitivity", fisher->tokens,
                   4 * fisher->tokens * model->block_count, 0},
-        .seed = seed,
     };
     pare_status status = room_leave(&measurer.room, measure(&measurer));
     activations_close(&measurer.inputs);
@@ -476,22 +511,23 @@ static pare_status make_file(struct fisher *fisher, uint64_t seed, const pare_re
     return status;
 }
 
-pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
-                        const char *folder, uint64_t seed, const pare_reporter *reporter) {
-    *fisher =
-        (struct fisher){.model = model, .rows = rows, .tokens = rows->tokens.count, .file = -1};
+pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_reporter *reporter) {
+    const struct model *model = fisher->model;
+    fisher->tokens = fisher->rows->tokens.count;
+    fisher->file = -1;
     TRY(ALLOC(fisher->offsets, model->linear_count));
     for (size_t i = 0; i + 1 < model->linear_count; i++)
         fisher->offsets[i + 1] =
-            fisher->offsets[i] + part_floats(model, model->linears[i], fisher->tokens);
+            fisher->offsets[i] +
+            part_floats(model, model->linears[i], fisher->tokens, fisher->has_removals);
     TRY(path_join(fisher->path, folder, FILE_NAME));
     if (!path_is_file(fisher->path))
-        return make_file(fisher, seed, reporter);
+        return make_file(fisher, reporter);
     struct stat info;
     fisher->file = open(fisher->path, O_RDONLY | O_CLOEXEC);
     if (fisher->file < 0 || fstat(fisher->file, &info) != 0)
         return fail_errno("cannot read %s", fisher->path);
-    if ((uint64_t)info.st_size != fisher_file_bytes(model, fisher->tokens))
+    if ((uint64_t)info.st_size != file_bytes(fisher))
         return fail(PARE_BAD_INPUT, "%s is damaged; remove it to go on", fisher->path);
     return error_within(seal_check(fisher->path), "%s is damaged; remove it to go on",
                         fisher->path);

@@ -10,10 +10,13 @@
 #include "fit/matrices.h"
 #include "model/model.h"
 
-/* Zeroed, it may be closed. */
+/* It comes with the first four fields. Zeroed, it may be closed. */
 struct fisher {
     const struct model *model;
     const struct rows *rows;
+    uint64_t seed;
+    bool has_removals; /* see fisher_removal_costs */
+
     size_t tokens;
     uint64_t *offsets; /* of each linear's part of the file, in floats; then the end */
     char path[PATH_MAX];
@@ -21,8 +24,7 @@ struct fisher {
 };
 
 /* Takes the file that an earlier run left in `folder`, or makes it. */
-pare_status fisher_open(struct fisher *fisher, const struct model *model, const struct rows *rows,
-                        const char *folder, uint64_t seed, const pare_reporter *reporter);
+pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_reporter *reporter);
 void fisher_close(struct fisher *fisher);
 
 /* A wide layer gets only the diagonal. */
@@ -40,11 +42,17 @@ pare_status fisher_token_weights(const struct fisher *fisher, const struct linea
 pare_status fisher_input_costs(const struct fisher *fisher, const struct linear *first,
                                struct room *room, float **costs);
 
+/* In host memory, [2, inputs]: in proportion to what it costs to zero each input channel of that
+ * group, on the even rows and on the odd ones. Unlike the two factors, it pairs each token's input
+ * with its own gradient. */
+pare_status fisher_removal_costs(const struct fisher *fisher, const struct linear *first,
+                                 struct room *room, float **costs);
+
 /* In host memory: the norm of each token's gradient at the outputs of that group. */
 pare_status fisher_token_gradients(const struct fisher *fisher, const struct linear *first,
                                    struct room *room, float **norms);
 
-uint64_t fisher_file_bytes(const struct model *model, size_t tokens);
+uint64_t fisher_file_bytes(const struct model *model, size_t tokens, bool has_removals);
 size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens);
 
 /* Of the activations that are kept for the way back, which spill if they are large. */

@@ -72,7 +72,7 @@ static pare_status add_prompts(const struct author *author, struct rows *prompts
         TRY(rows_append(prompts, header->ids, header->count));
         if (header->count && (i % 2 == 0 || header->count + 1 >= author->length))
             continue;
-        int32_t id = random_opening(author->teacher, author->tokenizer, seed, i);
+        int32_t id = random_token(author->teacher, author->tokenizer, seed, i);
         TRY(tokens_append(&prompts->tokens, &id, 1));
         prompts->ends[prompts->count - 1]++;
     }

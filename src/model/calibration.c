@@ -6,6 +6,7 @@
 #include "base/report.h"
 #include "checkpoint/manifest.h"
 #include "model/draft.h"
+#include "model/manuscript.h"
 #include "model/special_tokens.h"
 #include "text/dataset.h"
 
@@ -13,6 +14,9 @@
 
 /* Longer documents would cost more attention, and small models soon repeat themselves. */
 #define DOCUMENT_TOKENS ((size_t)256)
+
+#define GARBLED_SHARE 0.25F
+#define GARBLING_STREAM 0x67617262U
 
 /* What the model is asked to write. */
 struct commission {
@@ -22,7 +26,8 @@ struct commission {
     uint64_t seed;
     const char *task;
     struct draft draft;
-    struct rows documents;
+    struct generation generation;
+    struct manuscript manuscript;
 };
 
 static size_t held_out_rows(const struct calibration_request *request) {
@@ -35,21 +40,22 @@ static pare_status make_prompts(struct commission *commission, size_t count) {
     const struct special_tokens *special = commission->special;
     int32_t opening = special->bos != NO_TOKEN ? special->bos : special->eos;
     for (size_t i = 0; i < count; i++) {
-        int32_t id = random_opening(request->model, request->tokenizer, commission->seed, i);
+        int32_t id = random_token(request->model, request->tokenizer, commission->seed, i);
         TRY(rows_append(&commission->draft.prompts, i % 2 || opening == NO_TOKEN ? &id : &opening,
                         1));
     }
     return PARE_OK;
 }
 
-static pare_status write_documents(struct commission *commission) {
+static pare_status plan_generation(struct commission *commission) {
     const struct row_plan *plan = &commission->plan;
     size_t budget = plan->packed ? plan->rows * plan->length : 0;
     /* Enough to fill the budget even if documents average only eight tokens. */
     size_t count = plan->packed ? size_max(budget / 8, plan->rows) : plan->rows;
     TRY(make_prompts(commission, count));
-    struct generation generation = {
+    commission->generation = (struct generation){
         .model = commission->request->model,
+        .prompts = &commission->draft.prompts,
         .max_tokens = plan->packed ? size_min(DOCUMENT_TOKENS, plan->length) : plan->length - 1,
         .token_budget = budget,
         .seed = commission->seed,
@@ -57,22 +63,32 @@ static pare_status write_documents(struct commission *commission) {
         .task = commission->task,
         .reporter = commission->request->reporter,
     };
-    TRY(draft_write(&commission->draft, generation));
-    for (size_t i = 0; i < count && commission->draft.completions[i].tokens.count; i++) {
-        const struct completion *completion = &commission->draft.completions[i];
-        /* Packing adds the separator. */
-        size_t kept = completion->tokens.count - (completion->stopped && plan->packed);
-        TRY(draft_copy(&commission->draft, i, kept, &commission->documents));
-    }
     return PARE_OK;
 }
 
+static pare_status write_documents(struct commission *commission) {
+    struct manuscript *manuscript = &commission->manuscript;
+    struct draft *draft = &commission->draft;
+    TRY(plan_generation(commission));
+    TRY(manuscript_open(manuscript, commission->request->shelves, &commission->generation));
+    if (manuscript->is_saved)
+        return PARE_OK;
+    TRY(draft_write(draft, commission->generation));
+    for (size_t i = 0; i < draft->prompts.count && draft->completions[i].tokens.count; i++) {
+        const struct completion *completion = &draft->completions[i];
+        /* Packing adds the separator. */
+        size_t kept = completion->tokens.count - (completion->stopped && commission->plan.packed);
+        TRY(draft_copy(draft, i, kept, &manuscript->documents));
+    }
+    return manuscript_save(manuscript);
+}
+
 static pare_status write_rows(struct row_set *set, struct commission commission) {
-    pare_status status = write_documents(&commission);
+    pare_status status = shelf_close(&commission.manuscript.shelf, write_documents(&commission));
     if (status == PARE_OK)
-        status = row_set_from_documents(set, &commission.plan, &commission.documents);
+        status = row_set_from_documents(set, &commission.plan, &commission.manuscript.documents);
     draft_free(&commission.draft);
-    rows_free(&commission.documents);
+    rows_free(&commission.manuscript.documents);
     return status;
 }
 
@@ -89,7 +105,9 @@ static pare_status write_held_out(struct rows *held_out, struct commission commi
     return status;
 }
 
-static pare_status append_rows(struct rows *rows, const struct rows *more) {
+static pare_status append_rows(struct row_set *to, const struct rows *more) {
+    struct rows *rows = &to->calibration;
+    to->added_tokens += more->tokens.count;
     if (rows->is_context) {
         bool *longer;
         TRY(ALLOC(longer, rows->tokens.count + more->tokens.count));
@@ -102,19 +120,47 @@ static pare_status append_rows(struct rows *rows, const struct rows *more) {
     return PARE_OK;
 }
 
-static pare_status write_added(struct rows *rows, struct commission commission) {
+static pare_status write_added(struct row_set *to, struct commission commission) {
     struct row_set set = {0};
     commission.plan.rows = added_rows(commission.request->options, true);
     commission.seed = random_mix(random_mix(commission.seed));
     commission.task = "writing more text";
     pare_status status = write_rows(&set, commission);
     if (status == PARE_OK)
-        status = append_rows(rows, &set.calibration);
+        status = append_rows(to, &set.calibration);
     if (status == PARE_OK)
         report(commission.request->reporter, PARE_NOTE,
                "calibration: the model adds %zu tokens of its own", set.calibration.tokens.count);
     row_set_free(&set);
     return status;
+}
+
+/* They are the last rows, so that the first half stays a fair test of the second. */
+static pare_status copy_last_rows(struct rows *copies, const struct rows *rows) {
+    for (size_t i = rows->count - garbled_rows(rows->count); i < rows->count; i++)
+        TRY(rows_append(copies, rows->tokens.ids + row_start(rows, i), row_length(rows, i)));
+    return PARE_OK;
+}
+
+static pare_status add_garbled(struct row_set *set, const struct calibration_request *request) {
+    struct rows *rows = &set->calibration, copies = {0};
+    size_t end = rows->tokens.count;
+    pare_status status = copy_last_rows(&copies, rows);
+    if (status == PARE_OK)
+        status = append_rows(set, &copies);
+    rows_free(&copies);
+    TRY(status);
+    size_t count = rows->tokens.count - end;
+    for (size_t i = end; i < end + count; i++) {
+        if (rows->is_context)
+            rows->is_context[i] = rows->is_context[i - count];
+        if (random_uniform(request->seed, GARBLING_STREAM, i) < GARBLED_SHARE)
+            rows->tokens.ids[i] =
+                random_token(request->model, request->tokenizer, request->seed, i);
+    }
+    if (count)
+        report(request->reporter, PARE_NOTE, "calibration: garbled copies add %zu tokens", count);
+    return PARE_OK;
 }
 
 static void report_use(const struct row_set *set, const struct calibration_request *request) {
@@ -168,7 +214,9 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
     else
         rows_free(&set->calibration);
     if (request->wants_calibration && request->augments)
-        TRY(write_added(&set->calibration, commission));
+        TRY(write_added(set, commission));
+    if (request->garbles)
+        TRY(add_garbled(set, request));
 
     size_t predictions = set->held_out.tokens.count - set->held_out.count;
     if (!request->wants_held_out || predictions >= options->seq_length / 2)

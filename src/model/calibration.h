@@ -13,7 +13,9 @@ struct calibration_request {
     const pare_calibration_options *options; /* without data, the model writes */
     size_t held_out_rows;                    /* 0 for a few */
     bool augments;                           /* the model writes more rows after those */
+    bool garbles; /* then copies of some follow, with random tokens strewn in */
     uint64_t seed;
+    const char *shelves;                    /* the folder that keeps what the model writes */
     bool wants_calibration, wants_held_out; /* neither changes the rows of the other */
     const pare_reporter *reporter;
 };
@@ -21,6 +23,12 @@ struct calibration_request {
 /* Those that an augmented request adds. Gradients need more text than least squares do. */
 static inline size_t added_rows(const pare_calibration_options *options, bool augments) {
     return augments ? 4 * options->size : 0;
+}
+
+/* Those that garbling adds to so many. They rouse channels that serve words which the text lacks.
+ */
+static inline size_t garbled_rows(size_t rows) {
+    return rows / 4;
 }
 
 /* Says what it used, and warns if that is short of the request. `set` is to be freed on failure

@@ -2,8 +2,8 @@
 
 #include "base/random.h"
 
-int32_t random_opening(const struct model *model, const struct tokenizer *tokenizer, uint64_t seed,
-                       size_t index) {
+int32_t random_token(const struct model *model, const struct tokenizer *tokenizer, uint64_t seed,
+                     size_t index) {
     size_t choices = size_min(tokenizer_size(tokenizer), model->vocabulary);
     return (int32_t)(random_bits(seed, UINT64_MAX, index) % choices);
 }

@@ -11,10 +11,10 @@ struct draft {
     struct completion *completions;
 };
 
-/* A token to open text number `index` with. It takes the model to subjects that it would seldom
+/* Draw number `index`, with all tokens alike. It takes the model to subjects that it would seldom
  * choose. */
-int32_t random_opening(const struct model *model, const struct tokenizer *tokenizer, uint64_t seed,
-                       size_t index);
+int32_t random_token(const struct model *model, const struct tokenizer *tokenizer, uint64_t seed,
+                     size_t index);
 
 /* Continues the draft's prompts with the model's own distribution, in place of the prompts and the
  * temperature of `generation`. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "prune/parcel.h"
+#include "model/parcel.h"
 #include "prune/regression.h"
 
 struct selection stream_selection(const struct study *study, const struct shape *shape) {

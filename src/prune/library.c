@@ -137,8 +137,8 @@ static pare_status distill(struct scorer *s, const struct shape *shape, size_t i
     shape->cuts[index].parcel = NULL;
     TRY(carving_open_values(&s->carving, study, shape, index));
     shape->cuts[index].parcel = path;
-    TRY(tune_carving(
-        &(struct tuning_task){study, &s->carving, &s->course, &s->before, &s->after, index}));
+    TRY(tune_carving(&(struct tuning_task){study, &s->carving, &s->course, &s->before, &s->after,
+                                           index, .passes = 1}));
     TRY(folder_make_parents(path));
     return carving_save(&s->carving, path);
 }

@@ -2,12 +2,16 @@
 
 #include <math.h>
 
+#include "prune/stakes.h"
+
 static bool refits(const struct observation *o) {
     return !o->study->options->no_refit;
 }
 
+/* For Minitron's scores, which are the same with a refit and without. */
 static bool counts(const struct observation *o, size_t token) {
-    return !o->study->rows->is_context || !o->study->rows->is_context[token];
+    const bool *is_context = o->study->rows->is_context;
+    return token < o->study->given_tokens && !(is_context && is_context[token]);
 }
 
 /* Minitron's statistic is the norm, over rows, of each row's mean magnitude. */
@@ -101,10 +105,11 @@ static pare_status rank_axes(struct observation *o) {
     size_t width = o->block->width, channels = writer->stored.weights.columns;
     size_t last = o->block->junction_count - 1;
     struct metric costs;
-    float *inverse, *factor, *weights, *whitened;
+    float *inverse, *factor, *weights, *whitened, *stakes;
     TRY(fisher_outputs(&o->study->fisher, writer, room, &costs));
     TRY(factor_square(&factor, room, costs.square, width, COST_DAMPING));
     TRY(invert_gram(&inverse, room, o->inputs[last].gram, channels));
+    TRY(channel_stakes(&stakes, &o->study->fisher, writer, o->inputs[last].gram, room));
     TRY(ON_DEVICE(room, weights, width * channels));
     TRY(ON_DEVICE(room, whitened, width * channels));
     TRY(upload_layer(room->backend, weights, &writer->stored));
@@ -113,9 +118,10 @@ static pare_status rank_axes(struct observation *o) {
                      1, .exact = true));
     for (size_t i = 0; i < o->block->axis_count; i++) {
         struct ranking *ranking = &o->findings->axes[1][i];
-        TRY(factor && inverse ? rank_by_elimination(ranking, room->backend,
-                                                    &(struct curvature){whitened, inverse, width})
-                              : rank_by_scores(ranking, o->findings->scores[last], &room->host));
+        TRY(factor && inverse
+                ? rank_by_elimination(ranking, room->backend,
+                                      &(struct curvature){whitened, inverse, width, stakes})
+                : rank_by_scores(ranking, o->findings->scores[last], &room->host));
     }
     return PARE_OK;
 }

@@ -133,10 +133,9 @@ static uint64_t statistics_bytes(const struct run *run) {
     const struct model *model = run->study.model;
     if (run->request->refit == REFIT_NONE)
         return 0;
+    size_t rows = calibration->size + added_rows(calibration, run->request->augments);
     return survey_bytes(model) +
-           fisher_file_bytes(model,
-                             (calibration->size + added_rows(calibration, run->request->augments)) *
-                                 calibration->seq_length);
+           fisher_file_bytes(model, (rows + garbled_rows(rows)) * calibration->seq_length, true);
 }
 
 static uint64_t output_bytes(const struct run *run) {
@@ -192,7 +191,10 @@ static pare_status open_workplace(struct run *run) {
         TRY(open_cache(run));
         bytes -= statistics_bytes(run);
     }
-    return rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter);
+    TRY(rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter));
+    run->study.workplace = workplace_folder(run->workplace);
+    run->study.cache = options->cache ? options->cache : run->study.workplace;
+    return PARE_OK;
 }
 
 static pare_status gather_rows(struct run *run) {
@@ -203,13 +205,16 @@ static pare_status gather_rows(struct run *run) {
                                          .options = &request->options.calibration,
                                          .held_out_rows = 2 * request->options.score_size,
                                          .augments = request->augments,
+                                         .garbles = request->refit != REFIT_NONE,
                                          .seed = request->options.seed,
+                                         .shelves = run->study.cache,
                                          .wants_calibration = true,
                                          .wants_held_out = true,
                                          .reporter = request->reporter,
                                      }));
     run->result->calibration_rows = run->rows.calibration.count;
     run->result->calibration_tokens = run->rows.calibration.tokens.count;
+    run->study.given_tokens = run->rows.calibration.tokens.count - run->rows.added_tokens;
     run->full.row_count = run->rows.held_out.count;
     run->quick.row_count = size_min(request->options.score_size, run->full.row_count);
     return PARE_OK;
@@ -232,10 +237,7 @@ static pare_status bind_job(struct run *run) {
         "precision", precision_name(study_precision(run)), "refit", !study->options->no_refit);
     if (!study->identity)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    TRY(workplace_take_over(run->workplace, "prune", study->identity));
-    study->workplace = workplace_folder(run->workplace);
-    study->cache = study->options->cache ? study->options->cache : study->workplace;
-    return PARE_OK;
+    return workplace_take_over(run->workplace, "prune", study->identity);
 }
 
 static pare_status drop_unnamed(struct run *run, struct shape *shape) {

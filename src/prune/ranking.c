@@ -57,6 +57,7 @@ struct surgery {
     struct ranking *ranking;
     size_t channels, outputs;
     float *weights, *inverse;
+    const float *stakes;
     bool *is_gone; /* for each unit */
     /* Of some channels: their weights, their columns of the inverse, and their square of it. */
     uint32_t *picked;
@@ -146,8 +147,8 @@ struct pool {
     float *squares, *diagonal, *keys; /* for all channels */
 };
 
-static float loss_of(float square, float diagonal) {
-    return diagonal > 0 && square > 0 ? square / diagonal : 0;
+static float loss_of(const struct surgery *s, size_t channel, float square, float diagonal) {
+    return diagonal > 0 && square > 0 ? s->stakes[channel] * square / diagonal : 0;
 }
 
 static pare_status fill_pool(const struct surgery *s, struct pool *pool) {
@@ -157,7 +158,8 @@ static pare_status fill_pool(const struct surgery *s, struct pool *pool) {
     TRY(PROFILE(backend, s->weights, s->outputs, s->channels, .column_squares = pool->squares));
     TRY(read_diagonal(backend, pool->diagonal, s->inverse, s->channels));
     for (size_t i = 0; i < s->channels; i++)
-        pool->keys[i] = s->is_gone[i] ? -INFINITY : -loss_of(pool->squares[i], pool->diagonal[i]);
+        pool->keys[i] =
+            s->is_gone[i] ? -INFINITY : -loss_of(s, i, pool->squares[i], pool->diagonal[i]);
     TRY(order_by_keys(pool->channels, pool->keys, s->channels, 0));
     memcpy(s->picked, pool->channels, count * sizeof *s->picked);
     TRY(gather(s, count));
@@ -184,7 +186,8 @@ static void eliminate_in_pool(const struct pool *pool, size_t gone) {
 static size_t cheapest_in_pool(const struct surgery *s, const struct pool *pool, float *least) {
     size_t cheapest = SIZE_MAX, stride = pool->count + 1;
     for (size_t i = 0; i < pool->count; i++) {
-        float loss = loss_of(pool->products[i * stride], pool->inverse[i * stride]);
+        float loss =
+            loss_of(s, pool->channels[i], pool->products[i * stride], pool->inverse[i * stride]);
         if (!s->is_gone[pool->channels[i]] && (cheapest == SIZE_MAX || loss < *least)) {
             cheapest = i;
             *least = loss;
@@ -247,7 +250,8 @@ pare_status rank_by_elimination(struct ranking *ranking, struct backend *backend
     struct surgery surgery = {{.backend = backend},
                               ranking,
                               ranking->runs * ranking->size * ranking->span,
-                              .outputs = curvature->outputs};
+                              .outputs = curvature->outputs,
+                              .stakes = curvature->stakes};
     TRY(room_leave(&surgery.room, operate(&surgery, curvature)));
     accumulate_losses(ranking);
     return PARE_OK;

@@ -27,6 +27,7 @@ struct curvature {
     const float *weights; /* [outputs, channels] */
     const float *inverse; /* of the inputs' Gram matrix */
     size_t outputs;
+    const float *stakes; /* host: a factor for each channel's loss, where channels go singly */
 };
 
 /* Optimal brain surgeon: again and again, removes the unit that the others can best make up for. */

@@ -7,6 +7,7 @@
 #include "prune/observation.h"
 
 #define TUNING_RATE 5e-3F
+#define TUNING_PASSES 2
 
 struct refitter {
     struct study *study;
@@ -179,7 +180,7 @@ static pare_status run_tuner(struct tuner *tuner, struct room *room,
     for (size_t i = 0; i < carving->block->linear_count; i++)
         TRY(tuner_add_weights(tuner, &carving->block->linears[i], carving->values[i], TUNING_RATE));
     TRY(tuner_add_vectors(tuner, TUNING_RATE));
-    return tuner_run(tuner, 1);
+    return tuner_run(tuner, task->passes);
 }
 
 pare_status tune_carving(const struct tuning_task *task) {
@@ -215,7 +216,7 @@ static pare_status fit_block(struct refitter *r, size_t index, const char *path)
     TRY(room_leave(&r->room, fit_writer(r, next - 1, targets)));
     if (r->tunes)
         TRY(tune_carving(&(struct tuning_task){r->study, &r->carving, &r->course, &r->student,
-                                               targets, next - 1}));
+                                               targets, next - 1, TUNING_PASSES}));
     return carving_save(&r->carving, path);
 }
 

@@ -17,6 +17,7 @@ struct tuning_task {
     struct activations *inputs;
     const struct activations *targets;
     size_t last_block; /* of the source; the targets are its output */
+    size_t passes;
 };
 
 /* Moves all of a carving's weights and norms by gradient. */

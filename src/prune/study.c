@@ -1,7 +1,5 @@
 #include "prune/study.h"
 
-#include <xxhash.h>
-
 #include "checkpoint/manifest.h"
 
 pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
@@ -19,9 +17,11 @@ pare_status study_need_fisher(struct study *study) {
     struct shelf shelf;
     pare_status status =
         study_open_shelf(study, &shelf, study->cache, "sensitivity", json_object());
-    if (status == PARE_OK)
-        status = fisher_open(&study->fisher, study->model, study->rows, shelf.folder,
-                             study->options->seed, study->reporter);
+    if (status == PARE_OK) {
+        study->fisher =
+            (struct fisher){study->model, study->rows, study->options->seed, .has_removals = true};
+        status = fisher_open(&study->fisher, shelf.folder, study->reporter);
+    }
     return shelf_close(&shelf, status);
 }
 
@@ -33,10 +33,5 @@ void study_close(struct study *study) {
 }
 
 json_t *rows_identity(const struct rows *rows, size_t count) {
-    size_t tokens = row_start(rows, count);
-    uint64_t hash = XXH3_64bits(rows->tokens.ids, tokens * sizeof *rows->tokens.ids);
-    hash = XXH3_64bits_withSeed(rows->ends, count * sizeof *rows->ends, hash);
-    if (rows->is_context)
-        hash = XXH3_64bits_withSeed(rows->is_context, tokens * sizeof *rows->is_context, hash);
-    return json_hash(hash);
+    return json_hash(rows_hash(rows, count));
 }

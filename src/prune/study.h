@@ -13,6 +13,7 @@ struct study {
     const pare_reporter *reporter;
     struct arena arena;
     const struct rows *rows, *held_out;
+    size_t given_tokens; /* the first of `rows`, without those that a refit adds */
     const char *workplace;
     const char *cache;                /* the workplace, unless the options name another folder */
     json_t *identity;                 /* of all that decides the statistics */

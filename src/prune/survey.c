@@ -1,7 +1,7 @@
 #include "prune/survey.h"
 
+#include "model/parcel.h"
 #include "prune/observation.h"
-#include "prune/parcel.h"
 
 static struct block *block_or_head(const struct model *model, size_t index) {
     return index < model->block_count ? model->blocks[index] : model->head;

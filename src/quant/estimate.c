@@ -117,7 +117,7 @@ pare_status estimate_run(struct estimate *estimate, const struct plan *plan, boo
         plan->method->tunes ? 2 * stream : stream,
         weighs ? spilled(fisher_stream_bytes(plan->model, calibration->seq_length, tokens)) : 0);
     estimate->work_bytes =
-        ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens) : 0);
+        ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens, false) : 0);
     estimate->seconds =
         work_needed(plan, tokens, weighs, chooses) / per_second +
         (double)(estimate->work_bytes + model_bytes(plan->model)) / DISK_BYTES_PER_SECOND;

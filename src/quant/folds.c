@@ -236,7 +236,7 @@ static pare_status rotate(const struct fold_site *site, struct room *room) {
     memset(input->channel_amax, 0, columns * sizeof(float));
     memset(input->gram.diagonal, 0, columns * sizeof(float));
     return PROFILE(room->backend, input->sample, input->sample_rows, columns, NULL,
-                   input->sample_weights, input->gram.diagonal, input->channel_amax);
+                   input->sample_weights, input->gram.diagonal, .column_amax = input->channel_amax);
 }
 
 pare_status fold_rotation(const struct fold_site *site) {

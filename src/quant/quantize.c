@@ -201,6 +201,7 @@ static pare_status gather_rows(struct run *run) {
                                          .options = &options->calibration,
                                          .augments = request->method.augments,
                                          .seed = options->seed,
+                                         .shelves = workplace_folder(run->workplace),
                                          .wants_calibration = calibrates,
                                          .wants_held_out = verifies(request),
                                          .reporter = request->reporter,
@@ -320,9 +321,10 @@ static pare_status fill_ledger(struct run *run) {
     const struct quantize_request *request = run->request;
     const char *folder = workplace_folder(run->workplace);
     const struct rows *rows = &run->rows.calibration;
-    if (rows->count && (request->method.fisher || has_budget(&request->options)))
-        TRY(fisher_open(&run->fisher, request->model, rows, folder, request->options.seed,
-                        request->reporter));
+    if (rows->count && (request->method.fisher || has_budget(&request->options))) {
+        run->fisher = (struct fisher){request->model, rows, .seed = request->options.seed};
+        TRY(fisher_open(&run->fisher, folder, request->reporter));
+    }
     struct sweep sweep = {
         .plan = &run->plan, .rows = rows, .fisher = &run->fisher, .reporter = request->reporter};
     if (has_budget(&request->options))

@@ -74,7 +74,7 @@ static pare_status flush(struct statistics *s, struct input_statistics *input) {
         TRY(add_to_sample(s, input));
     if (input->wants_channels)
         TRY(PROFILE(s->bench->room.backend, input->chunk, input->waiting, input->columns, NULL,
-                    s->norms, input->gram.diagonal, input->channel_amax));
+                    s->norms, input->gram.diagonal, .column_amax = input->channel_amax));
     if (input->wants_square)
         TRY(add_squares(s, input));
     input->waiting = 0;

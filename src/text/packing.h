@@ -25,6 +25,7 @@ struct row_set {
     size_t documents_used; /* in calibration rows, whole or in part */
     size_t documents_cut;  /* of those, the ones that lost their end */
     size_t documents_empty;
+    size_t added_tokens; /* at the end of the calibration rows, and not from those documents */
 };
 
 /* Reads the whole file, so that a bad line anywhere is reported, and keeps only the documents it

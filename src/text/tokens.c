@@ -1,6 +1,7 @@
 #include "text/tokens.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 
@@ -37,4 +38,13 @@ size_t longest_row(const struct rows *rows, size_t count) {
     for (size_t row = 0; row < count; row++)
         longest = size_max(longest, row_length(rows, row));
     return longest;
+}
+
+uint64_t rows_hash(const struct rows *rows, size_t count) {
+    size_t tokens = row_start(rows, count);
+    uint64_t hash = XXH3_64bits(rows->tokens.ids, tokens * sizeof *rows->tokens.ids);
+    hash = XXH3_64bits_withSeed(rows->ends, count * sizeof *rows->ends, hash);
+    if (rows->is_context)
+        hash = XXH3_64bits_withSeed(rows->is_context, tokens * sizeof *rows->is_context, hash);
+    return hash;
 }

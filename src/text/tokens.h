@@ -41,4 +41,7 @@ static inline size_t row_length(const struct rows *rows, size_t row) {
 /* The tokens in the longest of the first `count` rows. */
 size_t longest_row(const struct rows *rows, size_t count);
 
+/* Of the first `count` rows. */
+uint64_t rows_hash(const struct rows *rows, size_t count);
+
 #endif

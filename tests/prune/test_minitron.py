@@ -37,12 +37,20 @@ def assert_same_logits(actual, expected):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("batch", [1, 4])
-def test_scores_are_pytorchs(batch, prune, source, known_rows, tmp_path):
+@pytest.mark.parametrize(
+    ("more", "added"),
+    [
+        ({"no_refit": True, "calib_batch_size": 1}, 0),
+        ({"no_refit": True, "calib_batch_size": 4}, 0),
+        ({"effort": "default"}, 1),
+        ({"effort": "best"}, 24 + 7),
+    ],
+)
+def test_scores_are_pytorchs(more, added, prune, source, known_rows, tmp_path):
+    """The rows that a refit adds, garbled or written, leave them as they are."""
     options, rows = known_rows
-    prune(
-        source, tmp_path / "out", {}, no_refit=True, calib_batch_size=batch, **options
-    ).succeeded()
+    reply = prune(source, tmp_path / "out", {}, json=True, **options | more).json
+    assert reply["calibration"]["rows"] == len(rows) + added
     actual = minitron.importance(tmp_path / "out")
     expected = minitron.scores(models.load(source), rows)
     assert {key for key in actual if key.endswith("scores")} == expected.keys()

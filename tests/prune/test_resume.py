@@ -114,6 +114,17 @@ def test_version_1_is_used(prune, tmp_path):
     assert cached["kl"] == pytest.approx(fresh["kl"], rel=1e-3)
 
 
+def test_text_of_version_1_is_used(prune, tmp_path):
+    """The fixture holds what the model wrote for this job. It never changes."""
+    model = VERSION_1.parents[2] / "quant/fixtures/progress-v1/model"
+    job = {"calib_data": None, "calib_size": 4, "seq_length": 16, "no_refit": True, "json": True}
+    cache = shutil.copytree(VERSION_1.with_name("text-v1"), tmp_path / "cache")
+    before = stages(cache)
+    reply = prune(model, tmp_path / "out", {"intermediate_size": 8}, cache=cache, **job).json
+    assert reply["calibration"]["tokens"] == 64
+    assert {k: v for k, v in stages(cache).items() if k.match("text-*/*")} == before
+
+
 def test_the_cache_may_not_lie_where_it_would_be_deleted(prune, source, tmp_path):
     for inside in "out/cache", "out.partial/cache":
         prune(source, tmp_path / "out", SHAPE, cache=tmp_path / inside, overwrite=True).refused(

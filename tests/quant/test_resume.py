@@ -68,6 +68,21 @@ def test_from_the_middle(job, stopped, quantize, source, tmp_path):
     assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
 
 
+def test_written_text_is_kept(stopped, quantize, source, tmp_path):
+    progress = stopped(calib_data=None)
+    texts = sorted(progress.glob("text-*/documents"))
+    assert len(texts) == 2  # to calibrate on, and to hold out
+    whole = texts[0].read_bytes()
+    texts[0].write_bytes(whole[:-1] + b"\1")
+    quantize(source, tmp_path / "out", calib_data=None).failed(texts[0], "damaged")
+    texts[0].write_bytes(whole)
+    resumed = quantize(source, tmp_path / "out", calib_data=None).succeeded()
+    unbroken = quantize(source, tmp_path / "unbroken", calib_data=None).succeeded()
+    assert "writing calibration text" in unbroken.stderr
+    assert "writing calibration text" not in resumed.stderr
+    assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
+
+
 def test_warnings_about_finished_blocks_are_repeated(stopped, quantize, source, tmp_path):
     silenced = checkpoint.copy(source, tmp_path)
     with checkpoint.editing_tensors(silenced) as tensors:
@@ -168,7 +183,7 @@ def test_the_saved_sensitivities_agree_with_pytorch(stopped, source, tmp_path):
     progress = stopped(
         algorithm="fisher+gptq", calib_data=data, calib_size=count, seq_length=length
     )
-    saved = fisher.read(progress / "fisher.bin", source, count * length)
+    saved = fisher.parts(bytearray((progress / "fisher.bin").read_bytes()), source, count * length)
     expected = fisher.measure(source, torch.tensor(corpus.encode(text)).view(count, length))
     assert saved.keys() == expected.keys()
     for key, values in expected.items():

@@ -67,7 +67,7 @@ static void check_rearrange(struct trial *trial, size_t rows, size_t columns, in
     }
 }
 
-/* Each bit of `lists` brings one of the four. */
+/* Each bit of `lists` brings one of the four, or the factors. */
 static void check_profile(struct trial *trial, size_t rows, size_t columns, int lists) {
     begin_case(trial, "profile %zu by %zu with lists %d", rows, columns, lists);
     float *values = random_floats(trial, rows * columns, 3),
@@ -75,13 +75,15 @@ static void check_profile(struct trial *trial, size_t rows, size_t columns, int 
     float *start = random_floats(trial, columns + 1, 2), *along = random_floats(trial, rows, 1);
     float *squares = memcpy(host_alloc(trial, columns + 1, 4), start, (columns + 1) * 4);
     float *amax = memcpy(host_alloc(trial, columns + 1, 4), start, (columns + 1) * 4);
+    float *factors = random_floats(trial, rows * columns, 2);
     struct profile job = {to_device(trial, values, rows * columns * 4),
                           rows,
                           columns,
                           lists & 1 ? along : NULL,
                           lists & 2 ? weights : NULL,
                           lists & 4 ? squares : NULL,
-                          lists & 8 ? amax : NULL};
+                          lists & 8 ? amax : NULL,
+                          lists & 16 ? to_device(trial, factors, rows * columns * 4) : NULL};
     must(RUN(trial->backend, profile, &job));
     for (size_t i = 0; job.row_squares && i < rows; i++) {
         double sum = 0;
@@ -92,7 +94,8 @@ static void check_profile(struct trial *trial, size_t rows, size_t columns, int 
     for (size_t j = 0; j <= columns; j++) {
         double sum = start[j], magnitude = fabs(sum), largest = start[j];
         for (size_t i = 0; j < columns && i < rows; i++) {
-            double value = values[i * columns + j];
+            double value =
+                (float)(values[i * columns + j] * (job.factors ? factors[i * columns + j] : 1));
             double term = value * value * (job.row_weights ? weights[i] : 1);
             sum += term;
             magnitude += fabs(term);
@@ -239,9 +242,9 @@ void check_algebra(struct trial *trial) {
     for (int traits = 0; traits < ALL_TRAITS; traits++)
         check_rearrange(trial, 1 + (size_t)traits % 7, 1 + (size_t)traits * 5 % 37, traits);
     check_rearrange(trial, 131, 131, ALL_TRAITS - 1);
-    for (int lists = 0; lists < 16; lists++)
+    for (int lists = 0; lists < 32; lists++)
         check_profile(trial, 1 + (size_t)lists, 1 + 19 * (size_t)lists, lists);
-    check_profile(trial, 33, 531, 15);
+    check_profile(trial, 33, 531, 31);
     /* Around a block and a band; the last takes threads. */
     static const size_t sizes[] = {1, 2, 15, 16, 31, 32, 33, 64, 77, 300};
     for (size_t i = 0; i < COUNT_OF(sizes) - trial->quick; i++) {

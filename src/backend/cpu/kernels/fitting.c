@@ -32,6 +32,8 @@ static void profile_columns(const struct profile *job, size_t first, size_t coun
         float weight = job->row_weights ? job->row_weights[row] : 1;
         for (size_t i = first, left = count; i < first + count; i += LANES, left -= LANES) {
             vfloat values = load_up_to(job->values + row * job->columns + i, left);
+            if (job->factors)
+                values *= load_up_to(job->factors + row * job->columns + i, left);
             if (job->column_squares) {
                 float *sums = job->column_squares + i;
                 store_up_to(sums, fused(values * weight, values, load_up_to(sums, left)), left);
