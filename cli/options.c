@@ -128,7 +128,9 @@ static const char *store(void *field, enum option_kind kind, const char *text) {
     case OPTION_LIMITS:
         if (kind == OPTION_LIMIT ? parse_limit(field, text) : append_limit(field, text))
             return NULL;
-        return "a number above 0, such as 512, 1.5B or 75%";
+        return kind == OPTION_LIMITS && strchr(text, ',')
+                   ? "one value each time that it is given"
+                   : "a number above 0 and without a unit, such as 512, 135M or 75%";
     case OPTION_GIVEN_AMOUNT:
         if (!parse_whole(&whole, text, &rest) || *rest)
             return "a whole number, 0 or more";

@@ -2,6 +2,7 @@
 
 #include "calibration_options.h"
 #include "command.h"
+#include "prune_summary.h"
 
 static pare_prune_options settings;
 
@@ -107,44 +108,6 @@ static json_t *describe(const pare_prune_result *result) {
                                     (json_int_t)result->verified_tokens));
 }
 
-static void print_costs(const pare_prune_result *result) {
-    const char *bound = result->runtimes ? "" : "at least ";
-    pare_costs costs = result->costs, source = result->source;
-    print_field("parameters", "%s%s, from %s (%.1f%%)", bound,
-                format_amount((double)costs.parameters, "").text,
-                format_amount((double)source.parameters, "").text,
-                100 * (double)costs.parameters / (double)source.parameters);
-    print_field("memory", "%s%.1f MiB with the KV cache, from %.1f", bound, costs.memory_mb,
-                source.memory_mb);
-    if (source.latency_ms > 0)
-        print_field("latency", "%.2f ms a step, from %.2f", costs.latency_ms, source.latency_ms);
-}
-
-static void print_summary(const pare_prune_result *result) {
-    print_field("output", "%s", settings.output);
-    if (result->shape)
-        print_field("shape", "%s",
-                    strstr(result->shape, "block_configs")
-                        ? "uneven; see block_configs in config.json"
-                        : result->shape);
-    print_costs(result);
-    if (result->runtimes)
-        print_field("loads in", "%s", result->runtimes);
-    if (settings.dry_run) {
-        print_field("expected disk", "%s",
-                    format_amount((double)result->expected_disk_bytes, "B").text);
-        return;
-    }
-    print_field("refit", "%s", result->refit);
-    if (result->search)
-        print_field("search", "the finalists and all scores are in pare/search.json");
-    if (!result->verified_tokens)
-        return;
-    print_field("KL from source", "%.4f, on %zu held-out tokens", result->kl,
-                result->verified_tokens);
-    print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
-}
-
 static pare_status check(struct invocation *call) {
     settings.overwrite = call->overwrite;
     settings.seed = call->seed;
@@ -159,7 +122,7 @@ static enum exit_status run(struct invocation *call) {
     CHECK(pare_prune(call->model, &settings, &result));
     if (call->json)
         return print_json(describe(&result));
-    print_summary(&result);
+    print_prune_summary(&settings, &result);
     return EXIT_DONE;
 }
 

@@ -7,6 +7,7 @@ pipeline:
   global_vars:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     target_params: 75%
+    divisor: 32   # so that every width fits the format's groups
     qformat: nvfp4
     data:         # text or chats to calibrate and train on; unset, the model writes its own
     samples:      # rows to train on, in each training
@@ -24,7 +25,7 @@ pipeline:
     calib_size: <<global_vars.calib_size>>
     seq_length: <<global_vars.seq_length>>
     cache: <<global_vars.cache>>
-    divisor: 32   # so that every width fits the groups of the format
+    divisor: <<global_vars.divisor>>
 
   distill:
     command: train

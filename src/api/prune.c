@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <omp.h>
+#include <string.h>
 
 #include "api/data.h"
 #include "api/handles.h"
@@ -70,7 +71,7 @@ static pare_status check_combination(const pare_prune_options *o, bool is_puzzle
         TRY(refuse_any(of_puzzle, COUNT_OF(of_puzzle), "needs the method puzzle"));
     if (o->shape)
         TRY(refuse_any(of_search, COUNT_OF(of_search),
-                       "is for a search, which a shape takes the place of"));
+                       "is for a search; leave it out, or the shape"));
     if (o->no_refit)
         TRY(refuse_any(of_refit, COUNT_OF(of_refit),
                        "changes the weights, and cannot go with no-refit"));
@@ -149,6 +150,9 @@ pare_status pare_prune_check(const pare_prune_options *options) {
     TRY(resolve(&(struct prune_request){.options = *options}));
     if (options->calibration.data)
         TRY(check_data_path(options->calibration.data));
+    if (options->score_task && strcmp(options->score_task, "ppl") == 0)
+        return fail(PARE_BAD_OPTION,
+                    "score-task takes a task of questions; without it, KL decides");
     if (options->score_task)
         TRY(error_within(pare_task_check(&task), "score-task"));
     return check_output_path(options->output, options->overwrite);

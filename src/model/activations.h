@@ -7,6 +7,11 @@
 
 #define RESIDENT_ACTIVATION_BYTES ((size_t)96 << 20)
 
+/* What a stream of this size takes in TMPDIR. */
+static inline size_t spilled_bytes(size_t bytes) {
+    return bytes > RESIDENT_ACTIVATION_BYTES ? bytes : 0;
+}
+
 /* Zeroed, it may be closed. */
 struct activations {
     struct backend *backend;

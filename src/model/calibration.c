@@ -135,31 +135,34 @@ static pare_status write_added(struct row_set *to, struct commission commission)
     return status;
 }
 
-/* They are the last rows, so that the first half stays a fair test of the second. */
-static pare_status copy_last_rows(struct rows *copies, const struct rows *rows) {
-    for (size_t i = rows->count - garbled_rows(rows->count); i < rows->count; i++)
+static pare_status copy_rows(struct rows *copies, const struct rows *rows, size_t first,
+                             size_t count) {
+    for (size_t i = first; i < first + count; i++)
         TRY(rows_append(copies, rows->tokens.ids + row_start(rows, i), row_length(rows, i)));
     return PARE_OK;
 }
 
+/* A copy falls in the same half as its row, whether rows are halved by place or by parity. So one
+ * half stays a fair test of the other. */
 static pare_status add_garbled(struct row_set *set, const struct calibration_request *request) {
     struct rows *rows = &set->calibration, copies = {0};
-    size_t end = rows->tokens.count;
-    pare_status status = copy_last_rows(&copies, rows);
+    size_t count = garbled_rows(rows->count), first = rows->count - round_up(count, 2);
+    size_t end = rows->tokens.count, distance = end - row_start(rows, first);
+    pare_status status = copy_rows(&copies, rows, first, count);
     if (status == PARE_OK)
         status = append_rows(set, &copies);
     rows_free(&copies);
     TRY(status);
-    size_t count = rows->tokens.count - end;
-    for (size_t i = end; i < end + count; i++) {
+    for (size_t i = end; i < rows->tokens.count; i++) {
         if (rows->is_context)
-            rows->is_context[i] = rows->is_context[i - count];
+            rows->is_context[i] = rows->is_context[i - distance];
         if (random_uniform(request->seed, GARBLING_STREAM, i) < GARBLED_SHARE)
             rows->tokens.ids[i] =
                 random_token(request->model, request->tokenizer, request->seed, i);
     }
     if (count)
-        report(request->reporter, PARE_NOTE, "calibration: garbled copies add %zu tokens", count);
+        report(request->reporter, PARE_NOTE, "calibration: garbled copies add %zu tokens",
+               rows->tokens.count - end);
     return PARE_OK;
 }
 

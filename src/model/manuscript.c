@@ -61,7 +61,7 @@ pare_status manuscript_open(struct manuscript *manuscript, const char *root,
         manifest_hash(stops->ids, stops->count * sizeof *stops->ids), "max_tokens",
         json_count(generation->max_tokens), "tokens", json_count(generation->token_budget), "seed",
         json_hash(generation->seed), "precision", precision_name(model->backend->precision));
-    TRY(shelf_open(&manuscript->shelf, root, "text", identity, generation->reporter));
+    TRY(shelf_locate(&manuscript->shelf, root, TEXT_STAGE, identity));
     TRY(path_join(manuscript->path, manuscript->shelf.folder, "documents"));
     manuscript->is_saved = path_is_file(manuscript->path);
     return manuscript->is_saved
@@ -70,6 +70,7 @@ pare_status manuscript_open(struct manuscript *manuscript, const char *root,
 }
 
 pare_status manuscript_save(struct manuscript *manuscript) {
+    TRY(shelf_take(&manuscript->shelf, manuscript->generation->reporter));
     return parcel_write(manuscript->path, manuscript->generation->model->backend, write_documents,
                         &manuscript->documents);
 }

@@ -75,6 +75,17 @@ struct costs limits_of(const pare_prune_options *options, const struct costs *so
     return limits;
 }
 
+struct costs swept_limits(enum cost *cost, const pare_prune_options *options,
+                          const struct costs *source, size_t index) {
+    struct costs limits = limits_of(options, source);
+    pare_limit budget = options->sweep.items[index];
+    for (*cost = 0; isinf(limits.of[*cost]);)
+        ++*cost;
+    limits.of[*cost] =
+        limit_value(*cost <= COST_ACTIVE ? count_or_share(budget) : budget, source->of[*cost]);
+    return limits;
+}
+
 bool costs_within(const struct costs *costs, const struct costs *limits) {
     for (enum cost cost = 0; cost < COST_KINDS; cost++)
         if (costs->of[cost] > limits->of[cost])

@@ -37,6 +37,10 @@ static inline pare_limit count_or_share(pare_limit limit) {
 double limit_value(pare_limit limit, double source);
 struct costs limits_of(const pare_prune_options *options, const struct costs *source);
 
+/* The options have one target, *cost. An entry of their sweep replaces its value. */
+struct costs swept_limits(enum cost *cost, const pare_prune_options *options,
+                          const struct costs *source, size_t index);
+
 bool costs_within(const struct costs *costs, const struct costs *limits);
 
 /* Fails, and names the nearest target that can be met, unless `least` is within the limits. */

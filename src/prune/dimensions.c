@@ -23,14 +23,15 @@ const struct dimension *dimension_of_axis(const struct dimensions *dimensions,
 }
 
 pare_status dimension_named(const struct dimension **found, const struct dimensions *dimensions,
-                            const char *name) {
+                            const char *name, const char *other_keys) {
     struct name_list known = {0};
     for (*found = dimensions->items; *found < dimensions->items + dimensions->count; ++*found) {
         if (strcmp(name, (*found)->axis.key) == 0 || strcmp(name, (*found)->axis.alias) == 0)
             return PARE_OK;
         name_list_add(&known, (*found)->axis.key);
     }
-    return fail(PARE_BAD_OPTION, "this model has no size '%.80s'; it has %s", name, known.text);
+    return fail(PARE_BAD_OPTION, "this model has no size '%.80s'; it has %s%s", name, known.text,
+                other_keys);
 }
 
 static void add_axes(struct dimensions *dimensions, const struct block *block) {
@@ -55,7 +56,7 @@ pare_status dimensions_of(struct dimensions *dimensions, const struct model *mod
         add_axes(dimensions, model->blocks[i]);
     for (size_t i = 0; i < keep.count; i++) {
         const struct dimension *kept;
-        TRY(error_within(dimension_named(&kept, dimensions, keep.items[i]), "keep"));
+        TRY(error_within(dimension_named(&kept, dimensions, keep.items[i], ""), "keep"));
         /* A unit that goes takes those of the axes within it along. */
         for (struct dimension *at = dimensions->items; at <= kept; at++)
             at->is_kept |= at == kept || (at->kind && at->kind == kept->kind);

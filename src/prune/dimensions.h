@@ -33,7 +33,7 @@ const struct dimension *dimension_of_axis(const struct dimensions *dimensions,
 
 /* By key or alias. The refusal lists the keys. */
 pare_status dimension_named(const struct dimension **found, const struct dimensions *dimensions,
-                            const char *name);
+                            const char *name, const char *other_keys);
 
 /* Fails for a model with parts that pare only carries, and that write to its stream. */
 pare_status check_width(const struct model *model, size_t width);

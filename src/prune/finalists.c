@@ -84,6 +84,22 @@ static pare_status grade(double *accuracy, struct shelf *shelf, const struct stu
     return shelf_save(shelf);
 }
 
+static double merit_of(const json_t *entry) {
+    const json_t *accuracy = json_field(entry, "accuracy");
+    return accuracy ? json_number_value(accuracy) : -json_number_value(json_field(entry, "kl"));
+}
+
+/* Moves the last entry up past those of less merit, and gives its place. */
+static pare_status promote_last(size_t *place, json_t *list) {
+    size_t last = json_array_size(list) - 1;
+    json_t *entry = json_array_get(list, last);
+    for (*place = 0; merit_of(json_array_get(list, *place)) >= merit_of(entry) && *place < last;)
+        ++*place;
+    if (json_array_insert(list, *place, entry) != 0 || json_array_remove(list, last + 1) != 0)
+        return fail(PARE_NO_MEMORY, "out of memory while listing the finalists");
+    return PARE_OK;
+}
+
 static pare_status describe(json_t *list, struct study *study, const struct finalist *finalist,
                             double kl, double accuracy) {
     struct costs costs;
@@ -101,7 +117,7 @@ pare_status finalists_judge(struct shape *best, json_t *list, const struct final
                             const struct search_task *task, const struct exam *exam) {
     struct study *study = task->study;
     struct shape *shapes;
-    double *kls, best_merit = -INFINITY;
+    double *kls;
     if (!finalists->count)
         return fail(PARE_BAD_INPUT,
                     "no shape meets all of the targets together; raise one of them");
@@ -118,11 +134,10 @@ pare_status finalists_judge(struct shape *best, json_t *list, const struct final
         if (exam)
             TRY(shelf_close(&shelf, grade(&accuracy, &shelf, study, &shapes[i], exam)));
         TRY(describe(list, study, &finalists->items[i], kls[i], accuracy));
-        double merit = exam ? accuracy : -kls[i];
-        if (merit > best_merit) {
-            best_merit = merit;
+        size_t place;
+        TRY(promote_last(&place, list));
+        if (!place)
             *best = shapes[i];
-        }
     }
     return PARE_OK;
 }

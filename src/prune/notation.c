@@ -72,20 +72,25 @@ static pare_status check_section(const json_t *section, const struct block *bloc
 
 static pare_status read_section(struct shape *shape, size_t layer, const char *name,
                                 const json_t *section) {
-    if (!json_is_object(section))
-        return fail(PARE_BAD_OPTION, "it must be an object");
+    struct name_list known = {0};
     bool is_gone = json_is_true(json_field(section, "no_op"));
     for (size_t i = 0; i < shape->model->block_count; i++) {
         const struct block *block = shape->model->blocks[i];
-        if (block->layer != layer || strcmp(block->kind->section, name) != 0)
+        if (block->layer != layer)
             continue;
+        name_list_add(&known, block->kind->section);
+        if (strcmp(block->kind->section, name) != 0)
+            continue;
+        if (!json_is_object(section))
+            return fail(PARE_BAD_OPTION, "it must be an object");
         shape->cuts[i].is_gone |= is_gone;
         TRY(check_section(section, block));
         return read_axes(&shape->cuts[i], block, section, NULL);
     }
     return is_gone && shape->model->is_uneven
                ? check_section(section, NULL)
-               : fail(PARE_BAD_OPTION, "the layer has no such block");
+               : fail(PARE_BAD_OPTION, "the layer has no such block; sizes go under %s",
+                      known.text);
 }
 
 static pare_status read_layers(struct shape *shape, const json_t *list) {
@@ -141,7 +146,7 @@ static pare_status read_shape(struct shape *shape, size_t *drops,
     size_t width;
     json_object_foreach(object, key, value) {
         if (strcmp(key, DROPPED) != 0 && strcmp(key, BLOCK_CONFIGS) != 0)
-            TRY(dimension_named(&dimension, dimensions, key));
+            TRY(dimension_named(&dimension, dimensions, key, ", " DROPPED ", " BLOCK_CONFIGS));
     }
     TRY(read_size(&width, object, &dimensions->items[WIDTH].axis, model->width));
     shape->width = width ? width : model->width;

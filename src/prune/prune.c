@@ -26,6 +26,7 @@ struct run {
     pare_prune_result *result;
     const char *inputs[3]; /* besides the model, which the output must spare */
     bool has_gguf_form, suits_servers;
+    char new_type[64]; /* the model_type, if it is not the source's */
     struct study study;
     struct dimensions dimensions;
     struct search_task task;
@@ -83,6 +84,10 @@ static pare_status describe_shape(struct run *run, const struct shape *shape) {
     result->costs = public_costs(&costs);
     TRY(shape_outline(&outline, shape, &run->study.arena));
     pare_status status = outline_config(&config, &outline);
+    const json_t *type = json_field(config, "model_type");
+    bool is_renamed = json_is_string(type) &&
+                      !json_equal(type, json_field(shape->model->checkpoint.config, "model_type"));
+    snprintf(run->new_type, sizeof run->new_type, "%s", is_renamed ? json_string_value(type) : "");
     json_decref(config);
     TRY(status);
     result->is_uneven = outline.is_uneven;
@@ -93,6 +98,10 @@ static pare_status describe_shape(struct run *run, const struct shape *shape) {
 }
 
 static void report_runtimes(const struct run *run) {
+    if (*run->new_type && !run->result->is_uneven)
+        report(run->request->reporter, PARE_NOTE,
+               "this shape is written with the model_type %s, which computes the same",
+               run->new_type);
     if (!run->suits_servers)
         report(run->request->reporter, PARE_WARNING, "a model of this shape loads only in %s%s",
                run->result->runtimes,
@@ -115,6 +124,18 @@ static pare_status plan_given_shape(struct run *run) {
     return PARE_OK;
 }
 
+static void warn_of_targets(const struct search_task *task, const struct costs *least) {
+    const struct study *study = task->study;
+    if (costs_within(&task->source, &task->limits))
+        report(study->reporter, PARE_WARNING, "the source meets the targets as it is");
+    for (size_t i = 0; i < study->options->sweep.count; i++) {
+        enum cost cost;
+        struct costs limits = swept_limits(&cost, study->options, &task->source, i);
+        if (check_feasible(least, &limits, &task->source) != PARE_OK)
+            report(study->reporter, PARE_WARNING, "sweep: %s", pare_error_message());
+    }
+}
+
 static pare_status settle_targets(struct run *run) {
     struct search_task *task = &run->task;
     struct costs least;
@@ -125,17 +146,36 @@ static pare_status settle_targets(struct run *run) {
     task->limits = limits_of(run->study.options, &task->source);
     TRY(run->request->is_puzzle ? puzzle_least(&least, task) : minitron_least(&least, task));
     run->result->costs = public_costs(&least);
-    return check_feasible(&least, &task->limits, &task->source);
+    TRY(check_feasible(&least, &task->limits, &task->source));
+    /* Latencies are 0 until there is a folder to keep them in. */
+    if (run->study.options->target_latency_ms.value == 0 || run->workplace)
+        warn_of_targets(task, &least);
+    return PARE_OK;
+}
+
+static size_t planned_tokens(const struct run *run) {
+    const pare_calibration_options *calibration = &run->study.options->calibration;
+    size_t rows = calibration->size + added_rows(calibration, run->request->augments);
+    return (rows + (run->request->refit == REFIT_NONE ? 0 : garbled_rows(rows))) *
+           calibration->seq_length;
 }
 
 static uint64_t statistics_bytes(const struct run *run) {
-    const pare_calibration_options *calibration = &run->study.options->calibration;
     const struct model *model = run->study.model;
     if (run->request->refit == REFIT_NONE)
         return 0;
-    size_t rows = calibration->size + added_rows(calibration, run->request->augments);
-    return survey_bytes(model) +
-           fisher_file_bytes(model, (rows + garbled_rows(rows)) * calibration->seq_length, true);
+    return survey_bytes(model) + fisher_file_bytes(model, planned_tokens(run), true);
+}
+
+/* The most that activations take in TMPDIR at one time. */
+static uint64_t temporary_bytes(const struct run *run) {
+    const struct model *model = run->study.model;
+    size_t tokens = planned_tokens(run), length = run->study.options->calibration.seq_length;
+    size_t streams = run->request->refit >= REFIT_FITTED ? REFIT_STREAMS : SURVEY_STREAMS;
+    size_t backward =
+        run->request->refit == REFIT_NONE ? 0 : fisher_stream_bytes(model, length, tokens);
+    return size_max(streams * spilled_bytes(tokens * model->width * sizeof(float)),
+                    spilled_bytes(backward));
 }
 
 static uint64_t output_bytes(const struct run *run) {
@@ -160,10 +200,13 @@ static pare_status plan(struct run *run) {
     TRY(settle_targets(run));
     if (request->options.shape)
         TRY(plan_given_shape(run));
+    else if (request->is_puzzle)
+        report(request->reporter, PARE_NOTE,
+               "Puzzle gives layers of different sizes, which vLLM and TensorRT-LLM do not load");
     model_check_context(model, request->options.calibration.seq_length, request->reporter);
     /* Fitted blocks wait on disk until the output is put together. */
     run->result->expected_disk_bytes =
-        statistics_bytes(run) +
+        statistics_bytes(run) + temporary_bytes(run) +
         (size_max(request->refit, 1) + (request->exam != NULL)) * output_bytes(run);
     return PARE_OK;
 }
@@ -174,27 +217,27 @@ static struct rewrite_request rewrite_of(const struct run *run) {
                                     .input_count = COUNT_OF(run->inputs)};
 }
 
-static pare_status open_cache(struct run *run) {
-    const char *cache = run->study.options->cache;
-    char path[PATH_MAX];
-    TRY(path_join(path, cache, "stage"));
-    TRY(folder_make_parents(path));
-    uint64_t needed = statistics_bytes(run), held = folder_bytes(cache);
-    return folder_check_space(cache, needed > held ? needed - held : 0, "the statistics");
-}
-
 static pare_status open_workplace(struct run *run) {
-    const pare_prune_options *options = run->study.options;
+    const char *cache = run->study.options->cache;
     struct rewrite_request rewrite = rewrite_of(run);
-    uint64_t bytes = run->result->expected_disk_bytes;
-    if (options->cache) {
-        TRY(open_cache(run));
+    uint64_t bytes = run->result->expected_disk_bytes - temporary_bytes(run);
+    if (cache) {
+        char path[PATH_MAX];
+        TRY(path_join(path, cache, "stage"));
+        TRY(folder_make_parents(path));
         bytes -= statistics_bytes(run);
     }
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter));
     run->study.workplace = workplace_folder(run->workplace);
-    run->study.cache = options->cache ? options->cache : run->study.workplace;
-    return PARE_OK;
+    run->study.cache = cache ? cache : run->study.workplace;
+    return workplace_reserve(run->workplace, "prune");
+}
+
+static pare_status check_cache_space(const struct run *run) {
+    uint64_t needed = statistics_bytes(run), held;
+    TRY(study_cached_bytes(&held, &run->study));
+    return folder_check_space(run->study.cache, needed > held ? needed - held : 0,
+                              "the statistics");
 }
 
 static pare_status gather_rows(struct run *run) {
@@ -261,8 +304,6 @@ static pare_status choose_shape(struct run *run) {
     if (!run->study.options->shape) {
         task->report = json_pack("{s[]}", "finalists");
         task->workings = json_pack("{si}", "version", SEARCH_VERSION);
-        if (costs_within(&task->source, &task->limits))
-            report(run->request->reporter, PARE_WARNING, "the source meets the targets as it is");
         TRY(run->request->is_puzzle ? puzzle_search(&run->shape, task)
                                     : minitron_search(&run->shape, task));
         TRY(keep_json(&run->result->search, run, json_incref(task->report)));
@@ -297,10 +338,8 @@ static pare_status refit(struct run *run) {
     struct name_list scores = {0};
     for (size_t i = 0; i < count; i++) {
         char score[64];
-        snprintf(score, sizeof score, "%.4f %s", kls[i],
-                 !i               ? "plain"
-                 : shapes[i].ends ? "with the head"
-                                  : refit_names[steps[i]]);
+        snprintf(score, sizeof score, "%.4f %s%s", kls[i], i ? refit_names[steps[i]] : "plain",
+                 shapes[i].ends ? " with its head" : "");
         name_list_add(&scores, score);
         best = kls[i] < kls[best] ? i : best;
     }
@@ -374,6 +413,7 @@ static pare_status execute(struct run *run) {
     TRY(open_workplace(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));
+    TRY(check_cache_space(run));
     backend->precision = study_precision(run);
     pare_status status = study_and_write(run);
     backend->precision = run->study.serving_precision;
@@ -400,6 +440,7 @@ pare_status prune_model(const struct prune_request *request, pare_prune_result *
         .full = {.study = &run.study},
     };
     pare_status status = execute(&run);
+    workplace_explain_stop(run.workplace, status);
     model_close(run.written);
     rewrite_close(&run.rewrite);
     jury_close(&run.quick);

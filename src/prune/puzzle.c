@@ -197,17 +197,12 @@ static pare_status gather(struct finalists *finalists, struct puzzle *puzzles,
     return PARE_OK;
 }
 
-/* The options have one target, whose value this replaces. */
-static pare_status sweep_to(struct puzzle *puzzles, pare_limit budget) {
+static pare_status sweep_to(struct puzzle *puzzles, size_t index) {
     const struct search_task *task = puzzles->task;
-    enum cost cost = 0;
-    while (isinf(task->limits.of[cost]))
-        cost++;
-    struct costs limits = task->limits, least;
+    enum cost cost;
+    struct costs limits = swept_limits(&cost, task->study->options, &task->source, index), least;
     struct finalists finalists;
     struct shape best;
-    limits.of[cost] =
-        limit_value(cost <= COST_ACTIVE ? count_or_share(budget) : budget, task->source.of[cost]);
     json_t *entry = json_pack("{sf s[]}", "target", limits.of[cost], "finalists");
     TRY(json_push(json_field(task->report, "sweep"), entry));
     TRY(gather(&finalists, puzzles, &limits, task->study->options->solutions));
@@ -242,7 +237,7 @@ pare_status puzzle_search(struct shape *best, const struct search_task *task) {
     TRY(finalists_judge(best, json_field(task->report, "finalists"), &finalists, task, task->exam));
     TRY(json_put(task->report, "sweep", json_array()));
     for (size_t i = 0; i < options->sweep.count; i++)
-        TRY(sweep_to(puzzles, options->sweep.items[i]));
+        TRY(sweep_to(puzzles, i));
     TRY(json_put(task->workings, "libraries", json_array()));
     for (size_t i = 0; i < width_count(task); i++)
         TRY(describe_puzzle(json_field(task->workings, "libraries"), &puzzles[i]));

@@ -7,6 +7,9 @@
 #include "prune/carving.h"
 #include "prune/course.h"
 
+/* Of all the rows, that a refit holds at once. */
+#define REFIT_STREAMS 4
+
 /* Gives the shape its parcels, which lie in the workplace. Those that are there already stay. */
 pare_status refit_shape(struct shape *shape, struct study *study, bool tunes);
 

@@ -1,22 +1,39 @@
 #include "prune/study.h"
 
 #include "checkpoint/manifest.h"
+#include "store/folder.h"
 
-pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
-                             const char *stage, json_t *more) {
+static pare_status locate(const struct study *study, struct shelf *shelf, const char *root,
+                          const char *stage, json_t *more) {
     if (json_object_update(more, study->identity) != 0) {
         json_decref(more);
         more = NULL;
     }
-    return shelf_open(shelf, root, stage, more, study->reporter);
+    return shelf_locate(shelf, root, stage, more);
+}
+
+pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
+                             const char *stage, json_t *more) {
+    TRY(locate(study, shelf, root, stage, more));
+    return shelf_take(shelf, study->reporter);
+}
+
+pare_status study_cached_bytes(uint64_t *bytes, const struct study *study) {
+    static const char *const stages[] = {FISHER_STAGE, SURVEY_STAGE};
+    *bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(stages); i++) {
+        struct shelf shelf;
+        TRY(shelf_close(&shelf, locate(study, &shelf, study->cache, stages[i], json_object())));
+        *bytes += folder_bytes(shelf.folder);
+    }
+    return PARE_OK;
 }
 
 pare_status study_need_fisher(struct study *study) {
     if (study->fisher.model)
         return PARE_OK;
     struct shelf shelf;
-    pare_status status =
-        study_open_shelf(study, &shelf, study->cache, "sensitivity", json_object());
+    pare_status status = study_open_shelf(study, &shelf, study->cache, FISHER_STAGE, json_object());
     if (status == PARE_OK) {
         study->fisher =
             (struct fisher){study->model, study->rows, study->options->seed, .has_removals = true};

@@ -7,6 +7,9 @@
 #include "pare/prune.h"
 #include "store/shelf.h"
 
+#define FISHER_STAGE "sensitivity"
+#define SURVEY_STAGE "survey"
+
 struct study {
     struct model *model;
     const pare_prune_options *options; /* with their defaults */
@@ -23,9 +26,12 @@ struct study {
     struct survey *survey;
 };
 
-/* `more` is what else decides the stage. It is taken over, as in shelf_open. */
+/* `more` is what else decides the stage. It is taken over, as in shelf_locate. */
 pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
                              const char *stage, json_t *more);
+
+/* Of the statistics that the cache holds already. */
+pare_status study_cached_bytes(uint64_t *bytes, const struct study *study);
 
 /* Measures it the first time. */
 pare_status study_need_fisher(struct study *study);

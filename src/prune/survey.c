@@ -190,7 +190,7 @@ static pare_status sum_up(struct study *study) {
 static pare_status fill_shelf(struct surveyor *s, struct shelf *shelf) {
     struct study *study = s->study;
     size_t count = study->model->block_count + !study->options->no_refit;
-    TRY(study_open_shelf(study, shelf, study->cache, "survey", json_object()));
+    TRY(study_open_shelf(study, shelf, study->cache, SURVEY_STAGE, json_object()));
     memcpy(study->survey->folder, shelf->folder, sizeof shelf->folder);
     for (size_t i = 0; i < count; i++)
         TRY(survey_block(s, i));

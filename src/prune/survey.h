@@ -6,6 +6,9 @@
 #include "prune/ranking.h"
 #include "prune/study.h"
 
+/* Of all the rows, that a survey holds at once. */
+#define SURVEY_STREAMS 2
+
 /* Of one block, or of the head. In host memory. */
 struct findings {
     float *scores[MAX_JUNCTIONS]; /* Minitron's, for each channel of each group's input */

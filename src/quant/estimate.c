@@ -99,10 +99,6 @@ static double work_needed(const struct plan *plan, size_t tokens, bool weighs, b
     return work + 2 * (weights + head) * (double)written;
 }
 
-static size_t spilled(size_t bytes) {
-    return bytes > RESIDENT_ACTIVATION_BYTES ? bytes : 0;
-}
-
 pare_status estimate_run(struct estimate *estimate, const struct plan *plan, bool chooses) {
     const pare_calibration_options *calibration = &plan->options->calibration;
     size_t rows = calibration->size + added_rows(calibration, plan->method->augments);
@@ -112,10 +108,11 @@ pare_status estimate_run(struct estimate *estimate, const struct plan *plan, boo
     double per_second = 0;
     TRY(room_leave(&room, time_product(&per_second, &room)));
     estimate->memory_bytes = memory_need(plan, tokens, weighs);
-    uint64_t stream = spilled(tokens * plan->model->width * sizeof(float));
+    uint64_t stream = spilled_bytes(tokens * plan->model->width * sizeof(float));
     estimate->spilled_bytes = size_max(
         plan->method->tunes ? 2 * stream : stream,
-        weighs ? spilled(fisher_stream_bytes(plan->model, calibration->seq_length, tokens)) : 0);
+        weighs ? spilled_bytes(fisher_stream_bytes(plan->model, calibration->seq_length, tokens))
+               : 0);
     estimate->work_bytes =
         ledger_bytes(plan) + (weighs ? fisher_file_bytes(plan->model, tokens, false) : 0);
     estimate->seconds =

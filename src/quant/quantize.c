@@ -417,6 +417,7 @@ static pare_status execute(struct run *run) {
         return calibration_peek(&request->options.calibration);
     struct rewrite_request rewrite = rewrite_of(run);
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, request->reporter));
+    TRY(workplace_reserve(run->workplace, "quantize"));
     TRY(gather_rows(run));
     TRY(bind_job(run));
     TRY(calibrate(run));
@@ -441,6 +442,7 @@ pare_status quantize_model(const struct quantize_request *request, pare_quantize
                  .method = &request->method},
     };
     pare_status status = execute(&run);
+    workplace_explain_stop(run.workplace, status);
     /* Going on from its progress would only meet the same values again. */
     if (status == PARE_NOT_FINITE && run.owns_progress)
         workplace_remove(run.workplace);

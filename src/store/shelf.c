@@ -41,17 +41,21 @@ static pare_status read_notes(struct shelf *shelf, const char *path) {
     return is_ours ? PARE_OK : fail(PARE_BAD_INPUT, "its manifest is of other work");
 }
 
-pare_status shelf_open(struct shelf *shelf, const char *root, const char *stage, json_t *identity,
-                       const pare_reporter *reporter) {
+pare_status shelf_locate(struct shelf *shelf, const char *root, const char *stage,
+                         json_t *identity) {
     *shelf = (struct shelf){.manifest = json_pack("{si ss so s{}}", "version", SHELF_VERSION,
                                                   "stage", stage, "identity", identity, "notes")};
-    char *text = json_dumps(shelf->manifest, JSON_SORT_KEYS | JSON_COMPACT), path[PATH_MAX];
+    char *text = json_dumps(shelf->manifest, JSON_SORT_KEYS | JSON_COMPACT);
     if (!text)
         return fail(PARE_NO_MEMORY, "out of memory while describing the stage %s", stage);
     uint64_t hash = XXH3_64bits(text, strlen(text));
     free(text);
     shelf->notes = json_field(shelf->manifest, "notes");
-    TRY(path_format(shelf->folder, "%s/%s-%016" PRIx64, root, stage, hash));
+    return path_format(shelf->folder, "%s/%s-%016" PRIx64, root, stage, hash);
+}
+
+pare_status shelf_take(struct shelf *shelf, const pare_reporter *reporter) {
+    char path[PATH_MAX];
     TRY(wait_for(shelf, reporter));
     TRY(path_join(path, shelf->folder, MANIFEST));
     if (!path_is_file(path))

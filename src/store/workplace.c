@@ -1,8 +1,10 @@
 /* Besides its job's progress, the folder holds:
  *
- *   pare.lock  held for the whole run. It also marks the folder as pare's: made first, removed
- * last. job.json   the parts that were bound. Progress counts only beside this file, so removing it
- *              throws all progress away in one step.
+ * - pare.lock, held for the whole run. It also marks the folder as pare's: made first, removed
+ *   last.
+ * - job.json, the parts that were bound. Progress counts only beside this file, so removing it
+ *   throws all progress away in one step.
+ * - Shelves of text. Their names say what they hold, so they stay when the job changes.
  */
 #include "store/workplace.h"
 
@@ -18,6 +20,7 @@
 #include "store/folder.h"
 #include "store/lock.h"
 #include "store/output.h"
+#include "store/shelf.h"
 
 #define LOCK_NAME "pare.lock"
 #define JOB_NAME "job.json"
@@ -83,17 +86,23 @@ static pare_status claim(struct workplace *workplace) {
     return PARE_OK;
 }
 
-static pare_status remove_unless_lock(void *user, const char *path, const char *name,
-                                      const struct stat *info) {
-    (void)user, (void)info;
-    return strcmp(name, LOCK_NAME) == 0 ? PARE_OK : folder_remove(path);
+static pare_status remove_entry(void *keeps_text, const char *path, const char *name,
+                                const struct stat *info) {
+    (void)info;
+    bool is_text = strncmp(name, TEXT_STAGE "-", sizeof TEXT_STAGE) == 0;
+    return strcmp(name, LOCK_NAME) == 0 || (is_text && *(bool *)keeps_text) ? PARE_OK
+                                                                            : folder_remove(path);
 }
 
-static pare_status discard_progress(struct workplace *workplace) {
+static pare_status discard(struct workplace *workplace, bool keeps_text) {
     json_object_clear(workplace->stored);
     if (unlink(workplace->job_path) == 0)
         TRY(folder_sync(workplace->folder));
-    return folder_visit(workplace->folder, remove_unless_lock, NULL);
+    return folder_visit(workplace->folder, remove_entry, &keeps_text);
+}
+
+static pare_status discard_progress(struct workplace *workplace) {
+    return discard(workplace, true);
 }
 
 static pare_status read_job(struct workplace *workplace) {
@@ -209,19 +218,28 @@ static pare_status write_job(struct workplace *workplace) {
     return folder_sync(workplace->folder);
 }
 
-pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity) {
+static pare_status displace_other_job(struct workplace *workplace, const char *part,
+                                      const json_t *identity) {
     struct difference first;
-    if (is_another_job(&first, workplace, part, identity)) {
-        if (!workplace->restart)
-            return fail(PARE_BAD_INPUT,
-                        "%s holds the progress of another job: %s; repeat that job to finish it, "
-                        "or pass --overwrite to start afresh",
-                        workplace->folder, first.text);
-        report(workplace->reporter, PARE_NOTE,
-               "starting afresh, since %s held the progress of another job: %s", workplace->folder,
-               first.text);
-        TRY(discard_progress(workplace));
-    }
+    if (!is_another_job(&first, workplace, part, identity))
+        return PARE_OK;
+    if (!workplace->restart)
+        return fail(PARE_BAD_INPUT,
+                    "%s holds the progress of another job: %s; repeat that job to finish it, "
+                    "or pass --overwrite to start afresh",
+                    workplace->folder, first.text);
+    report(workplace->reporter, PARE_NOTE,
+           "starting afresh, since %s held the progress of another job: %s", workplace->folder,
+           first.text);
+    return discard_progress(workplace);
+}
+
+pare_status workplace_reserve(struct workplace *workplace, const char *part) {
+    return displace_other_job(workplace, part, json_object_get(workplace->stored, part));
+}
+
+pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity) {
+    TRY(displace_other_job(workplace, part, identity));
     TRY(json_put(workplace->bound, part, json_deep_copy(identity)));
     return json_object_get(workplace->stored, part) ? PARE_OK : write_job(workplace);
 }
@@ -233,12 +251,22 @@ pare_status workplace_take_over(struct workplace *workplace, const char *part,
 }
 
 pare_status workplace_remove(struct workplace *workplace) {
-    TRY(discard_progress(workplace));
+    TRY(discard(workplace, false));
     unlink(workplace->lock_path);
     lock_release(&workplace->lock); /* first, since NFS keeps a name for a file that is open */
     rmdir(workplace->folder);
     workplace->owned = false;
     return PARE_OK;
+}
+
+void workplace_explain_stop(const struct workplace *workplace, pare_status status) {
+    char message[PATH_MAX];
+    struct contents contents = {0};
+    if (!workplace || status != PARE_CANCELLED)
+        return;
+    snprintf(message, sizeof message, "%s", pare_error_message());
+    if (folder_visit(workplace->folder, note_entry, &contents) == PARE_OK && contents.progress)
+        error_set("%s; the same command goes on from what %s holds", message, workplace->folder);
 }
 
 static void remove_if_idle(struct workplace *workplace) {

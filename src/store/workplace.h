@@ -26,12 +26,19 @@ pare_status workplace_check_inputs(const char *output, const char *const *inputs
  * Bind a part before saving anything that depends on it, and the parts always in one order. */
 pare_status workplace_bind(struct workplace *workplace, const char *part, const json_t *identity);
 
-/* The same, but another job that has a part of this name gives way, with a note. */
+/* For a job that must work before it can say what it is: fails as binding its first part would, if
+ * the progress is another command's. */
+pare_status workplace_reserve(struct workplace *workplace, const char *part);
+
+/* As workplace_bind, but another job that has a part of this name gives way, with a note. */
 pare_status workplace_take_over(struct workplace *workplace, const char *part,
                                 const json_t *identity);
 
 /* For when the output has appeared. The workplace must still be closed. */
 pare_status workplace_remove(struct workplace *workplace);
+
+/* If the job was cancelled with some progress, its message says so. Accepts NULL. */
+void workplace_explain_stop(const struct workplace *workplace, pare_status status);
 
 /* Also removes a folder that holds no progress: nothing but what workplace_bind wrote. Accepts
  * NULL. */

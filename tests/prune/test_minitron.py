@@ -83,6 +83,18 @@ def test_the_highest_scores_are_kept_untouched(prune, source, known_rows, tmp_pa
             assert torch.equal(new[f"{after}.{name}.weight"], expected), name
 
 
+def test_groups_go_by_the_norm_of_their_scores(prune, source, known_rows, tmp_path):
+    options, rows = known_rows
+    prune(source, tmp_path / "out", {"num_query_groups": 1}, no_refit=True, **options).succeeded()
+    scores = minitron.scores(models.load(source), rows)
+    old, new = checkpoint.read_tensors(source), checkpoint.read_tensors(tmp_path / "out")
+    for layer in range(4):
+        name = f"model.layers.{layer}.self_attn"
+        group = scores[f"{name}.scores"].view(2, -1).norm(dim=-1).argmax()
+        key = f"{name}.k_proj.weight"
+        assert torch.equal(new[key], old[key].view(2, 8, -1)[group])
+
+
 @pytest.mark.parametrize("family", quick_and_slow([*FAMILIES], "biases", "qwen3"))
 def test_sorting_alone_changes_no_logit(family, prune, tmp_path):
     source, output = write(tmp_path / "source", family), tmp_path / "out"

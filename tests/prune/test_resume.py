@@ -14,6 +14,12 @@ SHAPE = {"intermediate_size": 48, "hidden_size": 56}
 STAGES = {
     "minitron": ["depth-*/manifest.json", "cuts-*/manifest.json"],
     "puzzle": ["library-*/manifest.json", "depth-*/manifest.json"],
+    "distilled": ["distilled/*", "library-*/manifest.json"],
+}
+JOBS = {
+    "minitron": {"method": "minitron"},
+    "puzzle": {"method": "puzzle"},
+    "distilled": {"method": "puzzle", "distill_blocks": True, "effort": "best", "calib_size": 8},
 }
 VERSION_1 = Path(__file__).parent / "fixtures/cache-v1"
 
@@ -21,7 +27,7 @@ VERSION_1 = Path(__file__).parent / "fixtures/cache-v1"
 @pytest.mark.heavy
 @pytest.mark.parametrize("method", STAGES)
 def test_killed_at_every_stage(method, pare, prune, prune_arguments, source, tmp_path):
-    job = {"method": method, "target_params": "70%", "calib_size": 24, "threads": 1}
+    job = {"target_params": "70%", "calib_size": 24, "threads": 1} | JOBS[method]
     output, kills = tmp_path / "out", 0
     prune(source, tmp_path / "unbroken", **job).succeeded()
     expected = checkpoint.contents(tmp_path / "unbroken")
@@ -153,7 +159,7 @@ def test_the_cache_may_not_lie_where_it_would_be_deleted(prune, source, tmp_path
         ({"shape": {"block_configs": [{"ffn": {"size": 4}}, {}, {}, {}]}}, ["[0].ffn", "size"]),
         ({"shape": {}, "target_params": "50%"}, ["a target", "shape"]),
         ({"target_params": "120%"}, ["120%"]),
-        ({"target_params": "6 billion"}, ["1.5B"]),
+        ({"target_params": "6 billion"}, ["135M"]),
         ({"target_params": "50%", "keep": "width"}, ["keep", "'width'"]),
         ({"target_params": "50%", "max_depth_pruning": 1}, ["max-depth-pruning"]),
         ({"target_params": "50%", "no_refit": True, "effort": "best"}, ["no-refit"]),

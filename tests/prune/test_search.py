@@ -101,7 +101,9 @@ def test_minitrons_finalists_are_the_full_shapes_of_least_damage(searched):
     shapes = filter(is_full, itertools.product(*(range(len(rungs)) for rungs in ladders)))
     damage = [sum(r[i]["kl"] for r, i in zip(ladders, steps, strict=True)) for steps in shapes]
     assert len(damage) > 5
-    assert [f["predicted_kl"] for f in reply["finalists"]] == pytest.approx(sorted(damage)[:5])
+    assert sorted(f["predicted_kl"] for f in reply["finalists"]) == pytest.approx(
+        sorted(damage)[:5]
+    )
 
 
 def test_what_is_kept_and_how_far_cuts_go(searched):
@@ -197,6 +199,21 @@ def test_widths_and_a_sweep(searched):
     assert searched(shape=json.dumps(listed["shape"]))[1]["kl"] == pytest.approx(
         listed["kl"], rel=1e-3
     )
+
+
+def test_the_summary_shows_the_layers_and_the_sweep(prune, source, tmp_path):
+    job = {"method": "puzzle", "sweep": ["50%", 60], "no_refit": True}
+    dry = prune(source, tmp_path / "out", dry_run=True, **job).succeeded()
+    assert "sweep: no shape meets target-params 60;" in dry.warnings
+    assert "can be met" in dry.stdout
+    summary = prune(source, tmp_path / "out", **job).succeeded().stdout
+    search = workings(tmp_path / "out")
+    kls = [finalist["kl"] for finalist in search["sweep"][0]["finalists"]]
+    assert kls == sorted(kls)
+    assert f"KL {kls[0]:.4f} before fitting" in summary
+    assert "no shape meets 60" in summary
+    ffns = [layer["ffn"] for layer in search["finalists"][0]["shape"]["block_configs"]]
+    assert f"ffn in {sum(not ffn['no_op'] for ffn in ffns)} of 4 layers" in summary
 
 
 def test_a_latency_target(searched):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from xxhash import xxh3_64_hexdigest
 
-from reference import corpus, fisher, minitron
+from reference import checkpoint, corpus, fisher, minitron
 
 ROWS, LENGTH = 3, 1024  # too few rows for a garbled copy
 SHAPE = {"intermediate_size": 48}
@@ -56,3 +56,21 @@ def test_costs_count_where_the_halves_agree(halves_agree, measured, prune, sourc
     assert reply["refit"] == "solved"
     revived = len(set(kept(tmp_path / "out")) & set(dropped))
     assert revived == len(dropped) if halves_agree else revived < len(dropped) / 4
+
+
+@pytest.mark.parametrize(("rows", "is_garbled"), [(3, False), (12, True)])
+def test_garbling_saves_a_channel_of_absent_tokens(rows, is_garbled, prune, source, tmp_path):
+    """The first channel reads only a feature that no token of the text has."""
+    text = corpus.text_of_length(rows * 128)
+    model = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_tensors(model) as tensors:
+        embedding = tensors["model.embed_tokens.weight"]
+        embedding[:, 0] = embedding.norm(dim=1)
+        embedding[corpus.encode(text), 0] = 0
+        tensors["model.layers.0.self_attn.o_proj.weight"][0] = 0
+        for name in "gate", "up":
+            tensors[f"model.layers.0.mlp.{name}_proj.weight"][0] = torch.eye(64)[0]
+    job = {"calib_data": corpus.write_jsonl(tmp_path / "text.jsonl", [text]), "effort": "fast"}
+    job |= {"calib_size": rows, "seq_length": 128, "score_size": 1}
+    prune(model, tmp_path / "out", SHAPE, **job).succeeded()
+    assert (0 in minitron.importance(tmp_path / "out")["model.layers.0.mlp.kept"]) == is_garbled

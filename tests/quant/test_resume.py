@@ -83,6 +83,25 @@ def test_written_text_is_kept(stopped, quantize, source, tmp_path):
     assert checkpoint.contents(tmp_path / "out") == checkpoint.contents(tmp_path / "unbroken")
 
 
+def test_written_text_outlasts_its_job(stopped, quantize, prune, source, tmp_path):
+    """It is saved before job.json, and another job may replace that."""
+    progress = stopped(calib_data=None)
+    texts = {path: path.stat().st_mtime_ns for path in progress.glob("text-*/documents")}
+    prune(source, tmp_path / "out", {}, calib_data=None, seed=1).failed("another command")
+    (progress / "job.json").unlink()
+    for algorithm in "max", "mse":
+        stopped(calib_data=None, algorithm=algorithm)
+        assert {p: p.stat().st_mtime_ns for p in progress.glob("text-*/documents")} == texts
+
+
+def test_failing_to_write_text_leaves_nothing(quantize, source, tmp_path):
+    broken = checkpoint.copy(source, tmp_path)
+    with checkpoint.editing_tensors(broken) as tensors:
+        tensors["model.norm.weight"][0] = torch.nan
+    quantize(broken, tmp_path / "deep/out", calib_data=None).failed()
+    assert not (tmp_path / "deep").exists()
+
+
 def test_warnings_about_finished_blocks_are_repeated(stopped, quantize, source, tmp_path):
     silenced = checkpoint.copy(source, tmp_path)
     with checkpoint.editing_tensors(silenced) as tensors:
@@ -99,13 +118,14 @@ def test_a_signal(ending, pare, quantize_arguments, quantize, source, tmp_path):
     for attempt in range(10):  # a busy machine may let the run end before we look
         output = tmp_path / str(attempt)
         words = pare.words(*quantize_arguments(source, output, **job))
-        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
             while child.poll() is None and not (tmp_path / f"{attempt}.partial/blocks-0").exists():
                 time.sleep(0.0005)
             child.send_signal(ending)
-            child.wait(DEADLINE)
+            _, said = child.communicate(timeout=DEADLINE)
         if not output.exists():
             break
+    assert (b"the same command goes on" in said) == (ending == signal.SIGINT)
     assert quantize(source, output, json=True, **job).json["resumed_blocks"] >= 1
     quantize(source, tmp_path / "unbroken", **job).succeeded()
     assert checkpoint.contents(output) == checkpoint.contents(tmp_path / "unbroken")
