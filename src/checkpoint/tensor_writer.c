@@ -94,7 +94,8 @@ uint64_t tensor_writer_bytes(const struct tensor_writer *writer) {
 }
 
 /* The format forbids padding between tensors, so putting the widest types first is what aligns
- * each tensor to its element size. */
+ * each tensor to its element size. FP8 scales go before the larger codes, so that fewer offsets in
+ * the header are long. */
 static int by_place(const void *left, const void *right) {
     const struct slot *a = left, *b = right;
     size_t a_bits = dtype_bits(a->tensor.dtype), b_bits = dtype_bits(b->tensor.dtype);
@@ -102,6 +103,8 @@ static int by_place(const void *left, const void *right) {
         return a->shard < b->shard ? -1 : 1;
     if (a_bits != b_bits)
         return a_bits > b_bits ? -1 : 1;
+    if (a->tensor.dtype != b->tensor.dtype)
+        return strcmp(dtype_name(a->tensor.dtype), dtype_name(b->tensor.dtype));
     return strcmp(a->tensor.name, b->tensor.name);
 }
 
