@@ -12,6 +12,9 @@
 /* Diverse solutions differ in one of so many blocks at least. */
 #define DIVERSITY 8
 
+/* The descent is given up after so many steps in a row whose scenarios are no better. */
+#define PATIENCE 3
+
 /* In place of a step of the descent: the program may drop any blocks. */
 #define ANY_DROPS SIZE_MAX
 
@@ -151,7 +154,7 @@ static pare_status solve(double *kl, struct puzzle *p, struct finalists *finalis
     return finalists_offer(finalists, &p->task->study->arena, &p->shape, *kl);
 }
 
-/* The descent ends where its drops alone do more harm than a whole earlier scenario. */
+/* The descent also ends where its drops alone do more harm than a whole earlier scenario. */
 static pare_status solve_scenarios(struct puzzle *p, const struct costs *limits,
                                    struct finalists *finalists) {
     struct descent *descent = &p->descent;
@@ -164,13 +167,15 @@ static pare_status solve_scenarios(struct puzzle *p, const struct costs *limits,
     }
     jury_begin(p->task->quick, p->task->study->cache, "depth", "dropping blocks",
                4 * p->library.most_drops);
-    for (size_t step = 0; step <= p->library.most_drops; step++) {
+    for (size_t step = 0, in_vain = 0; step <= p->library.most_drops && in_vain < PATIENCE;
+         step++) {
         if (step > descent->steps)
             TRY(descent_step(descent));
         if (descent->kls[step] >= best)
             break;
         state_scenario(p, limits, step);
         TRY(solve(&kl, p, finalists, descent->kls[step]));
+        in_vain = kl < best || isinf(best) ? 0 : in_vain + 1;
         best = fmin(best, kl);
     }
     return jury_end(p->task->quick);
