@@ -9,14 +9,14 @@ static json_t *describe(const pare_model_info *info) {
                           ? json_pack("{sI ss}", "rank", (json_int_t)info->adapter_rank, "base",
                                       info->adapter_base)
                           : NULL;
-    return json_pack("{ss sI sf sI sI sI sI sI so ss* so* sb ss ss ss?}", "family", info->family,
-                     "parameters", (json_int_t)info->parameters, "bits_per_weight",
-                     info->bits_per_weight, "bytes", (json_int_t)info->bytes, "layers",
-                     (json_int_t)info->layers, "hidden_size", (json_int_t)info->hidden_size,
-                     "vocabulary", (json_int_t)info->vocabulary, "context_length",
-                     (json_int_t)info->context_length, "formats", formats, "source", info->source,
-                     "adapter", adapter, "can_run", info->can_run, "layout", info->layout,
-                     "embedding", info->embedding, "kv_cache", info->kv_cache);
+    return json_pack(
+        "{ss sI sf sI sI sI sI sI so ss* so* sb ss ss ss? sb}", "family", info->family,
+        "parameters", (json_int_t)info->parameters, "bits_per_weight", info->bits_per_weight,
+        "bytes", (json_int_t)info->bytes, "layers", (json_int_t)info->layers, "hidden_size",
+        (json_int_t)info->hidden_size, "vocabulary", (json_int_t)info->vocabulary, "context_length",
+        (json_int_t)info->context_length, "formats", formats, "source", info->source, "adapter",
+        adapter, "can_run", info->can_run, "layout", info->layout, "embedding", info->embedding,
+        "kv_cache", info->kv_cache, "uneven", info->is_uneven);
 }
 
 static void print_summary(const pare_model_info *info) {
@@ -24,8 +24,9 @@ static void print_summary(const pare_model_info *info) {
         print_field("adapter", "LoRA of rank %zu, on %s", info->adapter_rank, info->adapter_base);
     print_field("family", "%s%s", info->family, info->can_run ? "" : ", known only by its tensors");
     print_field("layout", "%s", info->layout);
-    print_field("shape", "%zu layers, hidden size %zu, vocabulary %zu, context %zu", info->layers,
-                info->hidden_size, info->vocabulary, info->context_length);
+    print_field("shape", "%zu %slayers, hidden size %zu, vocabulary %zu, context %zu", info->layers,
+                info->is_uneven ? "uneven " : "", info->hidden_size, info->vocabulary,
+                info->context_length);
     print_field("parameters", "%s", format_amount((double)info->parameters, "").text);
     print_field("size", "%s", format_amount((double)info->bytes, "B").text);
     print_field("bits per weight", "%.2f", info->bits_per_weight);

@@ -41,6 +41,7 @@ typedef struct pare_model_info {
     const char *layout;    /* "dense", "modelopt", "compressed-tensors" or "gguf" */
     const char *embedding; /* its format */
     const char *kv_cache;  /* "fp8" or "nvfp4"; NULL if it is exact */
+    bool is_uneven;        /* each layer has sizes of its own */
 } pare_model_info;
 
 pare_status pare_model_describe(pare_model *model, pare_model_info *info);

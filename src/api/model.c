@@ -88,6 +88,7 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         .adapter_base = model_has_adapter(core) ? core->peft.base : NULL,
         .can_run = model_can_run(core),
         .layout = layout_name(core->checkpoint.layout),
+        .is_uneven = core->is_uneven,
     };
     /* The model works without its manifest. */
     struct provenance made;

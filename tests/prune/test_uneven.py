@@ -70,7 +70,9 @@ def test_transformers_gives_pares_logits(family, pare, pruned, probe):
     assert_same_logits(models.logits(network, ROWS), expected)
     assert_same_logits(probe.logits(folder, ROWS), expected)
     assert len(network.config.block_configs) == 5
-    assert pare.json("inspect", folder)["parameters"] == network.num_parameters()
+    described = pare.json("inspect", folder)
+    assert (described["parameters"], described["uneven"]) == (network.num_parameters(), True)
+    assert pare.json("inspect", folder.parent / "source")["uneven"] is False
 
     prompt = corpus.encode(PROMPT, special_tokens=True)
     cached = network.generate(torch.tensor([prompt]), max_new_tokens=12, eos_token_id=None)
