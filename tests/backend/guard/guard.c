@@ -372,6 +372,7 @@ static pare_status rearrange(struct backend *backend, const struct rearrangement
 static pare_status profile(struct backend *backend, const struct profile *given) {
     struct profile p = *given;
     p.values = floats_at(backend, p.values, p.rows * p.columns);
+    p.factors = floats_at(backend, p.factors, p.rows * p.columns);
     return FORWARD(profile, &p);
 }
 
