@@ -17,7 +17,7 @@ find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
                   jansson libcrypto libcurl libpcre2-8 libutf8proc libxxhash libzstd
-                  yaml-0.1)
+                  snappy yaml-0.1 zlib)
 # Loaded only by the runs that need it.
 pkg_check_modules(CBC REQUIRED cbc)
 

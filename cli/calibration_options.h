@@ -9,8 +9,9 @@
     { name, value, (base) + offsetof(pare_calibration_options, member), kind, .help = (text) }
 
 #define CALIBRATION_OPTIONS_AT(base)                                                               \
-    CALIBRATION_OPTION(base, "calib-data", "FILE", data, OPTION_INPUT,                             \
-                       "text, or JSONL of texts or chats (default: the model writes its own)"),    \
+    CALIBRATION_OPTION(base, "calib-data", "DATA", data, OPTION_INPUT,                             \
+                       DATA_HELP " (default: the model writes its own)"),                          \
+        CALIBRATION_OPTION(base, "text-field", "NAME", text_field, OPTION_TEXT, TEXT_FIELD_HELP),  \
         CALIBRATION_OPTION(base, "calib-size", "N", size, OPTION_COUNT,                            \
                            "rows to calibrate on (default 64)"),                                   \
         CALIBRATION_OPTION(base, "seq-length", "T", seq_length, OPTION_COUNT,                      \

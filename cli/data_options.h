@@ -12,8 +12,9 @@
     }
 
 #define DATA_OPTIONS_AT(base)                                                                      \
-    DATA_OPTION(base, "data", "FILE", data, OPTION_INPUT,                                          \
-                "text, or documents or chats in JSON (default: the teacher writes it)"),           \
+    DATA_OPTION(base, "data", "DATA", data, OPTION_INPUT,                                          \
+                DATA_HELP " (default: the teacher writes it)"),                                    \
+        DATA_OPTION(base, "text-field", "NAME", text_field, OPTION_TEXT, TEXT_FIELD_HELP),         \
         DATA_OPTION(base, "seq-length", "T", seq_length, OPTION_COUNT,                             \
                     "tokens in a row (default 512)"),                                              \
         DATA_OPTION(base, "samples", "N", samples, OPTION_COUNT,                                   \
@@ -22,7 +23,7 @@
                     "add N tokens that the teacher writes"),                                       \
         DATA_OPTION(base, "train-on-prompts", NULL, train_on_prompts, OPTION_FLAG,                 \
                     "learn all of a chat, not only the assistant's turns"),                        \
-        DATA_OPTION(base, "eval-data", "FILE", eval_data, OPTION_INPUT,                            \
+        DATA_OPTION(base, "eval-data", "DATA", eval_data, OPTION_INPUT,                            \
                     "held-out data (default: records set aside from --data)"),                     \
         DATA_OPTION(base, "eval-samples", "N", eval_samples, OPTION_COUNT,                         \
                     "held-out rows (default 8)"),                                                  \

@@ -5,7 +5,7 @@
 
 static struct settings {
     pare_task_options task;
-    const char *against;
+    const char *against, *text_field;
     size_t seq_length;
     pare_number lower_bound;
     bool per_question;
@@ -17,7 +17,8 @@ static const struct option options[] = {
     {"task", "NAME", FIELD(task.task), OPTION_TEXT,
      .help = "ppl (the default), mmlu, hellaswag, arc, piqa, lambada or gsm8k"},
     {"data", "PATH", FIELD(task.data), OPTION_INPUT, true,
-     .help = "text or JSONL for ppl; else the task's file or folder"},
+     .help = "a file, folder, glob or hub dataset: of text for ppl, else of the task's questions"},
+    {"text-field", "NAME", FIELD(text_field), OPTION_TEXT, .help = "ppl: " TEXT_FIELD_HELP},
     {"samples", "N", FIELD(task.samples), OPTION_COUNT,
      .help = "only the first N windows or questions (mmlu: of each subject)"},
     {"against", "MODEL", FIELD(against), OPTION_MODEL,
@@ -43,7 +44,7 @@ static bool wants_perplexity(void) {
 
 static pare_perplexity_options perplexity_options(pare_model *reference) {
     return (pare_perplexity_options){settings.task.data, settings.seq_length, settings.task.samples,
-                                     reference};
+                                     reference, settings.text_field};
 }
 
 static pare_status check(struct invocation *call) {
@@ -52,6 +53,7 @@ static pare_status check(struct invocation *call) {
         bool given;
     } flags[] = {
         {"against", settings.against != NULL},
+        {"text-field", settings.text_field != NULL},
         {"seq-length", settings.seq_length != 0},
         {"fraction", settings.task.fraction.given},
         {"shots", wants_perplexity() ? settings.task.shots.given : settings.task.shots.value != 0},

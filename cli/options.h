@@ -18,9 +18,12 @@ enum option_kind {
     OPTION_LIMITS,       /* pare_limits; may be repeated */
     /* Texts too, but a recipe checks them and follows them from task to task. */
     OPTION_MODEL,  /* a folder or a hub id */
-    OPTION_INPUT,  /* a file or a folder to read */
+    OPTION_INPUT,  /* a file, a folder or another data name, to read */
     OPTION_OUTPUT, /* a folder to write */
 };
+
+#define DATA_HELP "a file, folder, glob, hub dataset or blend such as \"0.7 A 0.3 B\""
+#define TEXT_FIELD_HELP "the field or column that holds the text, or the messages (default: text)"
 
 /* A table ends with an option that has no name. */
 struct option {

@@ -1,4 +1,6 @@
-/* The text that training learns from, and that a logit cache is made for. */
+/* The text that training learns from, and that a logit cache is made for. A data name is a file, a
+ * folder, a glob, a dataset of the hub or a weighted blend of these; docs/datasets.md has the
+ * forms. */
 #ifndef PARE_DATA_H
 #define PARE_DATA_H
 
@@ -17,6 +19,9 @@ typedef struct pare_data_options {
     const char *eval_data; /* held-out text; by default, some records of `data` are set aside */
     size_t eval_samples;   /* held-out rows; 8 by default */
     bool no_eval;          /* hold nothing out */
+    /* The field of a record that holds its text or its messages. Several, between commas, are
+     * joined. By default "text", or those of a chat. */
+    const char *text_field;
 } pare_data_options;
 
 #ifdef __cplusplus

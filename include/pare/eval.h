@@ -11,10 +11,11 @@ extern "C" {
 /* The data is tokenized without special tokens and cut into consecutive windows. Every token of a
  * window but the first is scored. */
 typedef struct pare_perplexity_options {
-    const char *data;    /* a text file, or JSONL whose documents are joined by the EOS token */
+    const char *data;    /* a text file, or a data name whose documents are joined by EOS */
     size_t seq_length;   /* of a window; 512 by default, or the model's context if that is less */
     size_t samples;      /* the first so many windows; all by default */
     pare_model *against; /* a reference, from the same context and with the same tokens */
+    const char *text_field; /* as in pare_data_options */
 } pare_perplexity_options;
 
 typedef struct pare_perplexity_result {
@@ -36,7 +37,7 @@ pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *op
 /* Questions with known answers, asked and marked as lm-evaluation-harness does. */
 typedef struct pare_task_options {
     const char *task; /* "mmlu", "hellaswag", "arc", "piqa", "lambada" or "gsm8k" */
-    const char *data; /* a file, or a folder that holds it */
+    const char *data; /* a file, a folder that holds it, a glob or a dataset of the hub */
     /* Both keep the first questions; for mmlu, those of each subject. All by default. */
     pare_number fraction;
     size_t samples;

@@ -9,12 +9,13 @@ extern "C" {
 #endif
 
 typedef struct pare_calibration_options {
-    const char *data;  /* text or JSONL; by default the model writes its own text */
-    size_t size;       /* rows; 64 by default */
-    size_t seq_length; /* of a row; 512 by default, or the model's context if that is less */
-    size_t batch_size; /* rows that run together; changes only speed and memory */
-    bool no_pack;      /* one document a row, in place of one stream cut into rows */
-    bool answers_only; /* of a chat, weights are fitted for the assistant's tokens */
+    const char *data;       /* a data name; by default the model writes its own text */
+    size_t size;            /* rows; 64 by default */
+    size_t seq_length;      /* of a row; 512 by default, or the model's context if that is less */
+    size_t batch_size;      /* rows that run together; changes only speed and memory */
+    bool no_pack;           /* one document a row, in place of one stream cut into rows */
+    bool answers_only;      /* of a chat, weights are fitted for the assistant's tokens */
+    const char *text_field; /* of the records of `data`, as in pare_data_options */
 } pare_calibration_options;
 
 typedef struct pare_quantize_options {

@@ -36,6 +36,21 @@ typedef bool pare_record_callback(void *user, pare_tokens tokens);
 pare_status pare_tokenize_file(pare_tokenizer *tokenizer, const char *path, bool special_tokens,
                                pare_record_callback *callback, void *user);
 
+typedef struct pare_tokenize_options {
+    const char *data, *text_field; /* as in pare_data_options */
+    bool special_tokens;
+    bool append_eod; /* ends each record that has tokens with EOS, unless it does already */
+    /* Either may be NULL. `output` is the prefix of a dataset of Megatron's, in which a text file
+     * is a document for each run of lines, as it is in training. */
+    const char *output;
+    pare_record_callback *callback;
+    void *user;
+    bool overwrite;
+} pare_tokenize_options;
+
+/* As pare_tokenize_file, for any data name. */
+pare_status pare_tokenize_data(pare_tokenizer *tokenizer, const pare_tokenize_options *options);
+
 #ifdef __cplusplus
 }
 #endif

@@ -8,6 +8,8 @@
 
 pare_status check_data_options(const pare_data_options *options);
 
+pare_status check_calibration_data(const pare_calibration_options *options);
+
 /* Checks them, and fills in the defaults that need no model. */
 pare_status resolve_calibration(pare_calibration_options *options);
 

@@ -20,6 +20,11 @@ static pare_status check_reference(pare_model *model, pare_model *reference) {
                 model->model->checkpoint.name, reference->model->checkpoint.name);
 }
 
+static struct data_query query_of(const pare_perplexity_options *options,
+                                  const pare_reporter *reporter) {
+    return (struct data_query){options->data, options->text_field, splits_to_score, reporter};
+}
+
 static pare_status read_windows(struct rows *windows, pare_model *model,
                                 const pare_perplexity_options *options, size_t length) {
     const pare_reporter *reporter = &model->context->reporter;
@@ -27,7 +32,8 @@ static pare_status read_windows(struct rows *windows, pare_model *model,
     pare_status status = special_tokens_read(&special, model->model, model->tokenizer);
     tokens_free(&special.stop_ids);
     TRY(status);
-    TRY(windows_from_file(windows, model->tokenizer, options->data, length, options->samples,
+    struct data_query query = query_of(options, reporter);
+    TRY(windows_from_file(windows, model->tokenizer, &query, length, options->samples,
                           special.eos));
     if (windows->count < options->samples)
         report(reporter, PARE_WARNING, "%s is short: it holds %zu windows, and %zu were asked for",
@@ -66,7 +72,8 @@ pare_status pare_perplexity_check(const pare_perplexity_options *options) {
         return fail(PARE_BAD_OPTION, "no data file was named");
     TRY(check_range("seq-length", options->seq_length, 2, MAX_SEQUENCE_LENGTH));
     TRY(check_range("samples", options->samples, 1, UINT32_MAX));
-    return check_data_file(options->data);
+    struct data_query query = query_of(options, NULL);
+    return data_check(&query);
 }
 
 pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *options,

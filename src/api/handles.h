@@ -32,8 +32,7 @@ pare_status check_choice(size_t *index, const char *option, const char *value,
 pare_status check_range(const char *option, uint64_t value, uint64_t least, uint64_t most);
 
 /* Early refusals. The real ones come when the file is read, and when the output is begun. */
-pare_status check_data_path(const char *path);
-pare_status check_data_file(const char *path); /* the same, but no folder */
+pare_status check_readable(const char *path);
 pare_status check_output_path(const char *name, bool overwrite);
 
 size_t seq_length_or_default(size_t seq_length, const struct model *model);

@@ -40,20 +40,11 @@ pare_status check_range(const char *option, uint64_t value, uint64_t least, uint
                 option, value, least, most);
 }
 
-pare_status check_data_path(const char *path) {
+pare_status check_readable(const char *path) {
     if (access(path, R_OK) == 0)
         return PARE_OK;
-    if (errno != ENOENT)
-        return fail_errno("cannot read %s", path);
-    bool like_hub_id = *path != '/' && strchr(path, '/') && !strchr(path, '.');
-    return fail(PARE_NOT_FOUND, "the data file %s does not exist%s", path,
-                like_hub_id ? "; a dataset of the hub must first be saved as JSONL" : "");
-}
-
-pare_status check_data_file(const char *path) {
-    if (path_is_folder(path))
-        return fail(PARE_BAD_INPUT, "%s is a folder; name a text or JSONL file", path);
-    return check_data_path(path);
+    return errno == ENOENT ? fail(PARE_NOT_FOUND, "%s does not exist", path)
+                           : fail_errno("cannot read %s", path);
 }
 
 pare_status check_output_path(const char *name, bool overwrite) {

@@ -148,8 +148,7 @@ static pare_task_options task_of(const pare_prune_options *options) {
 pare_status pare_prune_check(const pare_prune_options *options) {
     pare_task_options task = task_of(options);
     TRY(resolve(&(struct prune_request){.options = *options}));
-    if (options->calibration.data)
-        TRY(check_data_path(options->calibration.data));
+    TRY(check_calibration_data(&options->calibration));
     if (options->score_task && strcmp(options->score_task, "ppl") == 0)
         return fail(PARE_BAD_OPTION,
                     "score-task takes a task of questions; without it, KL decides");

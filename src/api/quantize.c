@@ -58,8 +58,7 @@ static pare_status resolve(struct quantize_request *request) {
 
 pare_status pare_quantize_check(const pare_quantize_options *options) {
     TRY(resolve(&(struct quantize_request){.options = *options}));
-    if (options->calibration.data)
-        TRY(check_data_path(options->calibration.data));
+    TRY(check_calibration_data(&options->calibration));
     return check_output_path(options->output, options->overwrite);
 }
 

@@ -32,7 +32,7 @@ pare_status pare_task_check_option(const char *task_name, const char *option) {
     bool applies = task != NULL;
     if (is_either(option, "data", "samples"))
         applies = true;
-    else if (is_either(option, "against", "seq-length"))
+    else if (is_either(option, "against", "seq-length") || strcmp(option, "text-field") == 0)
         applies = !task;
     else if (is_either(option, "shots", "shot-data"))
         applies = task && task->shot_rule != SHOTS_NONE;
@@ -46,13 +46,10 @@ static size_t count_shots(const pare_task_options *options, const struct benchma
 }
 
 static pare_status check_files(const pare_task_options *options, const struct benchmark *task) {
-    TRY(check_data_path(options->data));
-    if (options->shot_data)
-        TRY(check_data_path(options->shot_data));
     struct file_list questions = {0}, shots = {0};
     pare_status status = find_question_files(&questions, task, options->data);
     if (status == PARE_OK && count_shots(options, task))
-        status = find_shot_files(&shots, task, options->shot_data, &questions);
+        status = find_shot_files(&shots, task, options->shot_data, options->data, &questions);
     file_list_free(&questions);
     file_list_free(&shots);
     return status;

@@ -3,7 +3,7 @@
 #include "api/data.h"
 #include "api/handles.h"
 #include "base/report.h"
-#include "store/fingerprint.h"
+#include "train/data_identity.h"
 #include "train/trainer.h"
 
 #define MAX_BATCH_ROWS ((size_t)1 << 20)
@@ -97,7 +97,7 @@ static pare_status resolve(struct job *job, bool with_teacher) {
 pare_status pare_train_check(const pare_train_options *options, bool with_teacher) {
     TRY(resolve(&(struct job){.options = *options}, with_teacher));
     if (options->logits)
-        TRY(check_data_path(options->logits));
+        TRY(check_readable(options->logits));
     if (options->output && *options->output && is_training_output(options->output))
         return PARE_OK;
     return check_output_path(options->output, options->overwrite);
@@ -118,15 +118,16 @@ static pare_status take_teacher(struct job *job, pare_model *model, pare_model *
     return PARE_OK;
 }
 
-static bool is_file_of(const char *path, uint64_t hash) {
-    uint64_t found;
-    return path_is_file(path) && fingerprint_file(&found, path) == PARE_OK && found == hash;
+static bool has_hash(struct data_query query, uint64_t hash) {
+    struct data_fingerprint found;
+    return data_fingerprint(&found, &query) == PARE_OK && !found.has_pipe && found.hash == hash;
 }
 
 /* Whether the options only say again what the cache was made from. */
 static bool names_rows_of(const pare_data_options *data, const struct logit_cache_info *info) {
-    return data->seq_length == info->data.seq_length && is_file_of(data->data, info->data_hash) &&
-           (!data->eval_data || is_file_of(data->eval_data, info->eval_data_hash)) &&
+    return data->seq_length == info->data.seq_length &&
+           has_hash(training_query(data, NULL), info->data_hash) &&
+           (!data->eval_data || has_hash(held_out_query(data, NULL), info->eval_data_hash)) &&
            data->train_on_prompts <= info->data.train_on_prompts;
 }
 

@@ -200,7 +200,7 @@ static pare_status read_questions(struct examiner *examiner) {
         return PARE_OK;
     twister_seed(&examiner->twister, request->seed);
     TRY(ALLOC(examiner->shots, request->shots + 1));
-    TRY(find_shot_files(&examiner->shot_files, request->task, request->shot_data,
+    TRY(find_shot_files(&examiner->shot_files, request->task, request->shot_data, request->data,
                         &examiner->files));
     return read_files(&examiner->examples, request->task, &examiner->shot_files);
 }

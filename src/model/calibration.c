@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/names.h"
 #include "base/random.h"
 #include "base/report.h"
 #include "checkpoint/manifest.h"
@@ -32,6 +33,11 @@ struct commission {
 
 static size_t held_out_rows(const struct calibration_request *request) {
     return request->held_out_rows ? request->held_out_rows : HELD_OUT_ROWS;
+}
+
+struct data_query calibration_query(const pare_calibration_options *options,
+                                    const pare_reporter *reporter) {
+    return (struct data_query){options->data, options->text_field, splits_to_learn, reporter};
 }
 
 /* Half of the documents open as any text does. The rest open with a random token. */
@@ -206,7 +212,8 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
         struct row_plan plan = commission.plan;
         plan.held_out_rows = request->wants_held_out ? held_out_rows(request) : 0;
         plan.answers_only = options->answers_only;
-        TRY(row_set_from_file(set, &plan, request->tokenizer, options->data));
+        struct data_query query = calibration_query(options, request->reporter);
+        TRY(row_set_from_file(set, &plan, request->tokenizer, &query));
     } else if (request->wants_calibration) {
         report(request->reporter, PARE_NOTE,
                "the model writes its own calibration text; a data file would save that time");
@@ -240,31 +247,57 @@ pare_status calibration_rows(struct row_set *set, const struct calibration_reque
     return status;
 }
 
-/* A pipe is left alone, as it can be read only once. */
-pare_status calibration_peek(const pare_calibration_options *options) {
-    const char *path = options->data;
-    if (!path || !path_is_file(path))
+/* A pipe is left alone, as it can be read only once, and so is what would have to be downloaded. */
+static pare_status peek_at_part(void *user, const struct data_part *part,
+                                struct data_files *files) {
+    char path[PATH_MAX];
+    (void)user;
+    if (files->commit)
         return PARE_OK;
-    struct dataset *dataset = NULL;
+    TRY(data_files_fetch(path, files, 0));
+    if (!path_is_file(path))
+        return PARE_OK;
+    struct dataset *dataset;
     struct record record;
-    pare_status status = dataset_open(&dataset, path, SPLIT_AT_BLANK_LINES);
-    if (status == PARE_OK)
-        status = dataset_next(dataset, &record);
+    TRY(dataset_open(&dataset, &(struct data_query){path, .text_field = part->field},
+                     SPLIT_AT_BLANK_LINES));
+    pare_status status = dataset_next(dataset, 0, &record);
     dataset_close(dataset);
     return status;
+}
+
+pare_status calibration_peek(const pare_calibration_options *options) {
+    struct data_query query = calibration_query(options, NULL);
+    return query.name ? data_visit(&query, peek_at_part, NULL) : PARE_OK;
 }
 
 size_t calibration_writing_bytes(const struct model *model, size_t length, bool packed) {
     return generation_bytes(model, packed ? size_min(DOCUMENT_TOKENS, length) : length);
 }
 
+/* Without the folders, since a manifest is published with its model. */
+static json_t *describe_data(const char *text) {
+    struct arena arena = {0};
+    struct data_name name = {0};
+    struct name_list names = {0};
+    bool is_named = text && data_name_parse(&name, text, &arena) == PARE_OK;
+    for (size_t i = 0; is_named && i < name.count; i++) {
+        char own[PATH_MAX];
+        snprintf(own, sizeof own, "%s", name.parts[i].text);
+        for (size_t size = strlen(own); size && own[size - 1] == '/';)
+            own[--size] = '\0';
+        name_list_add(&names, name.parts[i].kind == PLACE_HUB ? own : basename(own));
+    }
+    arena_free(&arena);
+    return json_printable(is_named ? names.text : NULL);
+}
+
 json_t *calibration_describe(const pare_calibration_options *options, const struct rows *rows,
                              enum precision precision) {
     if (!rows->count)
         return json_null();
-    const char *slash = options->data ? strrchr(options->data, '/') : NULL;
     return json_pack(
-        "{so sI sI sI sb ss so}", "data", json_printable(slash ? slash + 1 : options->data), "rows",
+        "{so sI sI sI sb ss so}", "data", describe_data(options->data), "rows",
         (json_int_t)rows->count, "tokens", (json_int_t)rows->tokens.count, "seq_length",
         (json_int_t)options->seq_length, "packed", !options->no_pack, "precision",
         precision_name(precision), "tokens_hash",

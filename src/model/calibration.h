@@ -33,6 +33,9 @@ static inline size_t garbled_rows(size_t rows) {
 
 /* Says what it used, and warns if that is short of the request. `set` is to be freed on failure
  * too. */
+struct data_query calibration_query(const pare_calibration_options *options,
+                                    const pare_reporter *reporter);
+
 pare_status calibration_rows(struct row_set *set, const struct calibration_request *request);
 
 /* For a dry run: reads the data's first record. */

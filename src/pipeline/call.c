@@ -1,6 +1,7 @@
 #include "pipeline/call.h"
 
 #include "pipeline/graph.h"
+#include "store/data_name.h"
 
 pare_status call_add_input(struct scope *scope, struct input input) {
     struct call *call = &scope->task->call;
@@ -18,6 +19,17 @@ pare_status setting_add_word(struct words *words, struct arena *arena,
         arena_printf(arena, "--%s%s%s", option->name, value ? "=" : "", value ? value : ""));
 }
 
+static pare_status add_data_inputs(struct scope *scope, const struct setting *setting) {
+    struct data_name name;
+    TRY(error_within(data_name_parse(&name, setting->value, &scope->plan->arena), "%s",
+                     setting->node->place));
+    for (const struct data_part *part = name.parts; part < name.parts + name.count; part++)
+        TRY(call_add_input(scope, (struct input){setting->option->name, part->place,
+                                                 .node = setting->node, .data_name = setting->value,
+                                                 .is_pattern = part->kind != PLACE_PATH}));
+    return PARE_OK;
+}
+
 static pare_status add_setting(struct scope *scope, struct setting setting) {
     struct call *call = &scope->task->call;
     struct arena *arena = &scope->plan->arena;
@@ -25,10 +37,11 @@ static pare_status add_setting(struct scope *scope, struct setting setting) {
     TRY(setting_add_word(&call->arguments, arena, &setting, setting.value));
     if (scope->met_result)
         return PARE_OK;
-    if (role == PARE_ROLE_MODEL || role == PARE_ROLE_INPUT)
-        TRY(call_add_input(scope,
-                           (struct input){setting.option->name, setting.value, .node = setting.node,
-                                          .is_model = role == PARE_ROLE_MODEL}));
+    if (role == PARE_ROLE_MODEL)
+        TRY(call_add_input(scope, (struct input){setting.option->name, setting.value,
+                                                 .node = setting.node, .is_model = true}));
+    if (role == PARE_ROLE_INPUT)
+        TRY(add_data_inputs(scope, &setting));
     return APPEND(arena, call->settings, call->setting_count, setting);
 }
 

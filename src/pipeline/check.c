@@ -13,11 +13,12 @@
  * there. */
 #define STAND_IN "/dev/null"
 
-static const struct input *find_input(const struct task *task, const struct setting *setting) {
-    for (size_t i = 0; i < task->call.input_count; i++)
-        if (task->call.inputs[i].label == setting->option->name)
-            return &task->call.inputs[i];
-    return NULL;
+static bool is_yet_to_be_made(const struct task *task, const struct setting *setting) {
+    for (const struct input *input = task->call.inputs; input && input->label; input++)
+        if (input->label == setting->option->name && !input->is_model &&
+            (input->producer || input->holds_outputs))
+            return true;
+    return false;
 }
 
 /* Each alone, so that an error has the line of its key. */
@@ -43,8 +44,7 @@ static pare_status check_command(struct plan *plan, const struct task *task) {
     TRY(words_add(&words, &plan->arena, task->command->name));
     for (size_t i = 0; i < task->call.setting_count; i++) {
         const struct setting *setting = &task->call.settings[i];
-        const struct input *input = find_input(task, setting);
-        bool stands_in = input && (input->producer || input->holds_outputs) && !input->is_model;
+        bool stands_in = is_yet_to_be_made(task, setting);
         has_stand_ins |= stands_in;
         TRY(setting_add_word(&words, &plan->arena, setting, stands_in ? STAND_IN : setting->value));
     }
@@ -65,8 +65,8 @@ static pare_status refuse_missing(const struct plan *plan, const struct task *ta
                             "%s: %s reads %s, which does not exist, since %s is "
                             "skipped",
                             input->node->place, task->name, input->written, other->name);
-    if (input->is_model && *input->written != '/')
-        return PARE_OK; /* the hub is asked last */
+    if (input->is_pattern || (input->is_model && *input->written != '/'))
+        return PARE_OK; /* the command's own check, or the hub, is asked later */
     return fail(PARE_NOT_FOUND, "%s: %s reads %s, which does not exist and is no task's output",
                 input->node->place, task->name, input->written);
 }

@@ -1,11 +1,13 @@
 #include "pipeline/identity.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "checkpoint/peft.h"
 #include "eval/tasks/reader.h"
 #include "pipeline/fingerprint.h"
 #include "pipeline/record.h"
+#include "store/data_query.h"
 #include "store/workplace.h"
 
 /* Labels come from the recipe, and an override need not be UTF-8. */
@@ -28,6 +30,11 @@ static pare_status add_setting(json_t *identity, const struct setting *setting) 
     return json_push(json_object_get(identity, option->name), value);
 }
 
+static bool is_more_than_a_path(const struct input *input) {
+    return input->data_name &&
+           (access(input->data_name, F_OK) != 0 || has_extension(input->written, "idx"));
+}
+
 static pare_status add_input(json_t *identity, struct plan *plan, const struct input *input) {
     char text[PATH_MAX];
     if (input->is_model && !input->producer && access(input->path, F_OK) != 0) {
@@ -35,6 +42,13 @@ static pare_status add_input(json_t *identity, struct plan *plan, const struct i
         TRY(hub_revision(&revision, plan, input->written));
         TRY(path_format(text, "%.*s@%s", (int)strcspn(input->written, "@"), input->written,
                         revision));
+    } else if (is_more_than_a_path(input)) {
+        struct data_fingerprint data;
+        if (json_object_get(identity, input->label))
+            return PARE_OK; /* with an earlier part of the blend */
+        TRY(data_fingerprint(&data,
+                             &(struct data_query){input->data_name, .reporter = plan->reporter}));
+        TRY(path_format(text, "%016" PRIx64, data.hash));
     } else {
         /* A file's ending can decide how it is read. */
         const char *ending = path_is_file(input->path) ? strchr(basename(input->written), '.') : "";

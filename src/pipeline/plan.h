@@ -15,6 +15,8 @@ struct input {
     const char *path;
     const struct node *node;
     bool is_model;
+    const char *data_name;       /* that `written` is a place of, if a command reads it as data */
+    bool is_pattern;             /* a glob, or a dataset of the hub */
     bool holds_outputs;          /* a folder that other tasks write into */
     const struct task *producer; /* NULL if it must exist already */
 };

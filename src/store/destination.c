@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/size.h"
+#include "store/data_query.h"
 #include "store/folder.h"
 
 enum {
@@ -124,6 +125,30 @@ static pare_status check_input_entry(void *user, const char *path, const char *n
     return folder_visit(path, check_input_entry, &deeper);
 }
 
+static pare_status check_data_part(void *search, const struct data_part *part,
+                                   struct data_files *files) {
+    char path[PATH_MAX];
+    (void)part;
+    for (size_t i = 0; !files->commit && i < files->list.count; i++) {
+        TRY(data_files_fetch(path, files, i));
+        TRY(check_input(search, path));
+    }
+    return PARE_OK;
+}
+
+/* A data name may stand for many files. One that stands for none is refused elsewhere. */
+static pare_status check_data_name(struct input_search *search, const char *text) {
+    struct arena arena = {0};
+    struct data_name name;
+    pare_status status = data_name_parse(&name, text, &arena);
+    for (size_t i = 0; status == PARE_OK && i < name.count; i++)
+        if (name.parts[i].kind != PLACE_HUB)
+            status = data_visit(&(struct data_query){.name = name.parts[i].text}, check_data_part,
+                                search);
+    arena_free(&arena);
+    return status == PARE_NOT_FOUND || status == PARE_BAD_OPTION ? PARE_OK : status;
+}
+
 pare_status destination_check_inputs(const char *path, const char *const *inputs, size_t count) {
     struct input_search search = {.output = path};
     if (stat(path, &search.output_info) != 0)
@@ -134,6 +159,8 @@ pare_status destination_check_inputs(const char *path, const char *const *inputs
         TRY(check_input(&search, inputs[i]));
         if (path_is_folder(inputs[i]))
             TRY(folder_visit(inputs[i], check_input_entry, &search));
+        if (access(inputs[i], F_OK) != 0 || S_ISREG(search.output_info.st_mode))
+            TRY(check_data_name(&search, inputs[i]));
     }
     return PARE_OK;
 }

@@ -11,11 +11,13 @@ bool is_hex(const char *text, size_t digits) {
     return strspn(text, "0123456789abcdef") == digits && !text[digits];
 }
 
-pare_status hub_cache_open(struct hub_cache *cache, const char *folder, const char *repository) {
+pare_status hub_cache_open(struct hub_cache *cache, const char *folder, const char *kind,
+                           const char *repository) {
     int owner = (int)strcspn(repository, "/");
     const char *name = repository + owner + 1;
-    TRY(path_format(cache->root, "%s/models--%.*s--%s", folder, owner, repository, name));
-    return path_format(cache->locks, "%s/.locks/models--%.*s--%s", folder, owner, repository, name);
+    TRY(path_format(cache->root, "%s/%ss--%.*s--%s", folder, kind, owner, repository, name));
+    return path_format(cache->locks, "%s/.locks/%ss--%.*s--%s", folder, kind, owner, repository,
+                       name);
 }
 
 pare_status hub_cache_blob(struct blob_paths *paths, const struct hub_cache *cache,

@@ -1,4 +1,4 @@
-/* One model's place in the Hugging Face cache:
+/* One model's place in the Hugging Face cache. A dataset's begins with "datasets" instead.
  *
  *   models--ORG--NAME/blobs/ID                a file's bytes, named by their hash
  *   models--ORG--NAME/snapshots/COMMIT/FILE   a relative link to a blob
@@ -25,8 +25,9 @@ struct blob_paths {
 
 bool is_hex(const char *text, size_t digits);
 
-/* `repository` is ORG/NAME. Creates nothing. */
-pare_status hub_cache_open(struct hub_cache *cache, const char *folder, const char *repository);
+/* `kind` is "model" or "dataset", and `repository` is ORG/NAME. Creates nothing. */
+pare_status hub_cache_open(struct hub_cache *cache, const char *folder, const char *kind,
+                           const char *repository);
 
 pare_status hub_cache_blob(struct blob_paths *paths, const struct hub_cache *cache, const char *id);
 pare_status hub_cache_snapshot(char folder[static PATH_MAX], const struct hub_cache *cache,

@@ -49,9 +49,9 @@ static pare_status fetch(struct hub_source *source, struct http_response *respon
     pare_status status = http_fetch(source->http, response, request);
     if (status == PARE_IO_ERROR && (response->code == 401 || response->code == 403))
         return fail(status,
-                    "access is denied (HTTP %ld); if the model is gated or private, get access on "
+                    "access is denied (HTTP %ld); if the %s is gated or private, get access on "
                     "its page and set HF_TOKEN",
-                    response->code);
+                    response->code, source->kind);
     return status;
 }
 
@@ -59,8 +59,9 @@ static pare_status describe(struct hub_source *source, struct arena *arena,
                             struct remote_file *file) {
     char escaped[PATH_MAX];
     TRY(http_escape(escaped, file->name, "/"));
-    TRY(ARENA_PRINTF(arena, file->url_path, "%s/resolve/%s/%s", source->repository, source->commit,
-                     escaped));
+    TRY(ARENA_PRINTF(arena, file->url_path, "%s%s/resolve/%s/%s",
+                     strcmp(source->kind, HUB_DATASET) == 0 ? "datasets/" : "", source->repository,
+                     source->commit, escaped));
     struct http_response response;
     TRY(fetch(source, &response, &(struct http_request){.path = file->url_path}));
 

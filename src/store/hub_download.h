@@ -7,7 +7,11 @@
 #include "store/http.h"
 #include "store/hub_cache.h"
 
+#define HUB_MODEL "model"
+#define HUB_DATASET "dataset"
+
 struct hub_source {
+    const char *kind;     /* one of those two */
     char repository[200]; /* ORG/NAME */
     char commit[COMMIT_DIGITS + 1];
     struct hub_cache cache;

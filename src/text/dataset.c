@@ -1,19 +1,61 @@
 #include "text/dataset.h"
 
-#include "base/file.h"
-#include "text/dataset/format.h"
+#include "base/report.h"
+#include "text/dataset/fields.h"
 
-static pare_status open_file(struct dataset *dataset, const char *path) {
-    TRY(path_format(dataset->path, "%s", path));
-    TRY(lines_open(&dataset->lines, dataset->path));
-    return format_detect(&dataset->format, &dataset->lines);
+struct part_reader {
+    struct data_files files;
+    size_t opened, wanted; /* files */
+    struct data_file file;
+};
+
+struct dataset {
+    struct arena arena;
+    struct data_name name;
+    struct part_reader *readers;
+    const struct data_file *latest;
+};
+
+static pare_status open_next_file(struct part_reader *reader, const struct data_part *part) {
+    char path[PATH_MAX];
+    data_file_close(&reader->file);
+    TRY(data_files_fetch(path, &reader->files, reader->opened++));
+    TRY(data_file_open(&reader->file, path));
+    /* JSON that was taken for prose would be learned with its syntax. */
+    if (part->field && reader->file.format == &plain_text_format && !has_extension(path, "txt") &&
+        !has_extension(path, "raw"))
+        return fail(PARE_BAD_INPUT,
+                    "%s is read as plain text, which has no field \"%s\"; end its name in .csv, "
+                    ".jsonl or .txt",
+                    path, part->field);
+    return PARE_OK;
 }
 
-pare_status dataset_open(struct dataset **dataset, const char *path, enum text_split split) {
+static pare_status open_parts(struct dataset *dataset, const struct data_query *query,
+                              enum text_split split) {
+    TRY(data_name_parse(&dataset->name, query->name, &dataset->arena));
+    TRY(ARENA_ALLOC(&dataset->arena, dataset->readers, dataset->name.count));
+    for (size_t i = 0; i < dataset->name.count; i++) {
+        struct data_part *part = &dataset->name.parts[i];
+        struct part_reader *reader = &dataset->readers[i];
+        part->field = part->field ? part->field : query->text_field;
+        reader->file.split = split;
+        reader->file.filter = (struct field_filter){field_is_wanted, part->field};
+        TRY(data_files_find(&reader->files, part, query->splits, query->reporter));
+        reader->wanted = reader->files.list.count;
+        if (reader->wanted > 1 || reader->files.left_out)
+            report(query->reporter, PARE_NOTE, "%s: %zu of its %zu data files, from %s on",
+                   part->text, reader->wanted, reader->wanted + reader->files.left_out,
+                   reader->files.list.paths[0]);
+        TRY(open_next_file(reader, part));
+    }
+    return PARE_OK;
+}
+
+pare_status dataset_open(struct dataset **dataset, const struct data_query *query,
+                         enum text_split split) {
     TRY(ALLOC(*dataset, 1));
-    (*dataset)->split = split;
-    (*dataset)->lines.fd = -1;
-    pare_status status = open_file(*dataset, path);
+    pare_status status = open_parts(*dataset, query, split);
     if (status != PARE_OK) {
         dataset_close(*dataset);
         *dataset = NULL;
@@ -21,34 +63,55 @@ pare_status dataset_open(struct dataset **dataset, const char *path, enum text_s
     return status;
 }
 
-pare_status dataset_next(struct dataset *dataset, struct record *record) {
-    *record = (struct record){0};
-    dataset->record.size = 0;
-    json_decref(dataset->fields);
-    dataset->fields = NULL;
-    TRY(dataset->format->next(dataset));
-    const json_t *text = json_object_get(dataset->fields, "text");
-    if (dataset->fields)
-        *record =
-            (struct record){json_string_value(text), json_string_length(text), dataset->fields};
-    else if (dataset->record.size)
-        *record = (struct record){dataset->record.text, dataset->record.size, NULL};
-    return PARE_OK;
-}
-
 void dataset_close(struct dataset *dataset) {
     if (!dataset)
         return;
-    lines_close(&dataset->lines);
-    buffer_free(&dataset->record);
-    json_decref(dataset->fields);
+    for (size_t i = 0; dataset->readers && i < dataset->name.count; i++) {
+        data_file_close(&dataset->readers[i].file);
+        data_files_close(&dataset->readers[i].files);
+    }
+    arena_free(&dataset->arena);
     mem_free(dataset);
 }
 
-pare_status dataset_locate(const struct dataset *dataset, pare_status status) {
-    return error_within(status, "%s:%zu", dataset->path, dataset->line);
+struct data_name dataset_parts(const struct dataset *dataset) {
+    return dataset->name;
 }
 
-bool dataset_is_plain_text(const struct dataset *dataset) {
-    return dataset->format == &plain_text_format;
+pare_status dataset_next(struct dataset *dataset, size_t part, struct record *record) {
+    struct part_reader *reader = &dataset->readers[part];
+    struct data_file *file = &reader->file;
+    *record = (struct record){0};
+    dataset->latest = file;
+    TRY(data_file_next(file));
+    while (!file->fields && !file->record.size && !file->has_tokens) {
+        if (reader->opened >= reader->wanted)
+            return PARE_OK;
+        TRY(open_next_file(reader, &dataset->name.parts[part]));
+        TRY(data_file_next(file));
+    }
+    if (file->has_tokens) {
+        record->tokens = &file->tokens;
+    } else if (file->fields) {
+        TRY(data_file_locate(file, fields_settle(&file->fields, dataset->name.parts[part].field)));
+        const json_t *text = json_object_get(file->fields, "text");
+        *record = (struct record){json_string_value(text), json_string_length(text),
+                                  .fields = file->fields};
+    } else {
+        *record = (struct record){file->record.text, .size = file->record.size};
+    }
+    return PARE_OK;
+}
+
+void dataset_finish_file(struct dataset *dataset, size_t part) {
+    dataset->readers[part].wanted = dataset->readers[part].opened;
+}
+
+pare_status dataset_locate(const struct dataset *dataset, pare_status status) {
+    return data_file_locate(dataset->latest, status);
+}
+
+bool dataset_is_one_text(const struct dataset *dataset) {
+    return dataset->name.count == 1 && dataset->readers->files.list.count == 1 &&
+           dataset->readers->file.format == &plain_text_format;
 }

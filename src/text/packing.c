@@ -12,6 +12,9 @@
 /* Set in the ids of context while they are shuffled and dealt. It is above any vocabulary. */
 #define CONTEXT_MARK (1 << 30)
 
+/* A corpus on the hub may have terabytes. */
+#define PLENTY_OF_DOCUMENTS ((size_t)100000)
+
 /* Rows are filled from a budget: of tokens when packed, otherwise of documents. */
 static size_t budget_of(const struct row_plan *plan, size_t rows) {
     size_t budget;
@@ -108,7 +111,7 @@ struct candidate {
 struct sample {
     const struct row_plan *plan;
     struct candidate *candidates;
-    size_t count, capacity;
+    size_t count, capacity, dealt;
     uint64_t worst_useful_rank;
     size_t tokens, tokens_after_pruning;
 };
@@ -157,18 +160,29 @@ static pare_status sample_add(struct sample *sample, uint64_t rank, const struct
     return PARE_OK;
 }
 
-static pare_status sample_dataset(struct sample *sample, struct row_set *set,
-                                  struct record_reader *reader) {
-    for (;;) {
+/* Megatron's documents often bring the separator that they are about to get. */
+static pare_status encode_bare(struct record_reader *reader, bool special, int32_t separator) {
+    struct tokens *tokens = &reader->tokens;
+    TRY(records_encode(reader, special));
+    if (reader->record.tokens && tokens->count && tokens->ids[tokens->count - 1] == separator)
+        tokens->count--;
+    return PARE_OK;
+}
+
+static pare_status sample_part(struct sample *sample, struct row_set *set,
+                               struct record_reader *reader, size_t part) {
+    for (size_t seen = 0;; seen++) {
         bool found;
-        TRY(records_next(reader, &found));
+        if (seen >= PLENTY_OF_DOCUMENTS && sample->worst_useful_rank < UINT64_MAX)
+            dataset_finish_file(reader->dataset, part);
+        TRY(records_next_of(reader, part, &found));
         if (!found)
             return PARE_OK;
         uint64_t rank = random_bits(sample->plan->seed, DOCUMENT_ORDER_STREAM, set->documents++);
         set->documents_empty += reader->is_empty;
         if (reader->is_empty || rank > sample->worst_useful_rank)
             continue;
-        TRY(records_encode(reader, !sample->plan->packed));
+        TRY(encode_bare(reader, !sample->plan->packed, sample->plan->separator));
         for (size_t i = 0;
              sample->plan->answers_only && reader->is_chat && i < reader->tokens.count; i++)
             reader->tokens.ids[i] |= reader->is_target[i] ? 0 : CONTEXT_MARK;
@@ -190,36 +204,69 @@ static pare_status take_marks(struct rows *rows, size_t *answers) {
     return PARE_OK;
 }
 
-static pare_status deal_sample(struct row_set *set, struct sample *sample, const char *path) {
-    if (!sample->count)
-        return fail(PARE_BAD_INPUT, "%s holds no text", path);
-    sample_prune(sample);
-    struct dealer dealer = dealer_for(set, sample->plan);
-    for (size_t i = 0; i < sample->count; i++)
-        TRY(deal(&dealer, sample->candidates[i].tokens.ids, sample->candidates[i].tokens.count));
-    if (!sample->plan->answers_only)
-        return PARE_OK;
+/* Until the part whose turn it is has nothing left. */
+static pare_status deal_samples(struct row_set *set, struct sample *samples,
+                                struct record_reader *reader) {
+    const struct row_plan *plan = samples->plan;
+    struct data_name name = dataset_parts(reader->dataset);
+    struct dealer dealer = dealer_for(set, plan);
+    for (size_t i = 0; i < name.count; i++) {
+        if (!samples[i].count)
+            return fail(PARE_BAD_INPUT, "%s holds no text", name.parts[i].text);
+        sample_prune(&samples[i]);
+        reader->given[i] = 0;
+    }
+    for (;;) {
+        size_t part = data_part_behind(name, reader->given);
+        if (samples[part].dealt == samples[part].count)
+            return PARE_OK;
+        const struct tokens *tokens = &samples[part].candidates[samples[part].dealt++].tokens;
+        TRY(deal(&dealer, tokens->ids, tokens->count));
+        reader->given[part] += plan->packed ? tokens->count : size_min(tokens->count, plan->length);
+    }
+}
+
+static pare_status sample_parts(struct row_set *set, const struct row_plan *plan,
+                                struct record_reader *reader) {
+    size_t parts = dataset_parts(reader->dataset).count;
+    struct sample *samples;
+    TRY(ALLOC(samples, parts));
+    pare_status status = PARE_OK;
+    for (size_t i = 0; status == PARE_OK && i < parts; i++) {
+        samples[i] = (struct sample){.plan = plan, .worst_useful_rank = UINT64_MAX};
+        status = sample_part(&samples[i], set, reader, i);
+    }
+    if (status == PARE_OK)
+        status = deal_samples(set, samples, reader);
+    for (size_t i = 0; i < parts; i++) {
+        sample_truncate(&samples[i], 0);
+        mem_free(samples[i].candidates);
+    }
+    mem_free(samples);
+    return status;
+}
+
+static pare_status read_row_set(struct row_set *set, const struct row_plan *plan,
+                                struct record_reader *reader, const struct data_query *data) {
     size_t answers = 0, held_out_answers = 0;
+    TRY(check_length(plan->length));
+    TRY(records_open(reader, data, SPLIT_AT_BLANK_LINES));
+    TRY(sample_parts(set, plan, reader));
+    if (!plan->answers_only)
+        return PARE_OK;
     TRY(take_marks(&set->calibration, &answers));
     TRY(take_marks(&set->held_out, &held_out_answers));
-    return answers ? PARE_OK : fail(PARE_BAD_INPUT, "the rows from %s hold no answer", path);
+    return answers ? PARE_OK : fail(PARE_BAD_INPUT, "the rows from %s hold no answer", data->name);
 }
 
 pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
-                              struct tokenizer *tokenizer, const char *path) {
+                              struct tokenizer *tokenizer, const struct data_query *data) {
     *set = (struct row_set){0};
-    TRY(check_length(plan->length));
     struct record_reader reader = {tokenizer, plan->answers_only ? LEARN_ANSWERS : READ_TOKENS,
                                    .eos = NO_TOKEN};
-    TRY(records_open(&reader, path, SPLIT_AT_BLANK_LINES));
-    struct sample sample = {.plan = plan, .worst_useful_rank = UINT64_MAX};
-    pare_status status = sample_dataset(&sample, set, &reader);
-    if (status == PARE_OK)
-        status = deal_sample(set, &sample, path);
+    pare_status status = read_row_set(set, plan, &reader, data);
     if (status != PARE_OK)
         row_set_free(set);
-    sample_truncate(&sample, 0);
-    mem_free(sample.candidates);
     records_close(&reader);
     return status;
 }
@@ -230,7 +277,7 @@ void row_set_free(struct row_set *set) {
     *set = (struct row_set){0};
 }
 
-/* Records after the first `wanted` tokens are still read, so that a bad line is reported. */
+/* After the first `wanted` tokens, that file is still read, so that a bad line is reported. */
 static pare_status join_records(struct tokens *stream, struct record_reader *reader, size_t wanted,
                                 int32_t separator) {
     for (;;) {
@@ -238,11 +285,13 @@ static pare_status join_records(struct tokens *stream, struct record_reader *rea
         TRY(records_next(reader, &found));
         if (!found)
             return PARE_OK;
+        if (stream->count >= wanted)
+            dataset_finish_file(reader->dataset, reader->part);
         if (reader->is_empty || stream->count >= wanted)
             continue;
-        TRY(records_encode(reader, false));
+        TRY(encode_bare(reader, false, separator));
         TRY(tokens_append(stream, reader->tokens.ids, reader->tokens.count));
-        if (separator != NO_TOKEN && !dataset_is_plain_text(reader->dataset))
+        if (separator != NO_TOKEN && !dataset_is_one_text(reader->dataset))
             TRY(tokens_append(stream, &separator, 1));
     }
 }
@@ -265,19 +314,21 @@ static pare_status cut_windows(struct rows *windows, const char *path, size_t le
     return PARE_OK;
 }
 
-pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer, const char *path,
-                              size_t length, size_t limit, int32_t separator) {
+pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer,
+                              const struct data_query *data, size_t length, size_t limit,
+                              int32_t separator) {
     *windows = (struct rows){0};
     TRY(check_length(length));
     size_t wanted;
     if (!limit || !size_multiply(&wanted, limit, length))
         wanted = SIZE_MAX;
     struct record_reader reader = {.tokenizer = tokenizer};
-    TRY(records_open(&reader, path, SPLIT_NOWHERE));
-    pare_status status = join_records(&windows->tokens, &reader, wanted, separator);
+    pare_status status = records_open(&reader, data, SPLIT_NOWHERE);
+    if (status == PARE_OK)
+        status = join_records(&windows->tokens, &reader, wanted, separator);
     records_close(&reader);
     if (status == PARE_OK)
-        status = cut_windows(windows, path, length, wanted);
+        status = cut_windows(windows, data->name, length, wanted);
     if (status != PARE_OK)
         rows_free(windows);
     return status;

@@ -2,6 +2,7 @@
 #ifndef PARE_TEXT_PACKING_H
 #define PARE_TEXT_PACKING_H
 
+#include "store/data_query.h"
 #include "text/tokenizer.h"
 
 struct row_plan {
@@ -28,10 +29,11 @@ struct row_set {
     size_t added_tokens; /* at the end of the calibration rows, and not from those documents */
 };
 
-/* Reads the whole file, so that a bad line anywhere is reported, and keeps only the documents it
- * needs. Fails if the file holds no tokens. */
+/* Reads whole files, so that a bad line anywhere in one is reported, and keeps only the documents
+ * it needs. Opens no more of them once it has had plenty to choose from. Fails if there is no
+ * token. */
 pare_status row_set_from_file(struct row_set *set, const struct row_plan *plan,
-                              struct tokenizer *tokenizer, const char *path);
+                              struct tokenizer *tokenizer, const struct data_query *data);
 
 /* The same from documents that are tokens already, taken in the order given. */
 pare_status row_set_from_documents(struct row_set *set, const struct row_plan *plan,
@@ -40,9 +42,10 @@ pare_status row_set_from_documents(struct row_set *set, const struct row_plan *p
 void row_set_free(struct row_set *set);
 
 /* Perplexity's rows: the first `limit` (0: all) consecutive whole windows of `length` tokens. A
- * text file is one document; JSONL documents that are not empty are joined in file order, each
+ * lone text file is one document; otherwise those that are not empty are joined in order, each
  * followed by `separator`. No special tokens are added. Fails if there is no whole window. */
-pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer, const char *path,
-                              size_t length, size_t limit, int32_t separator);
+pare_status windows_from_file(struct rows *windows, struct tokenizer *tokenizer,
+                              const struct data_query *data, size_t length, size_t limit,
+                              int32_t separator);
 
 #endif

@@ -1,14 +1,18 @@
 #include "text/records.h"
 
+#include "base/report.h"
 #include "text/chat/message.h"
 #include "text/tokenizer/fields.h"
 
-pare_status records_open(struct record_reader *reader, const char *path, enum text_split split) {
-    return dataset_open(&reader->dataset, path, split);
+pare_status records_open(struct record_reader *reader, const struct data_query *query,
+                         enum text_split split) {
+    TRY(dataset_open(&reader->dataset, query, split));
+    return ALLOC(reader->given, dataset_parts(reader->dataset).count);
 }
 
 void records_close(struct record_reader *reader) {
     dataset_close(reader->dataset);
+    mem_free(reader->given);
     tokens_free(&reader->tokens);
     mem_free(reader->is_target);
     chat_row_free(&reader->row);
@@ -37,18 +41,31 @@ static pare_status read_chat(struct record_reader *reader) {
                 tokenizer_folder(reader->tokenizer));
 }
 
-pare_status records_next(struct record_reader *reader, bool *found) {
+pare_status records_next_of(struct record_reader *reader, size_t part, bool *found) {
     const struct record *record = &reader->record;
     chat_row_free(&reader->row);
-    TRY(dataset_next(reader->dataset, &reader->record));
-    *found = record->text || record->fields;
-    reader->is_empty = record->size == 0;
+    reader->part = part;
+    TRY(dataset_next(reader->dataset, part, &reader->record));
+    *found = record->text || record->fields || record->tokens;
+    reader->is_empty = (record->tokens ? record->tokens->count : record->size) == 0;
     reader->is_chat = false;
     if ((record->text && reader->use == READ_TOKENS) || !row_is_chat(record->fields))
         return PARE_OK;
     TRY(seek_template(reader));
     reader->is_chat = !record->text || (reader->chat_template && row_has_turns(record->fields));
     return reader->is_chat ? dataset_locate(reader->dataset, read_chat(reader)) : PARE_OK;
+}
+
+pare_status records_next(struct record_reader *reader, bool *found) {
+    return records_next_of(reader, data_part_behind(dataset_parts(reader->dataset), reader->given),
+                           found);
+}
+
+void records_report_end(const struct record_reader *reader, const pare_reporter *reporter) {
+    struct data_name name = dataset_parts(reader->dataset);
+    if (name.count > 1)
+        report(reporter, PARE_NOTE, "the blend ends with %s, which ran out after %zu tokens",
+               name.parts[reader->part].text, reader->given[reader->part]);
 }
 
 /* A token that lies partly in a span is a target, as in transformers. */
@@ -127,9 +144,25 @@ static pare_status encode_text_pair(struct record_reader *reader, struct buffer 
     return tokens_append(&reader->tokens, &reader->eos, 1);
 }
 
-pare_status records_encode(struct record_reader *reader, bool special) {
+static pare_status take_stored(struct record_reader *reader, bool special) {
+    const struct tokens *stored = reader->record.tokens;
+    const struct tokens *opening = tokenizer_opening(reader->tokenizer);
+    for (size_t i = 0; i < stored->count; i++)
+        if ((size_t)stored->ids[i] >= tokenizer_size(reader->tokenizer))
+            return fail(PARE_BAD_INPUT,
+                        "it has the id %d, but the tokenizer of %s ends at %zu; tokenize the text "
+                        "again with this model",
+                        stored->ids[i], tokenizer_folder(reader->tokenizer),
+                        tokenizer_size(reader->tokenizer) - 1);
+    if (special && opening->count && stored->count && stored->ids[0] != opening->ids[0])
+        TRY(tokens_append(&reader->tokens, opening->ids, opening->count));
+    return tokens_append(&reader->tokens, stored->ids, stored->count);
+}
+
+static pare_status encode(struct record_reader *reader, bool special) {
     const struct record *record = &reader->record;
-    reader->tokens.count = 0;
+    if (record->tokens)
+        return dataset_locate(reader->dataset, take_stored(reader, special));
     if (!reader->is_chat)
         return tokenizer_encode(reader->tokenizer, &reader->tokens, record->text, record->size,
                                 special);
@@ -140,4 +173,11 @@ pare_status records_encode(struct record_reader *reader, bool special) {
         reader->chat_template ? encode_chat(reader) : encode_text_pair(reader, &joined, special);
     buffer_free(&joined);
     return dataset_locate(reader->dataset, status);
+}
+
+pare_status records_encode(struct record_reader *reader, bool special) {
+    reader->tokens.count = 0;
+    TRY(encode(reader, special));
+    reader->given[reader->part] += reader->tokens.count;
+    return PARE_OK;
 }

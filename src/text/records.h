@@ -1,4 +1,4 @@
-/* The records of a data file, documents and chats alike, as tokens. */
+/* The records of a data name, documents and chats alike, as tokens. */
 #ifndef PARE_TEXT_RECORDS_H
 #define PARE_TEXT_RECORDS_H
 
@@ -27,6 +27,8 @@ struct record_reader {
     bool *is_target; /* for a chat that is to be learned */
 
     struct dataset *dataset;
+    size_t part;   /* of the latest record */
+    size_t *given; /* the tokens that each part was encoded to */
     struct record record;
     struct chat_row row;
     struct chat_template *chat_template;
@@ -37,14 +39,21 @@ struct record_reader {
     size_t target_capacity, border_capacity;
 };
 
-pare_status records_open(struct record_reader *reader, const char *path, enum text_split split);
+/* The reader is to be closed on failure too. */
+pare_status records_open(struct record_reader *reader, const struct data_query *query,
+                         enum text_split split);
 void records_close(struct record_reader *reader);
 
-/* Reads and checks a record, without tokenizing it. */
+/* Reads and checks a record, without tokenizing it. In a blend, it is from the part that is
+ * furthest behind its share of the tokens, and there is none once that part has run out. */
 pare_status records_next(struct record_reader *reader, bool *found);
+pare_status records_next_of(struct record_reader *reader, size_t part, bool *found);
+
+/* After the last record: says which part ended a blend. */
+void records_report_end(const struct record_reader *reader, const pare_reporter *reporter);
 
 /* Sets `tokens` and `is_target`. `special` is as for tokenizer_encode, but a chat has only the
- * special tokens that its template writes. */
+ * special tokens that its template writes, and stored ids gain only an opening that they lack. */
 pare_status records_encode(struct record_reader *reader, bool special);
 
 #endif

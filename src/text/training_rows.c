@@ -147,8 +147,10 @@ static bool wants_more(const struct splitter *splitter) {
 static pare_status deal_records(struct splitter *splitter, struct record_reader *reader) {
     for (bool found; wants_more(splitter);) {
         TRY(records_next(reader, &found));
-        if (!found)
+        if (!found) {
+            records_report_end(reader, splitter->plan->reporter);
             break;
+        }
         TRY(deal_record(splitter, reader));
     }
     TRY(row_packer_finish(&splitter->held_out));
@@ -201,22 +203,23 @@ static void report_tally(const struct splitter *splitter, const char *path) {
            list.text);
 }
 
-static pare_status deal_file(struct splitter *splitter, const char *path, bool held_out) {
+static pare_status deal_file(struct splitter *splitter, bool held_out) {
     const struct training_plan *plan = splitter->plan;
+    const struct data_query *data = held_out ? &plan->held_out : &plan->data;
     struct record_reader reader = {.tokenizer = plan->tokenizer,
                                    .eos = plan->eos,
                                    .use =
                                        plan->train_on_prompts ? LEARN_WHOLE_CHATS : LEARN_ANSWERS};
     splitter->reads_held_out_file = held_out;
     splitter->tally = (struct tally){0};
-    pare_status status = records_open(&reader, path, SPLIT_AT_BLANK_LINES);
+    pare_status status = records_open(&reader, data, SPLIT_AT_BLANK_LINES);
     if (status == PARE_OK)
         status = deal_records(splitter, &reader);
     records_close(&reader);
     TRY(status);
     if (!(held_out ? &splitter->held_out : &splitter->training)->rows)
-        return fail_without_rows(splitter, path);
-    report_tally(splitter, path);
+        return fail_without_rows(splitter, data->name);
+    report_tally(splitter, data->name);
     return PARE_OK;
 }
 
@@ -230,10 +233,10 @@ pare_status training_rows(const struct corpora *corpora, const struct training_p
         .holding_out = plan->held_out_rows > 0,
     };
     pare_status status = PARE_OK;
-    if (plan->held_out_path)
-        status = deal_file(&splitter, plan->held_out_path, true);
-    if (status == PARE_OK && plan->path)
-        status = deal_file(&splitter, plan->path, false);
+    if (plan->held_out.name)
+        status = deal_file(&splitter, true);
+    if (status == PARE_OK && plan->data.name)
+        status = deal_file(&splitter, false);
     row_packer_free(&splitter.training);
     row_packer_free(&splitter.held_out);
     hash_set_free(&splitter.held);

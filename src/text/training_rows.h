@@ -2,6 +2,7 @@
 #ifndef PARE_TEXT_TRAINING_ROWS_H
 #define PARE_TEXT_TRAINING_ROWS_H
 
+#include "store/data_query.h"
 #include "text/corpus.h"
 #include "text/tokenizer.h"
 
@@ -10,9 +11,9 @@ struct training_plan {
     int32_t eos;   /* may be NO_TOKEN */
     size_t length; /* of a row */
     bool train_on_prompts;
-    const char *path;          /* may be NULL */
-    size_t rows;               /* the most that it gives */
-    const char *held_out_path; /* NULL to set records of `path` aside */
+    struct data_query data;     /* its name may be NULL */
+    size_t rows;                /* the most that it gives */
+    struct data_query held_out; /* without a name, records of `data` are set aside */
     size_t held_out_rows;
     const pare_reporter *reporter;
 };

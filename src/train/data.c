@@ -4,6 +4,7 @@
 #include "model/special_tokens.h"
 #include "model/written_rows.h"
 #include "text/training_rows.h"
+#include "train/data_identity.h"
 
 #define DEFAULT_HELD_OUT_ROWS ((size_t)8)
 
@@ -21,9 +22,9 @@ static pare_status read_files(const struct corpora *corpora, const struct data_r
                                       .eos = eos,
                                       .length = options->seq_length,
                                       .train_on_prompts = options->train_on_prompts,
-                                      .path = options->data,
+                                      .data = training_query(options, request->reporter),
                                       .rows = options->samples ? options->samples : SIZE_MAX,
-                                      .held_out_path = options->no_eval ? NULL : options->eval_data,
+                                      .held_out = held_out_query(options, request->reporter),
                                       .held_out_rows = held_out_rows(options),
                                       .reporter = request->reporter,
                                   });

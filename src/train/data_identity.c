@@ -5,19 +5,29 @@
 
 #define STREAM "stream"
 
-static pare_status put_file(json_t *identity, const char *key, const char *path) {
-    if (!path || !path_is_file(path))
-        return json_put(identity, key, path ? json_string(STREAM) : json_null());
-    uint64_t hash;
-    TRY(fingerprint_file(&hash, path));
-    return json_put(identity, key, json_hash(hash));
+struct data_query training_query(const pare_data_options *options, const pare_reporter *reporter) {
+    return (struct data_query){options->data, options->text_field, splits_to_learn, reporter};
+}
+
+struct data_query held_out_query(const pare_data_options *options, const pare_reporter *reporter) {
+    return (struct data_query){options->no_eval ? NULL : options->eval_data, options->text_field,
+                               splits_to_hold_out, reporter};
+}
+
+static pare_status put_data(json_t *identity, const char *key, struct data_query query) {
+    struct data_fingerprint fingerprint;
+    if (!query.name)
+        return json_put(identity, key, json_null());
+    TRY(data_fingerprint(&fingerprint, &query));
+    return json_put(identity, key,
+                    fingerprint.has_pipe ? json_string(STREAM) : json_hash(fingerprint.hash));
 }
 
 pare_status data_identity(json_t *identity, const pare_data_options *options,
                           const struct model *model) {
     uint64_t settings;
-    TRY(put_file(identity, "data", options->data));
-    TRY(put_file(identity, "eval-data", options->eval_data));
+    TRY(put_data(identity, "data", training_query(options, NULL)));
+    TRY(put_data(identity, "eval-data", held_out_query(options, NULL)));
     TRY(json_put(identity, "seq-length", json_count(options->seq_length)));
     TRY(json_put(identity, "samples", json_count(options->samples)));
     TRY(json_put(identity, "teacher-tokens", json_count(options->teacher_tokens)));

@@ -4,6 +4,11 @@
 
 #include "model/model.h"
 #include "pare/data.h"
+#include "store/data_query.h"
+
+/* Either may have no name. */
+struct data_query training_query(const pare_data_options *options, const pare_reporter *reporter);
+struct data_query held_out_query(const pare_data_options *options, const pare_reporter *reporter);
 
 /* Adds keys that are named as the flags are, since a refusal shows them. */
 pare_status data_identity(json_t *identity, const pare_data_options *options,

@@ -1,9 +1,12 @@
 """The files, options and output of `pare eval --task`. test_harness.py checks the scores."""
 
+import gzip
 import json
 import random
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 
@@ -26,6 +29,29 @@ def test_arc_in_three_shapes(ask, tiny, questions, tmp_path):
         questions.write(tmp_path / f"ARC-Easy-{name}.jsonl", own)
     assert marks(ask(tiny, "arc", tmp_path)) == expected
     assert ask(tiny, "arc", tmp_path / "ARC-Easy-Test.jsonl", shots=4)["shots"] == 4
+
+
+def test_questions_in_every_kind_of_file(ask, tiny, questions, tmp_path):
+    rows = questions.arc(9)
+    expected = questions.write(tmp_path / "test.jsonl", rows[:4])
+    questions.write(tmp_path / "train.jsonl", rows[4:])
+    writers = {
+        "-00000-of-00001.parquet": lambda path, own: pq.write_table(
+            pa.Table.from_pylist(own), path
+        ),
+        ".json": lambda path, own: path.write_text(json.dumps(own, indent=1)),
+        ".jsonl.gz": lambda path, own: path.write_bytes(
+            gzip.compress("\n".join(map(json.dumps, own)).encode())
+        ),
+    }
+    expected = marks(ask(tiny, "arc", expected, shots=2))
+    for index, (ending, write) in enumerate(writers.items()):
+        folder = tmp_path / str(index) / "easy"
+        folder.mkdir(parents=True)
+        write(folder / f"test{ending}", rows[:4])
+        write(folder / f"train{ending}", rows[4:])
+        for data in folder, folder / "te*", f"{folder.parent}:easy":
+            assert marks(ask(tiny, "arc", data, shots=2)) == expected
 
 
 def test_piqa_with_its_labels_apart(pare, ask, tiny, questions, tmp_path):
@@ -106,7 +132,7 @@ MMLU = {"question": "q", "subject": "s", "choices": list("abcd"), "answer": 0}
         ("arc", "a.jsonl", json.dumps(ARC) + "\n\n{", [":3:", "JSON"]),
         ("arc", "a.jsonl", "\n", ["no questions"]),
         ("arc", "a.jsonl", [ARC | {"query": "a\0b"}], [":1:", "NUL"]),
-        ("arc", "a.json", json.dumps([ARC]), ["jq"]),
+        ("arc", "a.json", json.dumps([ARC, {}], indent=0), ["a.json:", "question"]),
         ("arc", "a.parquet", "PAR1\x15\0", ["Parquet"]),
         ("piqa", "a.jsonl", [ARC], [":1:", "goal", "found: query, choices, gold"]),
         ("hellaswag", "a.txt", "context\n0\na\nb\n", [":1:", "6 lines"]),

@@ -208,3 +208,16 @@ def test_a_folder_of_version_1(shop):
     manifest = shop.folder / "stages/count.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
     shop.run().failed("newer pare")
+
+
+def test_data_that_is_more_than_a_path(shop, tiny, prose):
+    shop.script("make.sh", f'mkdir -p "$1" && cp {prose} "$1/a.txt"')
+    shutil.copy(prose, shop.home / "b1.txt")
+    shop.write(f"""
+        score: {{command: eval, model: {tiny}, data: 1 made/*.txt 2 b?.txt, seq_length: 32}}
+        make: {{script: make.sh, args: [made], outputs: {{text: made}}}}
+    """)
+    assert list(shop.stages()) == ["make", "score"]
+    assert reasons(shop) == {}
+    shutil.copy(prose, shop.home / "b2.txt")
+    assert reasons(shop) == {"score": "data changed"}

@@ -8,10 +8,11 @@
 /* Reads every record, each followed by '|'. */
 static pare_status read_records(struct buffer *all, const char *path, enum text_split split) {
     struct dataset *dataset;
-    TRY(dataset_open(&dataset, path, split));
+    TRY(dataset_open(&dataset, &(struct data_query){.name = path}, split));
     struct record record;
     pare_status status;
-    while ((status = dataset_next(dataset, &record)) == PARE_OK && (record.text || record.fields)) {
+    while ((status = dataset_next(dataset, 0, &record)) == PARE_OK &&
+           (record.text || record.fields)) {
         assert_ok(buffer_append(all, record.text ? (struct span){record.text, record.size}
                                                  : SPAN("chat")));
         assert_ok(buffer_append(all, SPAN("|")));
@@ -187,18 +188,50 @@ static void a_fault_in_an_array_is_located(void **state) {
         check_refused("a.json", cases[i].content, PARE_BAD_INPUT, cases[i].words);
 }
 
+static void tables_as_spreadsheets_save_them(void **state) {
+    (void)state;
+    const struct span tables[] = {
+        SPAN("id,text\n1,\"a, \"\"b\"\"\n\nc;\"\n2,d\n"),
+        SPAN("\xEF\xBB\xBF\r\n Text ;id;;\r\n\"a, "
+             "\"\"b\"\"\r\n\r\nc;\";1;;\r\n\r\nd;2;;\r\n;;;\r\n"),
+        SPAN("sep=|\n\"a,b,c\"|text\n|\"a, \"\"b\"\"\n\nc;\"\n|d||"),
+        SPAN("\ttext\n0\t\"a, \"\"b\"\"\n\nc;\"\n1\td\n"),
+    };
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        check("a.CSV", tables[i], SPLIT_NOWHERE, SPAN("a, \"b\"\n\nc;|d|"));
+    check("a.tsv", SPAN("text\na, b\n"), SPLIT_NOWHERE, SPAN("a, b|"));
+    check("a.csv", SPAN("messages\n\"[{\"\"role\"\": 1}]\""), SPLIT_NOWHERE, SPAN("chat|"));
+    check("a.csv", SPAN(""), SPLIT_NOWHERE, SPAN(""));
+}
+
+static void a_fault_in_a_table_is_located(void **state) {
+    (void)state;
+    const struct {
+        struct span content;
+        const char *words;
+    } cases[] = {
+        {SPAN("text\n\"a\nb\"\nc, d\n"), "a.csv:4: this row has more cells"},
+        {SPAN("text,id\na\n"), "a.csv:2: this row has fewer cells"},
+        {SPAN("text\na\n\"b\n\n"), "a.csv:3: a quote is never closed"},
+        {SPAN("text\n\"a\"b\n"), "a.csv:2: a closing quote"},
+        {SPAN("text,text\na,b\n"), "two columns named \"text\""},
+        {SPAN("one\ntwo\n"), "a.csv:2: no \"text\" field (found: one)"},
+        {SPAN("messages\n[{'role': 1}]\n"), "a.csv:2: \"messages\" is a string"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_refused("a.csv", cases[i].content, PARE_BAD_INPUT, cases[i].words);
+}
+
 static void other_kinds_of_file_are_refused_by_name(void **state) {
     (void)state;
-    check_refused("a.jsonl", SPAN("\x1F\x8B\x08\0"), PARE_UNSUPPORTED, "gzip");
-    check_refused("a.jsonl", SPAN("\x28\xB5\x2F\xFD\0"), PARE_UNSUPPORTED, "zstd");
-    check_refused("a.parquet", SPAN("PAR1\x15\x04"), PARE_UNSUPPORTED, "Parquet");
+    check_refused("a.jsonl", SPAN("\xFD\x37zXZ"), PARE_UNSUPPORTED, "xz");
+    check_refused("a.arrow", SPAN("\xFF\xFF\xFF\xFF"), PARE_UNSUPPORTED, "Arrow");
     check_refused("a.txt", SPAN("\xFF\xFEh\0i\0"), PARE_UNSUPPORTED, "UTF-16");
-    check_refused("a.CSV", SPAN("text\nhello\n"), PARE_UNSUPPORTED, "table");
     check_refused("a.txt", SPAN("version https://git-lfs.github.com/spec/v1\n"), PARE_UNSUPPORTED,
                   "git lfs pull");
     struct dataset *dataset;
-    assert_fails(dataset_open(&dataset, ".", SPLIT_NOWHERE), PARE_BAD_INPUT, "is a folder");
-    assert_fails(dataset_open(&dataset, "absent", SPLIT_NOWHERE), PARE_NOT_FOUND, "absent");
+    assert_fails(dataset_open(&dataset, &(struct data_query){.name = "absent"}, SPLIT_NOWHERE),
+                 PARE_NOT_FOUND, "absent");
 }
 
 int main(void) {
@@ -213,6 +246,8 @@ int main(void) {
         test_in_folder(a_bad_line_is_located),
         test_in_folder(an_array_is_read_an_object_at_a_time),
         test_in_folder(a_fault_in_an_array_is_located),
+        test_in_folder(tables_as_spreadsheets_save_them),
+        test_in_folder(a_fault_in_a_table_is_located),
         test_in_folder(other_kinds_of_file_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

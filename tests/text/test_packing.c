@@ -6,6 +6,8 @@
 #include "text/ascii_tokenizer.h"
 #include "text/packing.h"
 
+#define NAMED(text) (&(struct data_query){.name = (text)})
+
 /* Rows are spelled as their ASCII ids, each followed by '|'. */
 static struct rows rows_from(const char *spelling) {
     struct rows rows = {0};
@@ -75,7 +77,7 @@ static void write_documents(const char *path, size_t count) {
 static struct row_set whole_shuffle(struct tokenizer *tokenizer, uint64_t seed) {
     struct row_set all;
     struct row_plan plan = {.rows = SIZE_MAX, .length = SIZE_MAX, .seed = seed};
-    assert_ok(row_set_from_file(&all, &plan, tokenizer, "a.jsonl"));
+    assert_ok(row_set_from_file(&all, &plan, tokenizer, NAMED("a.jsonl")));
     return all;
 }
 
@@ -124,7 +126,7 @@ static void sampling_gives_the_rows_of_the_whole_shuffle(void **state) {
                                   all.calibration.tokens.ids + row_start(&all.calibration, i) + bos,
                                   row_length(&all.calibration, i) - bos));
         assert_ok(row_set_from_documents(&expected, &plan, &documents));
-        assert_ok(row_set_from_file(&actual, &plan, tokenizer, "a.jsonl"));
+        assert_ok(row_set_from_file(&actual, &plan, tokenizer, NAMED("a.jsonl")));
         assert_int_equal(actual.calibration.count, plan.rows);
         assert_true(rows_equal(&actual.calibration, &expected.calibration));
         assert_true(rows_equal(&actual.held_out, &expected.held_out));
@@ -146,23 +148,25 @@ static void a_file_must_be_sound_and_hold_text(void **state) {
     struct row_set set;
     struct rows windows, none = {0};
     write_text("a.jsonl", "{\"text\": \"\"}\n");
-    assert_fails(row_set_from_file(&set, &plan, tokenizer, "a.jsonl"), PARE_BAD_INPUT, "no text");
-    assert_fails(windows_from_file(&windows, tokenizer, "a.jsonl", 1, 0, '.'), PARE_BAD_INPUT,
+    assert_fails(row_set_from_file(&set, &plan, tokenizer, NAMED("a.jsonl")), PARE_BAD_INPUT,
                  "no text");
+    assert_fails(windows_from_file(&windows, tokenizer, NAMED("a.jsonl"), 1, 0, '.'),
+                 PARE_BAD_INPUT, "no text");
     assert_fails(row_set_from_documents(&set, &plan, &none), PARE_BAD_INPUT, "no tokens");
     write_text("a.jsonl", "{\"text\": \"enough\"}\n{\"text\": \"more\"}\noops\n");
-    assert_fails(row_set_from_file(&set, &plan, tokenizer, "a.jsonl"), PARE_BAD_INPUT, "a.jsonl:3");
-    assert_fails(windows_from_file(&windows, tokenizer, "a.jsonl", 2, 1, '.'), PARE_BAD_INPUT,
+    assert_fails(row_set_from_file(&set, &plan, tokenizer, NAMED("a.jsonl")), PARE_BAD_INPUT,
                  "a.jsonl:3");
-    assert_fails(windows_from_file(&windows, tokenizer, "a.jsonl", 0, 1, '.'), PARE_BAD_OPTION,
-                 "at least 1");
+    assert_fails(windows_from_file(&windows, tokenizer, NAMED("a.jsonl"), 2, 1, '.'),
+                 PARE_BAD_INPUT, "a.jsonl:3");
+    assert_fails(windows_from_file(&windows, tokenizer, NAMED("a.jsonl"), 0, 1, '.'),
+                 PARE_BAD_OPTION, "at least 1");
     tokenizer_close(tokenizer);
 }
 
 static void check_windows(struct tokenizer *tokenizer, const char *path, size_t limit,
                           int32_t separator, const char *spelling) {
     struct rows windows;
-    assert_ok(windows_from_file(&windows, tokenizer, path, 3, limit, separator));
+    assert_ok(windows_from_file(&windows, tokenizer, NAMED(path), 3, limit, separator));
     assert_rows(&windows, spelling);
     rows_free(&windows);
 }
@@ -178,7 +182,7 @@ static void windows_are_whole_and_in_file_order(void **state) {
     check_windows(tokenizer, "a.jsonl", 0, '.', "abc|d.e|fg.|");
     check_windows(tokenizer, "a.jsonl", 0, NO_TOKEN, "abc|def|");
     struct rows windows;
-    assert_fails(windows_from_file(&windows, tokenizer, "a.txt", 9, 0, '.'), PARE_BAD_INPUT,
+    assert_fails(windows_from_file(&windows, tokenizer, NAMED("a.txt"), 9, 0, '.'), PARE_BAD_INPUT,
                  "a.txt has 8 tokens, fewer than one window of 9");
     tokenizer_close(tokenizer);
 }

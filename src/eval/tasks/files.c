@@ -3,13 +3,11 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/names.h"
+#include "store/data_query.h"
 #include "store/folder.h"
-
-/* Lists of words end with NULL. */
-static const char *const all_splits[] = {"test",       "tests", "dev",   "val",
-                                         "validation", "valid", "train", NULL};
 
 /* A file's name, around the last of some words in it. Without one, `before` is the whole stem. */
 struct file_name {
@@ -27,8 +25,7 @@ static bool is_among(struct span word, const char *const *words) {
 
 static struct file_name parse_name(const char *path, const char *const *words) {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const char *dot = strrchr(name, '.');
-    struct span stem = {name, dot ? (size_t)(dot - name) : strlen(name)};
+    struct span stem = {name, (size_t)(data_ending(name) - name)};
     struct file_name parts = {
         .folder = {path, (size_t)(name - path)}, .before = stem, .extension = name + stem.size};
     for (size_t start = 0, end = 0; end <= stem.size; end++) {
@@ -47,19 +44,6 @@ static struct file_name parse_name(const char *path, const char *const *words) {
 struct span subject_of_file(const char *path) {
     struct file_name name = parse_name(path, all_splits);
     return span_slice(name.before, 0, name.before.size - (name.word.size && name.before.size));
-}
-
-static pare_status add_file(struct file_list *files, const char *path) {
-    TRY(RESERVE(files->paths, files->capacity, files->count + 1));
-    TRY(ARENA_PRINTF(&files->arena, files->paths[files->count], "%s", path));
-    files->count++;
-    return PARE_OK;
-}
-
-void file_list_free(struct file_list *files) {
-    mem_free(files->paths);
-    arena_free(&files->arena);
-    *files = (struct file_list){0};
 }
 
 /* How well a file's name fits. A search keeps those that fit best. */
@@ -82,9 +66,10 @@ static pare_status consider(void *user, const char *path, const char *entry,
     (void)info;
     struct search *search = user;
     struct file_name name = parse_name(entry, all_splits);
-    const char *const extensions[] = {"jsonl", "json", search->task->extension, NULL};
-    if (*entry == '.' || !*name.extension || !path_is_file(path) ||
-        !is_among((struct span){name.extension + 1, strlen(name.extension + 1)}, extensions))
+    const char *own = search->task->extension;
+    if (*entry == '.' || !path_is_file(path) ||
+        !(has_extension(entry, "jsonl") || has_extension(entry, "json") ||
+          has_extension(entry, "parquet") || (own && has_extension(entry, own))))
         return PARE_OK;
     enum fit fit = name.after.size ? FIT_WITH_MORE : FIT_EXACTLY;
     if (!is_among(name.word, search->splits))
@@ -94,17 +79,33 @@ static pare_status consider(void *user, const char *path, const char *entry,
     if (fit == FIT_NOT || fit < search->best)
         return PARE_OK;
     search->best = fit;
-    return add_file(search->files, path);
+    return file_list_add(search->files, path);
 }
 
 static int compare_paths(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+static pare_status add_part(void *list, const struct data_part *part, struct data_files *files) {
+    char path[PATH_MAX];
+    if (part->share < 1 || part->field)
+        return fail(PARE_BAD_OPTION, "%s: a task's questions take no weights and no field",
+                    part->text);
+    for (size_t i = 0; i < files->list.count; i++) {
+        TRY(data_files_fetch(path, files, i));
+        TRY(file_list_add(list, path));
+    }
+    return PARE_OK;
+}
+
+static pare_status add_named(struct file_list *files, const char *name, const char *const *splits) {
+    return data_visit(&(struct data_query){name, .splits = splits}, add_part, files);
+}
+
 static pare_status find_files(struct file_list *files, const struct benchmark *task,
                               const char *path, const char *const *splits) {
     if (!path_is_folder(path))
-        return add_file(files, path);
+        return add_named(files, path, splits);
     char inner[PATH_MAX];
     TRY(path_join(inner, path, *splits));
     TRY(folder_visit(path_is_folder(inner) ? inner : path, consider,
@@ -146,7 +147,7 @@ static pare_status add_sibling(struct file_list *files, const struct benchmark *
         if (path_is_file(candidates[i]))
             return files->count && strcmp(files->paths[files->count - 1], candidates[i]) == 0
                        ? PARE_OK
-                       : add_file(files, candidates[i]);
+                       : file_list_add(files, candidates[i]);
     return fail(PARE_NOT_FOUND,
                 "shots come from %s's %s split, but there is no %s; name it with --shot-data, or "
                 "use --shots 0",
@@ -159,7 +160,10 @@ static bool is_same_file(const char *a, const char *b) {
 }
 
 pare_status find_shot_files(struct file_list *files, const struct benchmark *task, const char *path,
-                            const struct file_list *questions) {
+                            const char *data, const struct file_list *questions) {
+    /* On the hub, what lies beside the questions has not been downloaded. */
+    if (!path && access(data, F_OK) != 0 && !strpbrk(data, "*?["))
+        path = data;
     if (path)
         TRY(find_files(files, task, path, (const char *const[]){task->shot_split, NULL}));
     for (size_t i = 0; !path && i < questions->count; i++)

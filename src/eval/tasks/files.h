@@ -3,23 +3,16 @@
 #define PARE_EVAL_TASKS_FILES_H
 
 #include "eval/tasks/task.h"
+#include "store/data_choice.h"
 
-/* Zeroed, it is empty and ready. */
-struct file_list {
-    const char **paths;
-    size_t count, capacity;
-    struct arena arena;
-};
-
-void file_list_free(struct file_list *files);
-
-/* `path` is a file, which is taken whatever its name, or a folder. */
+/* `path` is a file, which is taken whatever its name, a folder, or another data name of one part.
+ * What lies on the hub is downloaded. */
 pare_status find_question_files(struct file_list *files, const struct benchmark *task,
                                 const char *path);
 
-/* In `path`, likewise; if that is NULL, beside the files of `questions`. */
+/* In `path`, likewise; if that is NULL, beside the `questions`, which were found in `data`. */
 pare_status find_shot_files(struct file_list *files, const struct benchmark *task, const char *path,
-                            const struct file_list *questions);
+                            const char *data, const struct file_list *questions);
 
 /* "anatomy" for "data/anatomy_test.csv" and "anatomy.csv"; empty for "test.jsonl". */
 struct span subject_of_file(const char *path);

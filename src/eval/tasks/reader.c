@@ -2,28 +2,27 @@
 
 #include "base/names.h"
 
+static bool has_no_lines(const struct data_file *file) {
+    return file->format == &parquet_format || file->format == &json_array_format;
+}
+
 pare_status reader_open(struct question_reader *reader, const char *path, bool may_be_plain,
                         struct arena *arena) {
-    *reader = (struct question_reader){.arena = arena, .lines.fd = -1, .labels.fd = -1};
+    *reader = (struct question_reader){
+        .arena = arena, .cells = {&reader->file.lines, ',', .keeps_line_ends = true}};
     TRY(ARENA_PRINTF(arena, reader->path, "%s", path));
-    TRY(lines_open(&reader->lines, reader->path));
-    struct span opening = text_skip_blanks(lines_opening(&reader->lines));
-    if (span_starts_with(opening, SPAN("PAR1\x15")))
-        return fail(PARE_UNSUPPORTED,
-                    "%s is a Parquet file; export it as JSONL, as with datasets' to_json", path);
-    if (span_starts_with(opening, SPAN("[")) &&
-        span_starts_with(text_skip_blanks(span_slice(opening, 1, opening.size)), SPAN("{")))
-        return fail(PARE_UNSUPPORTED,
-                    "%s is a JSON array; write one object a line, as with jq -c '.[]'", path);
-    reader->is_json = !may_be_plain || span_starts_with(opening, SPAN("{"));
+    TRY(data_file_open(&reader->file, path));
+    reader->is_json =
+        !may_be_plain || has_no_lines(&reader->file) ||
+        span_starts_with(text_skip_blanks(lines_opening(&reader->file.lines)), SPAN("{"));
     return PARE_OK;
 }
 
 void reader_close(struct question_reader *reader) {
-    lines_close(&reader->lines);
+    data_file_close(&reader->file);
     lines_close(&reader->labels);
     json_decref(reader->object);
-    buffer_free(&reader->field);
+    buffer_free(&reader->cells.cell);
 }
 
 static pare_status next_filled_line(struct line_reader *lines, struct line *line) {
@@ -34,8 +33,8 @@ static pare_status next_filled_line(struct line_reader *lines, struct line *line
 }
 
 static pare_status start_record(struct question_reader *reader, struct line *line) {
-    TRY(next_filled_line(&reader->lines, line));
-    reader->line = reader->lines.number;
+    TRY(next_filled_line(&reader->file.lines, line));
+    reader->line = reader->file.lines.number;
     return PARE_OK;
 }
 
@@ -49,6 +48,12 @@ static pare_status keep(struct question_reader *reader, const char **kept, struc
 pare_status reader_next_object(struct question_reader *reader) {
     json_decref(reader->object);
     reader->object = NULL;
+    if (has_no_lines(&reader->file)) {
+        TRY(data_file_next(&reader->file));
+        reader->object = json_incref(reader->file.fields);
+        reader->line = reader->file.line;
+        return PARE_OK;
+    }
     struct line line;
     TRY(start_record(reader, &line));
     if (!line.content.text)
@@ -64,59 +69,21 @@ pare_status reader_next_object(struct question_reader *reader) {
     return json_is_object(reader->object) ? PARE_OK : bad_record(reader, "expected an object");
 }
 
-/* From after an opening quote to after the closing one. Line ends between them stay as they are.
- */
-static pare_status read_quoted(struct question_reader *reader, struct line *line) {
-    for (struct span *rest = &line->content; rest->text;) {
-        const char *quote = memchr(rest->text, '"', rest->size);
-        if (!quote) {
-            const char *next_line = reader->lines.window.text + reader->lines.start;
-            TRY(buffer_append(&reader->field,
-                              span_slice(*rest, 0, (size_t)(next_line - rest->text))));
-            TRY(lines_next(&reader->lines, line));
-            continue;
-        }
-        size_t at = (size_t)(quote - rest->text);
-        bool doubled = at + 1 < rest->size && quote[1] == '"';
-        TRY(buffer_append(&reader->field, span_slice(*rest, 0, at + doubled)));
-        *rest = span_slice(*rest, at + 1 + doubled, rest->size);
-        if (!doubled)
-            return !rest->size || rest->text[0] == ','
-                       ? PARE_OK
-                       : bad_record(reader, "a closing quote must be followed by a comma");
-    }
-    return bad_record(reader, "a quote is never closed");
-}
-
-static pare_status split_row(struct question_reader *reader, struct line line, const char **fields,
-                             size_t most, size_t *count) {
-    struct span *rest = &line.content;
-    for (size_t i = 0; rest->text; i++) {
-        reader->field.size = 0;
-        if (span_starts_with(*rest, SPAN("\""))) {
-            *rest = span_slice(*rest, 1, rest->size);
-            TRY(read_quoted(reader, &line));
-        }
-        const char *comma = memchr(rest->text, ',', rest->size);
-        size_t end = comma ? (size_t)(comma - rest->text) : rest->size;
-        TRY(buffer_append(&reader->field, span_slice(*rest, 0, end)));
-        if (i < most)
-            TRY(keep(reader, &fields[i], buffer_span(&reader->field)));
-        if (reader->field.size)
-            *count = i + 1;
-        *rest = comma ? span_slice(*rest, end + 1, rest->size) : (struct span){0};
-    }
-    return PARE_OK;
-}
-
 pare_status reader_next_row(struct question_reader *reader, const char **fields, size_t most,
                             size_t *count) {
-    struct line line;
-    *count = 0;
-    do {
-        TRY(start_record(reader, &line));
-        TRY(split_row(reader, line, fields, most, count));
-    } while (line.content.text && !*count);
+    struct cell_reader *cells = &reader->cells;
+    for (*count = 0; !*count;) {
+        TRY(cells_begin_row(cells));
+        reader->line = cells->line;
+        if (!cells->rest.text)
+            break;
+        for (size_t i = 0; cells->rest.text; i++) {
+            TRY(cells_next(cells));
+            if (i < most)
+                TRY(keep(reader, &fields[i], buffer_span(&cells->cell)));
+            *count = cells->cell.size ? i + 1 : *count;
+        }
+    }
     return PARE_OK;
 }
 
@@ -128,7 +95,7 @@ pare_status reader_next_lines(struct question_reader *reader, const char **field
         TRY(keep(reader, &fields[*count], line.content));
         if (++*count == most)
             break;
-        TRY(lines_next(&reader->lines, &line));
+        TRY(lines_next(&reader->file.lines, &line));
     }
     return PARE_OK;
 }

@@ -4,20 +4,21 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "text/dataset/lines.h"
+#include "text/dataset/cells.h"
+#include "text/dataset/data_file.h"
 
 struct question_reader {
     const char *path; /* in the arena */
     struct arena *arena;
-    struct line_reader lines;
-    size_t line; /* where the latest record starts */
+    struct data_file file; /* whose format is followed only for Parquet and a JSON array */
+    size_t line;           /* where the latest record starts */
     bool is_json;
-    json_t *object;            /* the latest */
-    struct buffer field;       /* scratch */
+    json_t *object; /* the latest */
+    struct cell_reader cells;
     struct line_reader labels; /* PIQA's, which has no path until they are needed */
 };
 
-/* Unless it `may_be_plain`, the file must be JSONL. It is to be closed on failure too. */
+/* Unless it `may_be_plain`, the file must hold objects. It is to be closed on failure too. */
 pare_status reader_open(struct question_reader *reader, const char *path, bool may_be_plain,
                         struct arena *arena);
 void reader_close(struct question_reader *reader);

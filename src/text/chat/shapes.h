@@ -4,6 +4,11 @@
 
 #include "base/json.h"
 
+/* Every field that a chat may be read from. */
+#define CHAT_FIELDS                                                                                \
+    "messages,conversations,conversation,instruction,prompt,input,context,completion,output,"      \
+    "response,history,system,tools,chat_template_kwargs"
+
 /* Zeroed, it may be freed. An answer with a "weight" of 0 is context, and not to be learned. */
 struct chat_row {
     json_t *messages;

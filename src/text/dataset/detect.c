@@ -1,9 +1,9 @@
-#include <strings.h>
-
+#include "store/data_name.h"
 #include "text/dataset/json_row.h"
+#include "text/dataset/megatron.h"
 
 #define UNPACK "unpack it first"
-#define CONVERT "convert it to JSONL with a \"text\" field, or \"messages\" for chats"
+#define CONVERT "save it as Parquet or JSONL, as with datasets' to_parquet"
 #define RECODE "convert it to UTF-8, as with iconv -t UTF-8"
 
 static pare_status refuse_by_signature(const char *path, struct span opening) {
@@ -11,12 +11,10 @@ static pare_status refuse_by_signature(const char *path, struct span opening) {
         struct span signature;
         const char *what, *remedy;
     } kinds[] = {
-        {SPAN("\x1F\x8B"), "compressed with gzip", UNPACK},
-        {SPAN("\x28\xB5\x2F\xFD"), "compressed with zstd", UNPACK},
+        {SPAN("\x1F\x8B"), "compressed twice", UNPACK},
         {SPAN("\xFD\x37zXZ"), "compressed with xz", UNPACK},
         {SPAN("BZh91AY&SY"), "compressed with bzip2", UNPACK},
-        {SPAN("PK\x03\x04"), "a zip archive", UNPACK},
-        {SPAN("PAR1\x15"), "a Parquet file", CONVERT},
+        {SPAN("PK\x03\x04"), "a zip archive or a workbook", "unpack it, or save it as CSV"},
         {SPAN("ARROW1\0"), "an Arrow file", CONVERT},
         {SPAN("\xFF\xFF\xFF\xFF"), "an Arrow stream", CONVERT},
         {SPAN("%PDF-"), "a PDF file", "extract its text first"},
@@ -31,11 +29,6 @@ static pare_status refuse_by_signature(const char *path, struct span opening) {
     return PARE_OK;
 }
 
-static bool has_extension(const char *path, const char *extension) {
-    const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot + 1, extension) == 0;
-}
-
 /* Whether the text opens with `bracket` and then, after any blanks, with `next`. */
 static bool opens_with(struct span text, struct span bracket, struct span next) {
     text = text_skip_blanks(text);
@@ -43,12 +36,23 @@ static bool opens_with(struct span text, struct span bracket, struct span next) 
            span_starts_with(text_skip_blanks(span_slice(text, bracket.size, text.size)), next);
 }
 
+/* One that the contents need not be weighed for, or NULL. */
+static const struct data_format *evident_format(const char *path, struct span opening) {
+    if (span_starts_with(opening, SPAN("PAR1\x15")) || has_extension(path, "parquet"))
+        return &parquet_format;
+    if (span_starts_with(opening, SPAN(MEGATRON_MAGIC)))
+        return &megatron_format;
+    return has_extension(path, "csv") || has_extension(path, "tsv") ? &table_format : NULL;
+}
+
 pare_status format_detect(const struct data_format **format, struct line_reader *lines) {
     const char *path = lines->path;
     struct span opening = lines_opening(lines);
     TRY(refuse_by_signature(path, opening));
-    if (has_extension(path, "csv") || has_extension(path, "tsv"))
-        return fail(PARE_UNSUPPORTED, "%s is a table; " CONVERT, path);
+    if (has_extension(path, "tar"))
+        return fail(PARE_UNSUPPORTED, "%s is a tar archive; " UNPACK, path);
+    if ((*format = evident_format(path, opening)))
+        return PARE_OK;
 
     bool named_text = has_extension(path, "txt");
     bool named_json = has_extension(path, "json");

@@ -4,9 +4,9 @@
 
 #define END_OF_FILE (-1)
 
-static pare_status refuse(struct dataset *dataset, const char *reason) {
-    dataset->line = dataset->lines.number + 1;
-    return dataset_locate(dataset, fail(PARE_BAD_INPUT, "%s", reason));
+static pare_status refuse(struct data_file *file, const char *reason) {
+    file->line = file->lines.number + 1;
+    return data_file_locate(file, fail(PARE_BAD_INPUT, "%s", reason));
 }
 
 /* Uses up blanks, and gives the byte after them. */
@@ -24,17 +24,17 @@ static pare_status peek(struct line_reader *lines, int *next) {
 
 /* The object that the unread text opens with. Only brackets are matched; the parser does the rest.
  * A string that runs into a line end stops it there, so that one lost quote is found in place. */
-static pare_status find_object(struct dataset *dataset, struct span *object) {
+static pare_status find_object(struct data_file *file, struct span *object) {
     struct span text = {0};
     size_t at = 0, depth = 0;
     bool quoted = false;
     do {
         if (at >= text.size)
-            TRY(lines_unread(&dataset->lines, at + 1, &text));
+            TRY(lines_unread(&file->lines, at + 1, &text));
         if (at >= text.size)
-            return refuse(dataset, "the file ends inside this object; it may be cut off");
+            return refuse(file, "the file ends inside this object; it may be cut off");
         if (at > LONGEST_LINE)
-            return refuse(dataset, "this object is longer than the limit of 256 MiB");
+            return refuse(file, "this object is longer than the limit of 256 MiB");
         char byte = text.text[at++];
         if (byte == '"')
             quoted = !quoted;
@@ -49,42 +49,42 @@ static pare_status find_object(struct dataset *dataset, struct span *object) {
     return PARE_OK;
 }
 
-static pare_status end_array(struct dataset *dataset) {
+static pare_status end_array(struct data_file *file) {
     int next;
-    lines_use(&dataset->lines, 1);
-    TRY(peek(&dataset->lines, &next));
+    lines_use(&file->lines, 1);
+    TRY(peek(&file->lines, &next));
     return next == END_OF_FILE ? PARE_OK
-                               : refuse(dataset, "more follows the array; make it one array, or "
-                                                 "JSONL with one object a line");
+                               : refuse(file, "more follows the array; make it one array, or "
+                                              "JSONL with one object a line");
 }
 
-static pare_status next_record(struct dataset *dataset) {
-    struct line_reader *lines = &dataset->lines;
-    bool first = dataset->line == 0;
+static pare_status next_record(struct data_file *file) {
+    struct line_reader *lines = &file->lines;
+    bool first = file->line == 0;
     int next;
     TRY(peek(lines, &next));
     if (first || next == ',') {
         lines_use(lines, 1);
         TRY(peek(lines, &next));
     } else if (next != ']' && next != END_OF_FILE) {
-        return refuse(dataset, "expected a comma, or the ] that ends the array");
+        return refuse(file, "expected a comma, or the ] that ends the array");
     }
     if (next == ']')
-        return end_array(dataset);
+        return end_array(file);
     if (next == END_OF_FILE)
-        return refuse(dataset, "the file ends before its array does; it may be cut off");
+        return refuse(file, "the file ends before its array does; it may be cut off");
     if (next != '{')
-        return refuse(dataset, "expected an object such as {\"text\": \"...\"}");
+        return refuse(file, "expected an object such as {\"text\": \"...\"}");
 
     struct span object = {0};
-    TRY(find_object(dataset, &object));
+    TRY(find_object(file, &object));
     size_t valid = utf8_valid_prefix(object.text, object.size);
     if (valid < object.size) {
         lines_use(lines, valid);
-        return refuse(dataset, "a byte is not valid UTF-8; convert the file with iconv");
+        return refuse(file, "a byte is not valid UTF-8; convert the file with iconv");
     }
-    dataset->line = lines->number + 1;
-    TRY(json_row_take(dataset, object));
+    file->line = lines->number + 1;
+    TRY(json_row_take(file, object));
     lines_use(lines, object.size);
     return PARE_OK;
 }

@@ -1,9 +1,6 @@
 #include "text/dataset/json_row.h"
 
 #include <ctype.h>
-#include <stdio.h>
-
-#include "text/chat/shapes.h"
 
 static json_t *parse_strictly(struct span text, json_error_t *error) {
     return json_loadb(text.text, text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
@@ -73,40 +70,14 @@ static pare_status fail_to_parse(struct span text, const json_error_t *error) {
     return fail(PARE_BAD_INPUT, "not valid JSON at column %d: %s", error->column, error->text);
 }
 
-static pare_status fail_without_text(json_t *object) {
-    char keys[200] = "none";
-    size_t used = 0;
-    for (void *at = json_object_iter(object); at && used < sizeof keys;
-         at = json_object_iter_next(object, at))
-        used += (size_t)snprintf(keys + used, sizeof keys - used, "%s%.60s%s", used ? ", " : "",
-                                 json_object_iter_key(at),
-                                 json_is_null(json_object_iter_value(at)) ? " (null)" : "");
-    return fail(PARE_BAD_INPUT,
-                "no \"text\" field (found: %s); put the text in one, or give a chat as a list of "
-                "\"messages\", as \"instruction\" and \"output\", or as \"prompt\" and "
-                "\"completion\"",
-                keys);
-}
-
-static pare_status check_fields(json_t *fields) {
-    if (!json_is_object(fields))
-        return fail(PARE_BAD_INPUT, "expected an object such as {\"text\": \"...\"}");
-    const json_t *text = json_object_get(fields, "text");
-    if (json_is_string(text) || row_is_chat(fields))
-        return PARE_OK;
-    if (!text && json_is_string(json_object_get(fields, "messages")))
-        return fail(PARE_BAD_INPUT, "\"messages\" is a string, and must be a list");
-    if (!text)
-        return fail_without_text(fields);
-    return fail(PARE_BAD_INPUT, "\"text\" must be a string%s",
-                json_is_null(text) ? ", not null" : "");
-}
-
-pare_status json_row_take(struct dataset *dataset, struct span text) {
+pare_status json_row_take(struct data_file *file, struct span text) {
     json_error_t error;
-    dataset->fields = json_row_parse(text, &error);
-    if (dataset->fields)
-        return dataset_locate(dataset, check_fields(dataset->fields));
-    dataset->line += error.line > 1 ? (size_t)error.line - 1 : 0;
-    return dataset_locate(dataset, fail_to_parse(text, &error));
+    file->fields = json_row_parse(text, &error);
+    if (json_is_object(file->fields))
+        return PARE_OK;
+    if (file->fields)
+        return data_file_locate(
+            file, fail(PARE_BAD_INPUT, "expected an object such as {\"text\": \"...\"}"));
+    file->line += error.line > 1 ? (size_t)error.line - 1 : 0;
+    return data_file_locate(file, fail_to_parse(text, &error));
 }

@@ -2,15 +2,15 @@
 #ifndef PARE_TEXT_DATASET_JSON_ROW_H
 #define PARE_TEXT_DATASET_JSON_ROW_H
 
-#include "text/dataset/format.h"
+#include "text/dataset/data_file.h"
 
 /* Any JSON value as Python writes it, or NULL. `error` may be NULL. */
 json_t *json_row_parse(struct span text, json_error_t *error);
 
-/* Whether it is an object with a "text" field or a chat. */
+/* Whether it is an object with a "text" field. */
 bool json_row_is_record(struct span text);
 
-/* Makes the dataset's record of `text`, which begins at the dataset's `line`. */
-pare_status json_row_take(struct dataset *dataset, struct span text);
+/* Makes the file's record of `text`, which begins at the file's `line`. */
+pare_status json_row_take(struct data_file *file, struct span text);
 
 #endif

@@ -1,10 +1,5 @@
 #include "text/dataset/lines.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
-
-#include "base/file.h"
 #include "base/utf8.h"
 
 #define READ_BYTES (64 * KIB)
@@ -21,33 +16,23 @@ static pare_status read_more(struct line_reader *reader) {
         reader->start = 0;
     }
     TRY(buffer_reserve(window, READ_BYTES));
-    for (size_t goal = window->size + READ_BYTES; window->size < goal && !reader->at_end;) {
-        ssize_t count = read(reader->fd, window->text + window->size, goal - window->size);
-        if (count < 0 && errno != EINTR)
-            return fail_errno("cannot read %s", reader->path);
-        window->size += count > 0 ? (size_t)count : 0;
-        reader->at_end = count == 0;
-    }
+    size_t count;
+    TRY(stream_read(reader->stream, window->text + window->size, READ_BYTES, &count));
+    window->size += count;
+    reader->at_end = count < READ_BYTES;
     return PARE_OK;
 }
 
 pare_status lines_open(struct line_reader *reader, const char *path) {
-    *reader = (struct line_reader){.path = path, .fd = -1};
-    if (path_is_folder(path))
-        return fail(PARE_BAD_INPUT, "%s is a folder; name a text or JSONL file", path);
-    reader->fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (reader->fd < 0 && errno == ENOENT)
-        return fail(PARE_NOT_FOUND, "%s does not exist", path);
-    if (reader->fd < 0)
-        return fail_errno("cannot open %s", path);
+    *reader = (struct line_reader){.path = path};
+    TRY(stream_open(&reader->stream, path));
     TRY(read_more(reader));
     reader->start = reader->window.size - without_byte_order_mark(unread(reader)).size;
     return PARE_OK;
 }
 
 void lines_close(struct line_reader *reader) {
-    if (reader->fd >= 0)
-        close(reader->fd);
+    stream_close(reader->stream);
     buffer_free(&reader->window);
 }
 

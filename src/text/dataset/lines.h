@@ -3,12 +3,13 @@
 #define PARE_TEXT_DATASET_LINES_H
 
 #include "text/buffer.h"
+#include "text/dataset/stream.h"
 
 #define LONGEST_LINE (256 * MIB)
 
 struct line_reader {
     const char *path;
-    int fd;
+    struct stream *stream;
     struct buffer window; /* what was read from the file; bytes before `start` are used up */
     size_t start;
     bool at_end;
@@ -20,7 +21,7 @@ struct line {
     bool ended;          /* false for a last line that has no line end */
 };
 
-/* Borrows `path`. A reader that failed to open may be closed. */
+/* Borrows `path`. A reader that is zeroed, or failed to open, may be closed. */
 pare_status lines_open(struct line_reader *reader, const char *path);
 void lines_close(struct line_reader *reader);
 

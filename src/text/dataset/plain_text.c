@@ -1,33 +1,33 @@
-#include "text/dataset/format.h"
+#include "text/dataset/data_file.h"
 
 #define LARGEST_WHOLE_FILE GIB
 
 /* Without it, a corpus that has no blank lines would be one document, held in memory. */
 #define PARAGRAPH_BYTES MIB
 
-static pare_status read_whole_file(struct dataset *dataset) {
+static pare_status read_whole_file(struct data_file *file) {
     for (;;) {
         struct line line;
-        TRY(lines_next(&dataset->lines, &line));
+        TRY(lines_next(&file->lines, &line));
         if (!line.content.text)
             return PARE_OK;
-        if (dataset->record.size + line.content.size + line.ended > LARGEST_WHOLE_FILE)
+        if (file->record.size + line.content.size + line.ended > LARGEST_WHOLE_FILE)
             return fail(
                 PARE_BAD_INPUT,
                 "%s is over %zu GiB, the limit for a text read as one; use a part of it, or "
                 "JSONL",
-                dataset->path, LARGEST_WHOLE_FILE / GIB);
-        TRY(buffer_append(&dataset->record, line.content));
+                file->path, LARGEST_WHOLE_FILE / GIB);
+        TRY(buffer_append(&file->record, line.content));
         if (line.ended)
-            TRY(buffer_append(&dataset->record, SPAN("\n")));
+            TRY(buffer_append(&file->record, SPAN("\n")));
     }
 }
 
-static pare_status read_paragraph(struct dataset *dataset) {
-    struct buffer *record = &dataset->record;
+static pare_status read_paragraph(struct data_file *file) {
+    struct buffer *record = &file->record;
     while (record->size < PARAGRAPH_BYTES) {
         struct line line;
-        TRY(lines_next(&dataset->lines, &line));
+        TRY(lines_next(&file->lines, &line));
         bool blank = text_is_blank(line.content.text ? line.content : SPAN(""));
         if (!line.content.text || (blank && record->size))
             break;
@@ -39,9 +39,9 @@ static pare_status read_paragraph(struct dataset *dataset) {
     return PARE_OK;
 }
 
-static pare_status next_record(struct dataset *dataset) {
-    dataset->line = dataset->lines.number + 1;
-    return dataset->split == SPLIT_NOWHERE ? read_whole_file(dataset) : read_paragraph(dataset);
+static pare_status next_record(struct data_file *file) {
+    file->line = file->lines.number + 1;
+    return file->split == SPLIT_NOWHERE ? read_whole_file(file) : read_paragraph(file);
 }
 
 const struct data_format plain_text_format = {.next = next_record};
