@@ -72,6 +72,14 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def of_family(tmp_path_factory):
+    """Gives the folder of one of reference.families.CASES, likewise shared."""
+    from reference import families
+
+    return functools.cache(lambda case: families.write(tmp_path_factory.mktemp("family"), case))
+
+
+@pytest.fixture(scope="session")
 def documents(tmp_path_factory):
     """JSONL with more than enough text to calibrate the small models and hold some out."""
     from reference import corpus

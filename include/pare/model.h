@@ -17,6 +17,9 @@ pare_status pare_model_open(pare_model **opened, pare_context *context, const ch
  * its tensors. It can be described, exported, and quantized without data. All else refuses it. */
 pare_status pare_model_open_tensors(pare_model **opened, pare_context *context, const char *name);
 
+/* And so does a folder that has only the config of a dense model, which can only be described. */
+pare_status pare_model_open_config(pare_model **opened, pare_context *context, const char *name);
+
 void pare_model_close(pare_model *model);
 
 typedef struct pare_format_count {
@@ -37,11 +40,13 @@ typedef struct pare_model_info {
     /* The rank of a LoRA adapter, and its base as the adapter names it; else 0 and NULL. */
     size_t adapter_rank;
     const char *adapter_base;
-    bool can_run;          /* false if pare knows it only by its tensors */
-    const char *layout;    /* "dense", "modelopt", "compressed-tensors" or "gguf" */
-    const char *embedding; /* its format */
-    const char *kv_cache;  /* "fp8" or "nvfp4"; NULL if it is exact */
-    bool is_uneven;        /* each layer has sizes of its own */
+    bool can_run;               /* false if pare knows it only by its tensors */
+    const char *layout;         /* "dense", "modelopt", "compressed-tensors" or "gguf" */
+    const char *embedding;      /* its format */
+    const char *kv_cache;       /* "fp8" or "nvfp4"; NULL if it is exact */
+    bool is_uneven;             /* each layer has sizes of its own */
+    uint64_t active_parameters; /* without the experts that a token does not meet */
+    bool has_weights;           /* if not, only its shape and its parameters are known */
 } pare_model_info;
 
 pare_status pare_model_describe(pare_model *model, pare_model_info *info);

@@ -61,6 +61,9 @@ typedef struct pare_train_options {
     const char *keep;              /* "best" (the default) on held-out rows, or "last" */
     bool keep_latents;             /* store the unrounded weights too, for later training */
     uint64_t max_shard_bytes;      /* 5 GB by default */
+
+    /* If given, routers are trained, with this much of a loss that keeps experts evenly busy. */
+    pare_number balance_weight;
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */

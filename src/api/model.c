@@ -30,6 +30,10 @@ pare_status pare_model_open_tensors(pare_model **opened, pare_context *context, 
     return open_with(model_open_tensors, opened, context, name);
 }
 
+pare_status pare_model_open_config(pare_model **opened, pare_context *context, const char *name) {
+    return open_with(model_open_config, opened, context, name);
+}
+
 void pare_model_close(pare_model *model) {
     if (!model)
         return;
@@ -89,6 +93,8 @@ pare_status pare_model_describe(pare_model *model, pare_model_info *info) {
         .can_run = model_can_run(core),
         .layout = layout_name(core->checkpoint.layout),
         .is_uneven = core->is_uneven,
+        .active_parameters = model_active_parameters(core),
+        .has_weights = !core->checkpoint.lacks_weights,
     };
     /* The model works without its manifest. */
     struct provenance made;

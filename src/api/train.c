@@ -89,6 +89,7 @@ static pare_status resolve(struct job *job, bool with_teacher) {
     TRY(check_number("lora-alpha", options->lora.alpha, 1e-6, 1e6));
     TRY(check_number("temperature", options->temperature, 0.01, 100));
     TRY(check_number("ce-weight", given(options->ce_weight), 0, 1));
+    TRY(check_number("balance-weight", options->balance_weight, 0, 1));
     TRY(check_number("scale-lr", options->scale_lr, 0, 1));
     TRY(check_combinations(options, with_teacher));
     return check_data_options(&options->data);

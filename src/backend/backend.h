@@ -79,14 +79,30 @@ struct attention {
     float *log_sums;
 };
 
-/* Turns elements i and i + head_size / 2 of each head by position * frequencies[i]. */
+/* Divides each row by its root mean square, and multiplies it by offset + gains. */
+struct norm {
+    const float *gains; /* [groups, width], for each row in turn; NULL stands for zeros */
+    size_t width;
+    float epsilon, offset;
+    size_t groups; /* 0 for one */
+};
+
+enum activation {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU, /* by tanh */
+    ACTIVATION_SQUARED_RELU,
+    ACTIVATION_SIGMOID,
+};
+
+/* Turns elements i and i + pairs of each head by position * frequencies[i]. */
 struct rotation {
     float *values; /* [rows, heads, head_size] */
     size_t rows, heads, head_size;
     const uint32_t *positions; /* host, [rows] */
-    const float *frequencies;  /* host, [head_size / 2] */
+    const float *frequencies;  /* host, [pairs] */
     float gain;
     bool backward; /* turn the other way, as gradients do */
+    size_t pairs;  /* at most head_size / 2 */
 };
 
 /* to[to_rows[i]] = from[from_rows[i]]. A NULL list counts up from 0. */
@@ -148,6 +164,12 @@ struct contraction;
 struct loss;
 struct norm_gradients;
 
+/* See recurrence.h. */
+struct convolution;
+struct convolution_gradients;
+struct scan;
+struct scan_gradients;
+
 /* See fitting.h. */
 struct factorization;
 struct profile;
@@ -169,13 +191,18 @@ struct backend_ops {
     pare_status (*multiply)(struct backend *, const struct multiplication *);
 
     /* `output` may be `input`. */
-    pare_status (*rms_norm)(struct backend *, float *output, const float *input, const float *gains,
-                            size_t rows, size_t width, float epsilon);
-    /* output = silu(gate) * up. `output` may be either. */
-    pare_status (*swiglu)(struct backend *, float *output, const float *gate, const float *up,
-                          size_t count);
+    pare_status (*rms_norm)(struct backend *, float *output, const float *input, size_t rows,
+                            struct norm);
+    /* output = activation(gate) * up. `up` may be NULL, for ones, and `output` may be either. */
+    pare_status (*activate)(struct backend *, enum activation, float *output, const float *gate,
+                            const float *up, size_t count);
+    /* to = (to + gain * from) * scale. `from` may be `to`. */
+    pare_status (*combine)(struct backend *, float *to, const float *from, float gain, float scale,
+                           size_t count);
     pare_status (*rotate)(struct backend *, const struct rotation *);
     pare_status (*attend)(struct backend *, const struct attention *);
+    pare_status (*convolve)(struct backend *, const struct convolution *);
+    pare_status (*scan)(struct backend *, const struct scan *);
 
     /* Raises *host to the largest magnitude. It ends not finite if any value is. */
     pare_status (*raise_amax)(struct backend *, float *host, const float *values, size_t count);
@@ -192,6 +219,9 @@ struct backend_ops {
     /* to[to_rows[i]] += from[i], in order. `to_rows` is in host memory; NULL stands for zeros. */
     pare_status (*add_rows)(struct backend *, float *to, const uint32_t *to_rows, const float *from,
                             size_t count, size_t width);
+    /* host[i] = a[i] . b[i] */
+    pare_status (*dot_rows)(struct backend *, float *host, const float *a, const float *b,
+                            size_t rows, size_t width);
     /* Adds to *host. */
     pare_status (*sum_squares)(struct backend *, double *host, const float *values, size_t count);
 
@@ -214,10 +244,12 @@ struct backend_ops {
                                    const struct scaled_values *, const float *gradients);
 
     pare_status (*rms_norm_backward)(struct backend *, const struct norm_gradients *);
-    /* Replaces `gate` and `up` with their gradients. */
-    pare_status (*swiglu_backward)(struct backend *, float *gate, float *up,
-                                   const float *output_gradient, size_t count);
+    /* Replaces `gate`, and any `up`, with their gradients. */
+    pare_status (*activate_backward)(struct backend *, enum activation, float *gate, float *up,
+                                     const float *output_gradient, size_t count);
     pare_status (*attend_backward)(struct backend *, const struct attention_gradients *);
+    pare_status (*convolve_backward)(struct backend *, const struct convolution_gradients *);
+    pare_status (*scan_backward)(struct backend *, const struct scan_gradients *);
     pare_status (*loss)(struct backend *, const struct loss *);
     pare_status (*adamw)(struct backend *, const struct adamw *);
 
@@ -232,7 +264,7 @@ struct backend_ops {
     pare_status (*search)(struct backend *, const struct search *);
 };
 
-/* TRY(RUN(backend, swiglu, output, gate, up, count)); */
+/* TRY(RUN(backend, clear, buffer, bytes)); */
 #define RUN(backend, operation, ...) ((backend)->ops->operation((backend), __VA_ARGS__))
 
 #define DEVICE_ALLOC(backend, pointer, count)                                                      \

@@ -33,11 +33,11 @@ struct contraction {
 };
 
 struct norm_gradients {
-    float *input_gradient; /* may be `output_gradient` */
+    float *input_gradient; /* may be `output_gradient` or `input` */
     float *gain_gradient;  /* added to; may be NULL */
-    const float *output_gradient, *input, *gains;
-    size_t rows, width;
-    float epsilon;
+    const float *output_gradient, *input;
+    size_t rows;
+    struct norm norm;
     bool accumulate; /* add to `input_gradient` */
 };
 

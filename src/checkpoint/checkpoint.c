@@ -37,11 +37,16 @@ pare_status checkpoint_open(struct checkpoint *checkpoint, const char *name, con
     TRY(hub_locate(&checkpoint->location, name, HUB_WITH_WEIGHTS, &opening.gate, reporter));
     char gguf[PATH_MAX];
     TRY(find_gguf(gguf, checkpoint->location.folder));
+    checkpoint->lacks_weights &= !*gguf && !folder_has_weights(checkpoint->location.folder);
     if (*gguf)
         return gguf_open(checkpoint, gguf);
     if (!checkpoint->config)
         TRY(read_configs(&opening.gate));
-    TRY(tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
+    /* A config does not say enough of how a quantized model is stored. */
+    checkpoint->lacks_weights &= !checkpoint->convention;
+    TRY(checkpoint->lacks_weights
+            ? tensor_set_from(&checkpoint->tensors, &(struct tensor){0}, 0, 0)
+            : tensor_set_open(&checkpoint->tensors, checkpoint->location.folder));
     convention_find_cache_scales(checkpoint, reporter);
     size_t count;
     tensor_set_all(checkpoint->tensors, &count);
@@ -163,18 +168,20 @@ pare_status checkpoint_require(struct checkpoint *checkpoint, const struct tenso
 }
 
 pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weights,
-                             const char *module, const char *part, size_t rows, size_t columns) {
-    *weights = (struct weights){.rows = size_max(rows, 1), .columns = columns};
+                             const char *module, const char *part, size_t rank,
+                             const size_t *shape) {
+    *weights = (struct weights){{.format = FORMAT_BF16}, 1, .columns = shape[rank - 1]};
+    for (size_t i = 0; i + 1 < rank; i++)
+        weights->rows *= shape[i];
+    if (checkpoint->lacks_weights)
+        return PARE_OK;
     const struct tensor *tensor = checkpoint_find(checkpoint, module, part);
     if (tensor && !format_from_dense_dtype(&weights->rounding.format, tensor->dtype))
         return fail(
             PARE_UNSUPPORTED,
             "%s: %s is %s, but no quantization config covers it; it must be BF16, F16 or F32",
             tensor->file, tensor->name, dtype_name(tensor->dtype));
-    if (rows)
-        TRY(checkpoint_require(checkpoint, &tensor, module, part, 2, (size_t[]){rows, columns}));
-    else
-        TRY(checkpoint_require(checkpoint, &tensor, module, part, 1, &columns));
+    TRY(checkpoint_require(checkpoint, &tensor, module, part, rank, shape));
     weights->codes = tensor->data;
     return PARE_OK;
 }
@@ -185,8 +192,8 @@ pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linea
     TRY(convention_read_linear(checkpoint, linear));
     if (is_quantized(linear))
         return PARE_OK;
-    return checkpoint_dense(checkpoint, &linear->weights, linear->module, "weight",
-                            linear->weights.rows, linear->weights.columns);
+    return checkpoint_dense(checkpoint, &linear->weights, linear->module, "weight", 2,
+                            (size_t[]){linear->weights.rows, linear->weights.columns});
 }
 
 bool checkpoint_warn_if_stale(const struct checkpoint *checkpoint,

@@ -32,6 +32,9 @@ struct checkpoint {
     struct arena arena;
     struct tensor_set *tensors;
     bool *claimed; /* for each tensor, whether the model has asked for it */
+    /* Set before opening, it lets a folder open that has a config alone, and stays set only then.
+     * Each tensor is taken to be there, in BF16 and without codes. */
+    bool lacks_weights;
 };
 
 /* Refuses a model by its config.json, before any weights are downloaded. */
@@ -71,9 +74,13 @@ pare_status checkpoint_require(struct checkpoint *checkpoint, const struct tenso
                                const char *module, const char *part, size_t rank,
                                const size_t *shape);
 
-/* A dense tensor. With 0 `rows` it is a vector, and comes as one row. */
+/* A dense tensor, whose last size is its columns. */
 pare_status checkpoint_dense(struct checkpoint *checkpoint, struct weights *weights,
-                             const char *module, const char *part, size_t rows, size_t columns);
+                             const char *module, const char *part, size_t rank,
+                             const size_t *shape);
+
+/* Before any tensor is claimed. Only those within the module `layers` change. */
+pare_status checkpoint_unstack_experts(struct checkpoint *checkpoint, const char *layers);
 
 /* `linear` comes with its module, its role and its size. */
 pare_status checkpoint_linear(struct checkpoint *checkpoint, struct stored_linear *linear);

@@ -13,6 +13,7 @@ enum layer_role {
     ROLE_VALUES,
     ROLE_HEAD,
     ROLE_EMBEDDING,
+    ROLE_DELICATE, /* tiny, and it steers a recurrence; quantized only on request */
 };
 
 /* For files that arrange rows otherwise than numeric/ does. A layout's struct starts with this. */

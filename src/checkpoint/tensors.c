@@ -150,15 +150,24 @@ pare_status tensor_set_open(struct tensor_set **set, const char *folder) {
     return status;
 }
 
+pare_status tensor_set_replace(struct tensor_set *set, const struct tensor *tensors, size_t count) {
+    TRY(RESERVE(set->tensors, set->capacity, count + 1));
+    memcpy(set->tensors, tensors, count * sizeof *tensors);
+    set->count = count;
+    sort_tensors(set);
+    return PARE_OK;
+}
+
 pare_status tensor_set_from(struct tensor_set **set, const struct tensor *tensors, size_t count,
                             uint64_t file_bytes) {
     TRY(ALLOC(*set, 1));
-    TRY(ALLOC((*set)->tensors, count));
-    memcpy((*set)->tensors, tensors, count * sizeof *tensors);
-    (*set)->count = count;
     (*set)->file_bytes = file_bytes;
-    sort_tensors(*set);
-    return PARE_OK;
+    return tensor_set_replace(*set, tensors, count);
+}
+
+bool folder_has_weights(const char *folder) {
+    char name[NAME_MAX + 1];
+    return find_entry(name, folder, "*.safetensors*") || find_entry(name, folder, "*model*.bin");
 }
 
 void tensor_set_close(struct tensor_set *set) {

@@ -29,6 +29,12 @@ pare_status tensor_set_open(struct tensor_set **set, const char *folder);
 pare_status tensor_set_from(struct tensor_set **set, const struct tensor *tensors, size_t count,
                             uint64_t file_bytes);
 
+/* Gives the set other tensors, as views of the same files. Their names must outlive it. */
+pare_status tensor_set_replace(struct tensor_set *set, const struct tensor *tensors, size_t count);
+
+/* Of any kind, whole or not. */
+bool folder_has_weights(const char *folder);
+
 void tensor_set_close(struct tensor_set *set); /* accepts NULL */
 
 /* One array, sorted by name. */

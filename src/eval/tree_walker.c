@@ -29,7 +29,7 @@ static pare_status prepare(struct tree_walker *walker, struct prefix_tree *tree)
     const struct model *model = walker->model;
     size_t lane_floats = 1;
     for (size_t i = 0; i < model->block_count; i++)
-        lane_floats = size_max(lane_floats, tree->depth * model->blocks[i]->cache_floats);
+        lane_floats = size_max(lane_floats, block_lane_floats(model->blocks[i], tree->depth));
     size_t fitting = CACHE_BYTES / sizeof(float) / lane_floats;
     TRY(prefix_tree_plan(tree, size_min(size_max(fitting, LEAST_NODES), MOST_NODES)));
     if (tree->lanes * tree->depth > UINT32_MAX)
@@ -78,6 +78,7 @@ static struct pass make_pass(struct tree_walker *walker, const struct tree_pass 
         .scratch = walker->scratch,
         .cache = walker->cache,
         .cache_slots = tree->lanes * tree->depth,
+        .lane_slots = tree->depth,
         .slots = walker->slots,
     };
 }
@@ -100,11 +101,12 @@ static pare_status run_pass(struct tree_walker *walker, const struct block *bloc
     if (!isfinite(amax))
         return fail_not_finite(walker->model, block);
     TRY(activations_keep(walker->activations, plan->first_token, plan->tokens));
-    return meter_advance(walker->meter, plan->tokens * block_weight_count(block));
+    return meter_advance(walker->meter, plan->tokens * block_active_weights(block));
 }
 
 static pare_status run_block(struct tree_walker *walker, struct block *block) {
-    pare_status status = block_load(block, walker->model->backend);
+    /* Passes are short, so experts are not loaded again for each. */
+    pare_status status = block_load_whole(block, walker->model->backend);
     for (size_t i = 0; status == PARE_OK && i < walker->tree->pass_count; i++)
         status = run_pass(walker, block, &walker->tree->passes[i]);
     block_unload(block, walker->model->backend);

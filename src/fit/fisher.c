@@ -23,9 +23,10 @@
  */
 #define WAVE_TOKENS ((size_t)4096)
 
-/* The outputs of a layer that widens the stream are gated one by one, and hardly correlated. */
+/* The outputs of a layer that widens the stream are gated one by one, and hardly correlated. An
+ * expert sees too few tokens for a square, and a layer of them would not fit in memory. */
 static bool has_square(const struct model *model, const struct linear *linear) {
-    return linear->stored.weights.rows <= 2 * model->width;
+    return linear->stored.weights.rows <= 2 * model->width && !is_expert(&linear->stored);
 }
 
 static size_t output_floats(const struct model *model, const struct linear *linear) {
@@ -162,12 +163,13 @@ struct measurer {
     struct meter meter;
     size_t longest;            /* row */
     size_t first_row, end_row; /* of the wave */
-    size_t row;                /* that is on its way back */
+    size_t row;                /* the first that is on its way back */
     struct activations inputs; /* of each block in turn, a wave's tokens for each */
     float *stream, *gradient;  /* the gradient is the whole wave's */
     float *kept, *scratch, *weighted;
     uint32_t *positions;
-    float *input_norms, *output_norms, *norm_pairs;
+    struct segment *segments;
+    float *input_norms, *output_norms, *norm_pairs, *spread_pairs;
     const struct block *block;
     struct tally *tallies; /* one for each of its linears */
 };
@@ -183,6 +185,17 @@ static pare_status add_removals(const struct measurer *m, const struct back_proj
     }
     return PROFILE(m->room.backend, back->input, back->rows, columns, NULL, weights,
                    costs + m->row % 2 * columns, .factors = back->input_gradient);
+}
+
+/* An expert's tokens rise within a pass, and those between them have no gradient here. */
+static pare_status write_spread(const struct measurer *m, const struct back_projection *back,
+                                size_t first_token) {
+    size_t first = back->places[0], count = back->places[back->rows - 1] + 1 - first;
+    memset(m->spread_pairs, 0, 2 * count * sizeof(float));
+    for (size_t i = 0; i < 2 * back->rows; i++)
+        m->spread_pairs[2 * (back->places[i / 2] - first) + i % 2] = m->norm_pairs[i];
+    return write_floats(m->fisher, m->spread_pairs, 2 * count,
+                        norms_at(m->fisher, back->linears, first_token + first));
 }
 
 static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
@@ -216,6 +229,8 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
     }
     if (tallies->removal_costs)
         TRY(add_removals(m, back, tallies->removal_costs));
+    if (back->places)
+        return write_spread(m, back, row_start(m->fisher->rows, m->row));
     tallies->next_token += rows;
     return write_floats(m->fisher, m->norm_pairs, 2 * rows,
                         norms_at(m->fisher, back->linears, tallies->next_token - rows));
@@ -232,28 +247,37 @@ static size_t input_at(const struct measurer *m, size_t block, size_t row) {
            row_start(rows, m->first_row);
 }
 
-static struct pass make_pass(const struct measurer *m, struct segment *segment, size_t row) {
-    lay_out_rows(segment, m->positions, m->fisher->rows, row, 1);
+/* Experts are loaded again for each pass, so they take the whole wave at once. */
+static size_t rows_at_once(const struct measurer *m, const struct block *block) {
+    return block->part_count ? m->end_row - m->first_row : 1;
+}
+
+static size_t tokens_from(const struct measurer *m, size_t row, size_t count) {
+    return row_start(m->fisher->rows, row + count) - row_start(m->fisher->rows, row);
+}
+
+static struct pass make_pass(const struct measurer *m, size_t row, size_t count) {
+    lay_out_rows(m->segments, m->positions, m->fisher->rows, row, count);
     return (struct pass){.backend = m->room.backend,
                          .residual = m->stream,
-                         .tokens = segment->queries,
+                         .tokens = tokens_from(m, row, count),
                          .positions = m->positions,
-                         .segments = segment,
-                         .segment_count = 1,
+                         .segments = m->segments,
+                         .segment_count = count,
                          .scratch = m->scratch};
 }
 
-static pare_status load_stream(const struct measurer *m, size_t block, size_t row) {
-    size_t at = input_at(m, block, row), tokens = row_length(m->fisher->rows, row);
+static pare_status load_stream(const struct measurer *m, size_t block, size_t row, size_t count) {
+    size_t at = input_at(m, block, row), tokens = tokens_from(m, row, count);
     TRY(activations_fetch(&m->inputs, at, tokens));
-    return REARRANGE(m->room.backend, m->stream, activations_at(&m->inputs, at), tokens,
-                     m->inputs.width, .subtract = false);
+    return copy_floats(m->room.backend, m->stream, activations_at(&m->inputs, at), tokens,
+                       m->inputs.width);
 }
 
-static pare_status keep_stream(const struct measurer *m, size_t block, size_t row) {
-    size_t at = input_at(m, block, row), tokens = row_length(m->fisher->rows, row);
-    TRY(REARRANGE(m->room.backend, activations_at(&m->inputs, at), m->stream, tokens,
-                  m->inputs.width, .subtract = false));
+static pare_status keep_stream(const struct measurer *m, size_t block, size_t row, size_t count) {
+    size_t at = input_at(m, block, row), tokens = tokens_from(m, row, count);
+    TRY(copy_floats(m->room.backend, activations_at(&m->inputs, at), m->stream, tokens,
+                    m->inputs.width));
     return activations_keep(&m->inputs, at, tokens);
 }
 
@@ -261,16 +285,16 @@ static pare_status go_forward(struct measurer *m, size_t index) {
     const struct model *model = m->fisher->model;
     struct block *block = model->blocks[index];
     TRY(block_load(block, model->backend));
-    for (size_t row = m->first_row; row < m->end_row; row++) {
-        struct segment segment;
-        struct pass pass = make_pass(m, &segment, row);
+    for (size_t row = m->first_row, count = rows_at_once(m, block); row < m->end_row;
+         row += count) {
+        struct pass pass = make_pass(m, row, count);
         float amax = 0;
-        TRY(load_stream(m, index, row));
+        TRY(load_stream(m, index, row, count));
         TRY(block->kind->forward(block, &pass));
         TRY(RUN(model->backend, raise_amax, &amax, m->stream, pass.tokens * model->width));
         if (!isfinite(amax))
             return fail_not_finite(model, block);
-        TRY(keep_stream(m, index + 1, row));
+        TRY(keep_stream(m, index + 1, row, count));
         TRY(meter_advance(&m->meter, pass.tokens));
     }
     return PARE_OK;
@@ -329,14 +353,15 @@ static pare_status draw_gradient(const struct measurer *m, const struct drawing 
                            .shared = vocabulary, .temperature = 1, .divergence_weight = 1}));
     TRY(linear_backward(
         backend, NULL,
-        &(struct back_projection){head->linears, 1, {d->logits}, m->scratch, count, gradient}));
+        &(struct back_projection){
+            head->linears, 1, {d->logits}, m->scratch, count, .input_gradient = gradient}));
     const bool *is_context = m->fisher->rows->is_context;
     for (size_t i = 0; is_context && i < count; i++)
         if (is_context[token + i])
             TRY(RUN(backend, clear, gradient + i * head->width, head->width * sizeof *gradient));
     return RUN(backend, rms_norm_backward,
-               &(struct norm_gradients){gradient, NULL, gradient, stream, head->vectors->device,
-                                        count, head->width, head->epsilon, false});
+               &(struct norm_gradients){gradient, NULL, gradient, stream, count,
+                                        .norm = block_norm(head, head->vectors)});
 }
 
 static pare_status turn_at_head(struct measurer *m, struct room *room) {
@@ -346,7 +371,7 @@ static pare_status turn_at_head(struct measurer *m, struct room *room) {
     TRY(block_load(model->head, model->backend));
     for (size_t row = m->first_row; row < m->end_row; row++) {
         size_t tokens = row_length(m->fisher->rows, row);
-        TRY(load_stream(m, model->block_count, row));
+        TRY(load_stream(m, model->block_count, row, 1));
         for (size_t at = 0; at < tokens; at += drawing.chunk)
             TRY(draw_gradient(m, &drawing, m->gradient + (input_at(m, 0, row) + at) * model->width,
                               m->stream + at * model->width, row_start(m->fisher->rows, row) + at,
@@ -368,14 +393,14 @@ static pare_status load_tally(const struct measurer *m, struct room *room,
 static pare_status save_tally(const struct fisher *fisher, const struct linear *linear,
                               const struct tally *tally) {
     if (tally->input_costs)
-        TRY(write_floats(fisher, tally->input_costs, linear->matrix->inputs,
+        TRY(write_floats(fisher, tally->input_costs, linear->stored.weights.columns,
                          input_costs_at(fisher, linear)));
     if (tally->removal_costs)
-        TRY(write_floats(fisher, tally->removal_costs, 2 * linear->matrix->inputs,
+        TRY(write_floats(fisher, tally->removal_costs, 2 * linear->stored.weights.columns,
                          removal_costs_at(fisher, linear)));
     return tally->outputs.square
                ? transfer_square(fisher, linear, tally->outputs.square, true)
-               : write_floats(fisher, tally->outputs.diagonal, linear->matrix->outputs,
+               : write_floats(fisher, tally->outputs.diagonal, linear->stored.weights.rows,
                               fisher->offsets[linear->index]);
 }
 
@@ -387,12 +412,12 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
     TRY(ON_HOST(room, m->tallies, block->linear_count));
     for (size_t i = 0; i < block->linear_count; i++)
         TRY(load_tally(m, room, &block->linears[i], &m->tallies[i]));
-    for (size_t row = m->first_row; row < m->end_row; row++) {
-        struct segment segment;
-        struct pass pass = make_pass(m, &segment, row);
+    for (size_t row = m->first_row, count = rows_at_once(m, block); row < m->end_row;
+         row += count) {
+        struct pass pass = make_pass(m, row, count);
         pass.kept = m->kept;
         pass.replay = true;
-        TRY(load_stream(m, index, row));
+        TRY(load_stream(m, index, row, count));
         TRY(block->kind->forward(block, &pass));
         pass.observer = &m->observer;
         m->row = row;
@@ -412,7 +437,7 @@ static pare_status measure_wave(struct measurer *m) {
     for (size_t row = m->first_row; row < m->end_row; row++) {
         TRY(model_embed(model, m->stream, rows->tokens.ids + row_start(rows, row),
                         row_length(rows, row)));
-        TRY(keep_stream(m, 0, row));
+        TRY(keep_stream(m, 0, row, 1));
     }
     for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
         status = go_forward(m, i);
@@ -430,13 +455,18 @@ static pare_status measure_wave(struct measurer *m) {
 
 struct backward_sizes {
     size_t kept, scratch, widest;
+    size_t tokens; /* of the largest pass */
 };
 
-static struct backward_sizes size_up(const struct model *model, size_t tokens) {
-    struct backward_sizes sizes = {.scratch = model_scratch_floats(model, tokens)};
+static struct backward_sizes size_up(const struct model *model, size_t row_tokens,
+                                     size_t all_tokens) {
+    struct backward_sizes sizes = {.scratch = row_tokens * model->width};
     for (size_t i = 0; i < model->block_count; i++) {
         const struct block *block = model->blocks[i];
+        size_t tokens = block->part_count ? wave_capacity(row_tokens, all_tokens) : row_tokens;
+        sizes.tokens = size_max(sizes.tokens, tokens);
         sizes.kept = size_max(sizes.kept, block->kind->kept_floats(block, tokens));
+        sizes.scratch = size_max(sizes.scratch, block->kind->scratch_floats(block, tokens));
         sizes.scratch = size_max(sizes.scratch, block->kind->backward_floats(block, tokens));
     }
     for (size_t i = 0; i + 1 < model->linear_count; i++)
@@ -452,9 +482,9 @@ size_t fisher_stream_bytes(const struct model *model, size_t row_tokens, size_t 
 
 size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t tokens) {
     size_t stream = fisher_stream_bytes(model, row_tokens, tokens);
-    struct backward_sizes sizes = size_up(model, row_tokens);
-    size_t floats = sizes.kept + 2 * sizes.scratch + row_tokens * sizes.widest +
-                    (wave_capacity(row_tokens, tokens) + 3 * row_tokens) * model->width;
+    struct backward_sizes sizes = size_up(model, row_tokens, tokens);
+    size_t floats = sizes.kept + 2 * sizes.scratch + sizes.tokens * sizes.widest +
+                    (wave_capacity(row_tokens, tokens) + 3 * sizes.tokens) * model->width;
     return floats * sizeof(float) + 2 * scoring_bytes(model) +
            (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);
 }
@@ -463,19 +493,21 @@ static pare_status measure(struct measurer *m) {
     const struct model *model = m->fisher->model;
     const struct rows *rows = m->fisher->rows;
     m->longest = longest_row(rows, rows->count);
-    struct backward_sizes sizes = size_up(model, m->longest);
+    struct backward_sizes sizes = size_up(model, m->longest, m->fisher->tokens);
     size_t capacity = wave_capacity(m->longest, m->fisher->tokens);
     TRY(activations_open(&m->inputs, model->backend, model->width,
-                         (model->block_count + 1) * capacity, m->longest));
-    TRY(ON_DEVICE(&m->room, m->stream, m->longest * model->width));
+                         (model->block_count + 1) * capacity, sizes.tokens));
+    TRY(ON_DEVICE(&m->room, m->stream, sizes.tokens * model->width));
     TRY(ON_DEVICE(&m->room, m->gradient, capacity * model->width));
     TRY(ON_DEVICE(&m->room, m->kept, sizes.kept));
     TRY(ON_DEVICE(&m->room, m->scratch, sizes.scratch));
-    TRY(ON_DEVICE(&m->room, m->weighted, m->longest * sizes.widest));
-    TRY(ON_HOST(&m->room, m->positions, m->longest));
-    TRY(ON_HOST(&m->room, m->input_norms, m->longest));
-    TRY(ON_HOST(&m->room, m->output_norms, m->longest));
-    TRY(ON_HOST(&m->room, m->norm_pairs, 2 * m->longest));
+    TRY(ON_DEVICE(&m->room, m->weighted, sizes.tokens * sizes.widest));
+    TRY(ON_HOST(&m->room, m->positions, sizes.tokens));
+    TRY(ON_HOST(&m->room, m->input_norms, sizes.tokens));
+    TRY(ON_HOST(&m->room, m->output_norms, sizes.tokens));
+    TRY(ON_HOST(&m->room, m->norm_pairs, 2 * sizes.tokens));
+    TRY(ON_HOST(&m->room, m->spread_pairs, 2 * sizes.tokens));
+    TRY(ON_HOST(&m->room, m->segments, rows->count));
     TRY(meter_advance(&m->meter, 0));
     for (; m->first_row < rows->count; m->first_row = m->end_row) {
         while (m->end_row < rows->count &&

@@ -18,11 +18,12 @@ struct pass {
     /* When decoding: the block's memory of earlier tokens, and the slot of each token in it.
      * Otherwise `cache` is NULL, and segments find their keys among the pass's own tokens. */
     float *cache;
-    size_t cache_slots;
-    const uint32_t *slots; /* host, [tokens] */
+    size_t cache_slots, lane_slots; /* of all lanes, and of each */
+    const uint32_t *slots;          /* host, [tokens] */
     /* When training: where the forward pass leaves what the backward pass needs. */
     float *kept;
-    bool replay; /* it only fills `kept` and serves the observer; the stream stays as it is */
+    bool replay;   /* it only fills `kept` and serves the observer; the stream stays as it is */
+    float balance; /* the weight of each token in the loss that keeps experts evenly busy */
 };
 
 /* A group of linears and the source of its input. Each channel between them can be scaled without
@@ -70,11 +71,16 @@ struct block {
     size_t linear_count;
     struct vector *vectors;
     size_t vector_count;
-    struct junction junctions[MAX_JUNCTIONS]; /* one for each group, in order */
+    struct junction junctions[MAX_JUNCTIONS]; /* in the order of their groups */
     size_t junction_count;
     struct axis axes[MAX_AXES];
     size_t axis_count;
-    size_t cache_floats; /* that it remembers of each token */
+    size_t cache_floats, state_floats; /* that it remembers of each token, and of each sequence */
+    const struct vector *output_norm;  /* between its last linear and the stream; may be NULL */
+    /* Its experts: blocks that share out its linears, and of which each token meets `picks`. */
+    struct block **parts;
+    size_t part_count, picks;
+    size_t idle_weights; /* that any one token leaves unused */
 };
 
 struct block_kind {
@@ -89,9 +95,12 @@ struct block_kind {
      * that before it, and adds to the gradients of what is trained. Destroys what was kept. */
     pare_status (*backward)(const struct block *, const struct pass *, float *gradient);
     /* Gives a sequence the memory of another's first `count` tokens. `to` and `from` are their
-     * first slots in pass->cache. NULL for a kind that remembers nothing. */
+     * first slots in pass->cache, and the other has gone no further. NULL for a kind that remembers
+     * nothing. */
     pare_status (*fork)(const struct block *, const struct pass *, size_t to, size_t from,
                         size_t count);
+    /* For a kind with parts: those of each token, into host memory. Needs no segments. */
+    pare_status (*route)(const struct block *, const struct pass *, uint32_t *choices);
     /* Gives a copy of a block the sizes of a narrowing, and selects what feeds the kept inputs of
      * its last linear. */
     pare_status (*narrow)(struct block *copy, struct narrowing *);
@@ -101,9 +110,16 @@ static inline struct linear *block_writer(const struct block *block) {
     return &block->linears[block->linear_count - 1];
 }
 
-/* On failure, the block is still to be unloaded. */
+/* On failure, the block is still to be unloaded. The first leaves its parts to be loaded one at a
+ * time, at each pass that needs them. */
 pare_status block_load(struct block *block, struct backend *backend);
+pare_status block_load_whole(struct block *block, struct backend *backend);
 void block_unload(struct block *block, struct backend *backend);
+
+static inline struct norm block_norm(const struct block *block, const struct vector *gains) {
+    return (struct norm){gains->device, gains->stored.columns, block->epsilon,
+                         .offset = gains->offset};
+}
 
 /* The norm that a block begins with, and its way back, which adds to the stream's `gradient`. */
 pare_status block_normalize(const struct block *block, const struct pass *pass,
@@ -112,8 +128,29 @@ pare_status block_normalize_backward(const struct block *block, const struct pas
                                      const struct vector *gains, const float *normed_gradient,
                                      float *gradient);
 
+/* Whether the pass has any use for the last linear. */
+static inline bool block_must_write(const struct block *block, const struct pass *pass) {
+    return !pass->replay || pass->observer || (block->output_norm && pass->kept);
+}
+
+/* The last linear, any norm after it, and the sum with the stream. For such a norm, `scratch` and
+ * `kept` each take as much as the stream; the second may be NULL. */
+pare_status block_write(const struct block *block, const struct pass *pass, const float *input,
+                        float *kept, float *scratch);
+pare_status block_write_backward(const struct block *block, const struct pass *pass,
+                                 const float *gradient, const float *input, float *kept,
+                                 float *input_gradient);
+
+/* Of its memory of one sequence. */
+static inline size_t block_lane_floats(const struct block *block, size_t length) {
+    return length * block->cache_floats + block->state_floats;
+}
+
 bool block_is_trained(const struct block *block);
 size_t block_weight_count(const struct block *block);
+size_t block_active_weights(const struct block *block);
+/* The block itself if it has none. */
+const struct block *block_largest_part(const struct block *block);
 size_t block_bytes(const struct block *block);
 
 /* Fills in a pass's segments and positions for `count` whole rows. */

@@ -23,18 +23,37 @@ void *builder_add_block(struct builder *builder, const struct block_kind *kind, 
     return model->blocks[model->block_count++] = block;
 }
 
-static pare_status read_vector(struct model *model, struct vector *vector, const char *module,
-                               const char *part, size_t size) {
+pare_status builder_tensor(struct builder *builder, struct vector *vector, const char *module,
+                           const char *part, size_t rank, const size_t *shape) {
     *vector = (struct vector){.module = module, .part = part};
-    model->parameters += size;
-    return checkpoint_dense(&model->checkpoint, &vector->stored, module, part, 0, size);
+    TRY(checkpoint_dense(&builder->model->checkpoint, &vector->stored, module, part, rank, shape));
+    vector->stored.columns *= vector->stored.rows;
+    vector->stored.rows = 1;
+    builder->model->parameters += vector->stored.columns;
+    return PARE_OK;
+}
+
+static pare_status read_norm(struct builder *builder, struct vector *gains, const char *module,
+                             size_t size) {
+    TRY(builder_tensor(builder, gains, module, "weight", 1, &size));
+    gains->offset = builder->norm_offset;
+    return PARE_OK;
 }
 
 pare_status builder_norm(struct builder *builder, struct vector *gains, const char *parent,
                          const char *name, size_t size) {
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", parent, name));
-    return read_vector(builder->model, gains, module, "weight", size);
+    return read_norm(builder, gains, module, size);
+}
+
+struct model_ends builder_find_place(struct builder *builder, const struct model_place *places,
+                                     size_t count) {
+    size_t i = count - 1;
+    while (i && !checkpoint_weights(&builder->model->checkpoint, places[i].ends.embedding))
+        i--;
+    builder->model->layer_stack = places[i].layers;
+    return places[i].ends;
 }
 
 static pare_status list_linear(struct model *model, struct linear *linear, bool shares_input) {
@@ -66,7 +85,7 @@ pare_status builder_linear(struct builder *builder, struct linear *linear, const
     TRY(read_layer(model, &linear->stored, module, shape));
     model->parameters += linear_weight_count(linear);
     if (shape.bias)
-        TRY(read_vector(model, &linear->bias, module, "bias", shape.outputs));
+        TRY(builder_tensor(builder, &linear->bias, module, "bias", 1, &shape.outputs));
     return list_linear(model, linear, shape.shares_input);
 }
 
@@ -110,6 +129,6 @@ pare_status builder_finish(struct builder *builder, const struct model_ends *end
     TRY(ARENA_ALLOC(&model->arena, head->vectors, head->vector_count = ends->norm != NULL));
     TRY(ARENA_ALLOC(&model->arena, head->linears, head->linear_count = 1));
     if (ends->norm)
-        TRY(read_vector(model, head->vectors, ends->norm, "weight", model->width));
+        TRY(read_norm(builder, head->vectors, ends->norm, model->width));
     return read_head(builder, head->linears, ends);
 }

@@ -1,5 +1,9 @@
 #include "model/config.h"
 
+#include <string.h>
+
+#include "base/size.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -45,5 +49,33 @@ pare_status config_text(const json_t *config, const char *key, const char **valu
         return fail(PARE_BAD_INPUT, "%s must be a string", key);
     if (field)
         *value = json_text(field);
+    return PARE_OK;
+}
+
+pare_status config_activation(const json_t *config, const char *key, enum activation *value) {
+    static const struct {
+        const char *name;
+        enum activation activation;
+    } known[] = {{"silu", ACTIVATION_SILU},
+                 {"swish", ACTIVATION_SILU},
+                 {"gelu_pytorch_tanh", ACTIVATION_GELU},
+                 {"gelu_new", ACTIVATION_GELU},
+                 {"relu2", ACTIVATION_SQUARED_RELU}};
+    const char *name = NULL;
+    TRY(config_text(config, key, &name));
+    for (size_t i = 0; name && i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0) {
+            *value = known[i].activation;
+            return PARE_OK;
+        }
+    return name ? fail(PARE_UNSUPPORTED,
+                       "the %s '%s' is not supported; pare knows silu, gelu_pytorch_tanh and relu2",
+                       key, name)
+                : PARE_OK;
+}
+
+pare_status config_divides(const char *key, size_t value, const char *whole_key, size_t whole) {
+    if (whole % value)
+        return fail(PARE_BAD_INPUT, "%s (%zu) must divide %s (%zu)", key, value, whole_key, whole);
     return PARE_OK;
 }

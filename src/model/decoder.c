@@ -16,8 +16,8 @@ struct decoder {
 size_t decoder_lane_bytes(const struct model *model, size_t length) {
     size_t floats = 0;
     for (size_t i = 0; i < model->block_count; i++)
-        floats += model->blocks[i]->cache_floats;
-    return floats * length * sizeof(float);
+        floats += block_lane_floats(model->blocks[i], length);
+    return floats * sizeof(float);
 }
 
 static size_t count_resident_blocks(const struct model *model, size_t other_bytes) {
@@ -48,7 +48,7 @@ pare_status decoder_open(struct decoder **opened, struct model *model, size_t la
     TRY(DEVICE_ALLOC(backend, decoder->scratch, model_scratch_floats(model, tokens)));
     TRY(DEVICE_ALLOC(backend, decoder->logits, lanes * model->vocabulary));
     for (size_t i = 0; i < decoder->resident_blocks; i++)
-        TRY(block_load(model->blocks[i], backend));
+        TRY(block_load_whole(model->blocks[i], backend));
     return block_load(model->head, backend);
 }
 
@@ -88,6 +88,7 @@ static struct pass make_pass(struct decoder *decoder, const struct feed *feeds, 
         .scratch = decoder->scratch,
         .cache = decoder->cache,
         .cache_slots = decoder->lanes * decoder->length,
+        .lane_slots = decoder->length,
         .slots = decoder->slots,
     };
 }
@@ -103,7 +104,7 @@ pare_status decoder_step(struct decoder *decoder, const struct feed *feeds, size
         TRY(block->kind->forward(block, &pass));
         if (i >= decoder->resident_blocks)
             block_unload(block, model->backend);
-        pass.cache += pass.cache_slots * block->cache_floats;
+        pass.cache += decoder->lanes * block_lane_floats(block, decoder->length);
     }
     TRY(RUN(model->backend, copy_rows,
             &(struct row_copy){pass.scratch, pass.residual, NULL, decoder->last_tokens, count,

@@ -1,5 +1,6 @@
-/* Runs sequences a few tokens at a time, remembering their keys and values. Each sequence lives in
- * a lane. Blocks stay loaded as far as memory allows; the others are loaded at every step. */
+/* Runs sequences a few tokens at a time, remembering their keys, values and states. Each sequence
+ * lives in a lane. Blocks stay loaded as far as memory allows; the others are loaded at every step.
+ */
 #ifndef PARE_MODEL_DECODER_H
 #define PARE_MODEL_DECODER_H
 

@@ -3,8 +3,10 @@
 #include "base/names.h"
 #include "checkpoint/modeling.h"
 
-static const struct family *const families[] = {&llama_family, &mistral_family, &ministral_family,
-                                                &qwen2_family, &qwen3_family};
+static const struct family *const families[] = {
+    &llama_family,   &mistral_family,     &ministral_family, &qwen2_family,
+    &qwen3_family,   &mixtral_family,     &qwen3_moe_family, &qwen3_next_family,
+    &qwen3_5_family, &qwen3_5_moe_family, &gemma3_family,    &nemotron_h_family};
 
 pare_status within_config(const struct builder *builder, pare_status status) {
     return error_within(status, "%s/config.json", builder->model->checkpoint.name);

@@ -10,6 +10,9 @@ struct family {
     const char *model_type;
     pare_status (*build)(struct builder *builder, const void *traits);
     const void *traits; /* for a function that serves several families */
+    /* A model of it that pare cannot run still opens by its tensors, as one of no family does. */
+    bool falls_back;
+    /* The rest is for pruning, and NULL in a family that pare does not prune. */
     /* The blocks of a whole layer, up to a NULL. */
     const struct block_kind *const *layer_kinds;
     /* Mends the keys that are the family's own, in a config that has an outline's sizes. */
@@ -36,6 +39,7 @@ pare_status family_build(struct model *model, const pare_reporter *reporter);
 pare_status within_config(const struct builder *builder, pare_status status);
 
 extern const struct family llama_family, mistral_family, ministral_family, qwen2_family,
-    qwen3_family;
+    qwen3_family, mixtral_family, qwen3_moe_family, qwen3_next_family, qwen3_5_family,
+    qwen3_5_moe_family, gemma3_family, nemotron_h_family;
 
 #endif

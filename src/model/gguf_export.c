@@ -8,7 +8,7 @@
 
 static bool rotate_alike(const struct attention_shape *a, const struct attention_shape *b) {
     bool same = a->rope.gain == b->rope.gain;
-    for (size_t i = 0; same && i < a->head_size / 2; i++)
+    for (size_t i = 0; same && i < a->rope.pairs; i++)
         same = a->rope.frequencies[i] == b->rope.frequencies[i];
     return same;
 }

@@ -54,6 +54,8 @@ struct back_projection {
     const float *input;
     size_t rows;
     float *input_gradient; /* is written; not `input` */
+    const uint32_t
+        *places; /* host: the rows' tokens, where only some of a pass's come; else NULL */
 };
 
 /* Loading twice is harmless, and so is unloading what is not loaded. */

@@ -74,27 +74,76 @@ static pare_status attach_adapter(struct model *model, const pare_reporter *repo
     return report_own_template(model, reporter);
 }
 
-static pare_status read_files(struct model *model, const char *name, config_check *check,
+/* What a caller has a use for. Each takes in those before it. */
+enum demand {
+    DEMAND_RUNS,
+    DEMAND_TENSORS,
+    DEMAND_CONFIG,
+};
+
+static bool falls_back(const struct model *model) {
+    const struct family *family;
+    return family_find(&family, model->checkpoint.config) == PARE_OK && family->falls_back &&
+           !model->checkpoint.lacks_weights && !model->checkpoint.gguf;
+}
+
+static pare_status build(struct model *model, enum demand demand, const pare_reporter *reporter) {
+    char tokenizer[PATH_MAX];
+    if (model->checkpoint.lacks_weights)
+        TRY(error_within(family_check(model->checkpoint.config), "%s has no weights",
+                         model->checkpoint.name));
+    TRY(path_join(tokenizer, model->checkpoint.location.folder, "tokenizer.json"));
+    if (demand != DEMAND_RUNS && falls_back(model) && !path_is_file(tokenizer))
+        model->obstacle = "it has no tokenizer.json";
+    if (model->obstacle || !family_is_known(model->checkpoint.config))
+        return opaque_build(model, reporter);
+    TRY(family_build(model, reporter));
+    return falls_back(model) ? opaque_find_bystanders(model) : PARE_OK;
+}
+
+static pare_status read_files(struct model *model, const char *name, enum demand demand,
                               const pare_reporter *reporter) {
     if (!peft_is_folder(name)) {
-        TRY(checkpoint_open(&model->checkpoint, name, check, reporter));
-        return family_is_known(model->checkpoint.config) ? family_build(model, reporter)
-                                                         : opaque_build(model, reporter);
+        model->checkpoint.lacks_weights = demand == DEMAND_CONFIG;
+        TRY(checkpoint_open(&model->checkpoint, name,
+                            demand == DEMAND_RUNS ? family_check : family_check_named, reporter));
+        return build(model, demand, reporter);
     }
     TRY(peft_open(&model->peft, name));
     TRY(error_within(checkpoint_open(&model->checkpoint, model->peft.base, family_check, reporter),
                      "the base_model_name_or_path of %s", name));
-    TRY(family_build(model, reporter));
+    TRY(build(model, DEMAND_RUNS, reporter));
     return attach_adapter(model, reporter);
 }
 
-static pare_status open_if(config_check *check, struct model **opened, const char *name,
-                           struct backend *backend, const pare_reporter *reporter) {
+static pare_status new_model(struct model **model, struct backend *backend) {
+    TRY(ALLOC(*model, 1));
+    (*model)->backend = backend;
+    (*model)->embedding_scale = 1;
+    return PARE_OK;
+}
+
+/* Replaces a model that has just failed to be built. */
+static pare_status read_tensors_alone(struct model **model, const char *name,
+                                      const pare_reporter *reporter) {
+    struct backend *backend = (*model)->backend;
+    model_close(*model);
+    TRY(new_model(model, backend));
+    TRY(ARENA_PRINTF(&(*model)->arena, (*model)->obstacle, "%s", pare_error_message()));
+    report(reporter, PARE_WARNING, "pare cannot run this model, and goes by its tensors: %s",
+           (*model)->obstacle);
+    return read_files(*model, name, DEMAND_TENSORS, reporter);
+}
+
+static pare_status open_for(enum demand demand, struct model **opened, const char *name,
+                            struct backend *backend, const pare_reporter *reporter) {
     struct model *model;
     *opened = NULL;
-    TRY(ALLOC(model, 1));
-    model->backend = backend;
-    pare_status status = read_files(model, name, check, reporter);
+    TRY(new_model(&model, backend));
+    pare_status status = read_files(model, name, demand, reporter);
+    bool was_built = model->family && !model->obstacle && !model_has_adapter(model);
+    if (status == PARE_UNSUPPORTED && demand != DEMAND_RUNS && was_built && falls_back(model))
+        status = read_tensors_alone(&model, name, reporter);
     if (status != PARE_OK) {
         model_close(model);
         return status;
@@ -108,17 +157,34 @@ static pare_status open_if(config_check *check, struct model **opened, const cha
 
 pare_status model_open(struct model **opened, const char *name, struct backend *backend,
                        const pare_reporter *reporter) {
-    return open_if(family_check, opened, name, backend, reporter);
+    return open_for(DEMAND_RUNS, opened, name, backend, reporter);
 }
 
 pare_status model_open_tensors(struct model **opened, const char *name, struct backend *backend,
                                const pare_reporter *reporter) {
-    return open_if(family_check_named, opened, name, backend, reporter);
+    return open_for(DEMAND_TENSORS, opened, name, backend, reporter);
+}
+
+pare_status model_open_config(struct model **opened, const char *name, struct backend *backend,
+                              const pare_reporter *reporter) {
+    return open_for(DEMAND_CONFIG, opened, name, backend, reporter);
+}
+
+uint64_t model_active_parameters(const struct model *model) {
+    uint64_t count = model->parameters;
+    for (size_t i = 0; i < model->block_count; i++)
+        count -= model->blocks[i]->idle_weights;
+    return count;
 }
 
 pare_status model_check_runs(const struct model *model) {
+    if (model->checkpoint.lacks_weights)
+        return fail(PARE_NOT_FOUND, "%s has no weights", model->checkpoint.name);
     if (model_can_run(model))
         return PARE_OK;
+    if (model->obstacle)
+        return fail(PARE_UNSUPPORTED, "%s cannot be run: %s", model->checkpoint.name,
+                    model->obstacle);
     return error_within(family_check(model->checkpoint.config), "%s cannot be run",
                         model->checkpoint.name);
 }
@@ -147,6 +213,13 @@ pare_status model_hash(const struct model *model, uint64_t *hash) {
                                      *hash);
     }
     return PARE_OK;
+}
+
+bool model_has_experts(const struct model *model) {
+    for (size_t i = 0; i < model->block_count; i++)
+        if (model->blocks[i]->part_count)
+            return true;
+    return false;
 }
 
 bool model_is_quantized(const struct model *model) {
@@ -188,7 +261,7 @@ size_t model_bytes(const struct model *model) {
 
 pare_status model_load(const struct model *model) {
     for (size_t i = 0; i < model->block_count; i++)
-        TRY(block_load(model->blocks[i], model->backend));
+        TRY(block_load_whole(model->blocks[i], model->backend));
     return block_load(model->head, model->backend);
 }
 
@@ -225,8 +298,8 @@ void model_check_context(const struct model *model, size_t length, const pare_re
                model->checkpoint.name, model->context);
 }
 
-pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
-                        size_t count) {
+static pare_status look_up(const struct model *model, float *residual, const int32_t *ids,
+                           size_t count) {
     for (size_t i = 0; i < count; i++)
         if (ids[i] < 0 || (size_t)ids[i] >= model->vocabulary)
             return fail(PARE_BAD_INPUT,
@@ -254,10 +327,22 @@ pare_status model_embed(const struct model *model, float *residual, const int32_
     return status;
 }
 
+pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
+                        size_t count) {
+    TRY(look_up(model, residual, ids, count));
+    return model_scale_embedded(model, residual, count);
+}
+
+pare_status model_scale_embedded(const struct model *model, float *values, size_t count) {
+    if (model->embedding_scale == 1)
+        return PARE_OK;
+    return RUN(model->backend, combine, values, values, 0, model->embedding_scale,
+               count * model->width);
+}
+
 pare_status head_logits(const struct block *head, struct backend *backend, float *logits,
                         const float *residual, size_t rows, float *scratch) {
-    TRY(RUN(backend, rms_norm, scratch, residual, head->vectors->device, rows, head->width,
-            head->epsilon));
+    TRY(RUN(backend, rms_norm, scratch, residual, rows, block_norm(head, head->vectors)));
     return linear_project(backend, NULL,
                           &(struct projection){head->linears, 1, {logits}, scratch, rows, false});
 }

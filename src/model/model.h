@@ -13,6 +13,7 @@ struct model {
     struct backend *backend;
     struct arena arena;
     const char *family;
+    const char *obstacle; /* why it cannot run, if its family is known */
     size_t width, vocabulary, layers;
     const char *layer_stack; /* the module whose children are the layers */
     bool is_uneven;          /* its config gives each layer sizes of its own */
@@ -20,6 +21,7 @@ struct model {
     size_t context;          /* the longest sequence that it was made for */
 
     struct stored_linear embedding;
+    float embedding_scale;
     float *embedding_table, *embedding_gradient; /* on the device, while it is trained */
     struct block **blocks;
     size_t block_count, block_capacity;
@@ -40,8 +42,12 @@ pare_status model_open(struct model **opened, const char *name, struct backend *
 /* The same, but a model of an unknown family opens too, by the names and shapes of its tensors. */
 pare_status model_open_tensors(struct model **opened, const char *name, struct backend *backend,
                                const pare_reporter *reporter);
+/* And so does a folder of a known family that has only its config, which is then only described. */
+pare_status model_open_config(struct model **opened, const char *name, struct backend *backend,
+                              const pare_reporter *reporter);
 void model_close(struct model *model); /* accepts NULL */
 
+bool model_has_experts(const struct model *model);
 bool model_is_quantized(const struct model *model);
 
 /* False for an architecture that pare knows only by its tensors. Its blocks have no kind. */
@@ -49,8 +55,11 @@ static inline bool model_can_run(const struct model *model) {
     return model->blocks[0]->kind;
 }
 
-/* The refusal of such a model. */
+/* The refusal of such a model, or of one without weights. */
 pare_status model_check_runs(const struct model *model);
+
+/* Those that a token meets, with all of the embedding and the head. */
+uint64_t model_active_parameters(const struct model *model);
 
 /* The type of what is not quantized. */
 enum format model_dense_format(const struct model *model);
@@ -99,6 +108,9 @@ static inline pare_status fail_not_finite(const struct model *model, const struc
 /* `ids` are in host memory. */
 pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
                         size_t count);
+
+/* Its last step, which is also the first of its way back. */
+pare_status model_scale_embedded(const struct model *model, float *values, size_t count);
 
 /* `head` must be loaded. `scratch` takes rows * width floats, and may be `residual`. */
 pare_status head_logits(const struct block *head, struct backend *backend, float *logits,

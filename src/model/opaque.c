@@ -282,6 +282,19 @@ pare_status opaque_build(struct model *model, const pare_reporter *reporter) {
     return PARE_OK;
 }
 
+pare_status opaque_find_bystanders(struct model *model) {
+    struct checkpoint *checkpoint = &model->checkpoint;
+    struct survey survey = {.builder = {.model = model}};
+    size_t count;
+    const struct tensor *tensors = tensor_set_all(checkpoint->tensors, &count);
+    if (checkpoint->convention)
+        TRY(list_modules(&survey));
+    for (const struct module *at = survey.modules; at && at < survey.modules + survey.count; at++)
+        if (!checkpoint->claimed[checkpoint_weights(checkpoint, at->name) - tensors])
+            TRY(add_bystander(checkpoint, at));
+    return PARE_OK;
+}
+
 enum format opaque_dense_format(const struct model *model) {
     size_t count;
     const struct tensor *tensors = tensor_set_all(model->checkpoint.tensors, &count);

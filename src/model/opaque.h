@@ -14,4 +14,7 @@ enum format opaque_dense_format(const struct model *model);
 /* Warns if most weights are in tensors that only pass through. */
 void opaque_report_passed(const struct model *model, const pare_reporter *reporter);
 
+/* For a model that runs: notes the quantized matrices beside it, which outputs must decode. */
+pare_status opaque_find_bystanders(struct model *model);
+
 #endif

@@ -54,6 +54,8 @@ pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *
     const struct model *model = rewrite->model = request->model;
     if (!request->path || !*request->path)
         return fail(PARE_BAD_OPTION, "no output folder was named");
+    if (model->checkpoint.lacks_weights)
+        return model_check_runs(model);
     TRY(check_adapters(request));
     if (!request->layers)
         TRY(model_layers(&rewrite->own_layers, model));

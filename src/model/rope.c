@@ -114,7 +114,8 @@ static pare_status apply_scaling(struct rope *rope, const struct scaling *scalin
 }
 
 static pare_status find_settings(const json_t **settings, const struct rope_request *request) {
-    const json_t *old = json_field(request->config, "rope_scaling");
+    const json_t *old =
+        request->defaults.own_theta_key ? NULL : json_field(request->config, "rope_scaling");
     bool old_is_empty = !old || (json_is_object(old) && json_object_size(old) == 0);
     const char *key = old_is_empty ? "rope_parameters" : "rope_scaling";
     *settings = json_field(request->config, key);
@@ -130,18 +131,24 @@ static pare_status find_settings(const json_t **settings, const struct rope_requ
 
 pare_status rope_from_config(struct rope *rope, const struct rope_request *request,
                              struct arena *arena) {
-    struct scaling scaling = {request, NULL, 10000, request->head_size / 2};
-    double share = 1;
+    struct rope_defaults defaults = request->defaults;
+    struct scaling scaling = {request, NULL, .theta = defaults.theta > 0 ? defaults.theta : 10000};
+    double share = defaults.share > 0 ? defaults.share : 1;
     TRY(find_settings(&scaling.settings, request));
-    TRY(config_number(request->config, "rope_theta", &scaling.theta));
+    TRY(config_number(request->config,
+                      defaults.own_theta_key ? defaults.own_theta_key : "rope_theta",
+                      &scaling.theta));
     TRY(config_number(scaling.settings, "rope_theta", &scaling.theta));
     TRY(config_number(request->config, "partial_rotary_factor", &share));
     TRY(config_number(scaling.settings, "partial_rotary_factor", &share));
-    if (share != 1)
+    if (share > 1 || (share != 1 && defaults.share == 0))
         return fail(PARE_UNSUPPORTED, "a partial_rotary_factor other than 1 is not supported");
-    if (request->head_size % 2)
-        return fail(PARE_BAD_INPUT, "head_dim is %zu, but rotation needs an even one",
-                    request->head_size);
+    size_t turned = (size_t)((double)request->head_size * share);
+    if (turned % 2 || !turned)
+        return fail(PARE_BAD_INPUT,
+                    "head_dim is %zu, of which %zu turn, but rotation needs an even number",
+                    request->head_size, turned);
+    rope->pairs = scaling.pairs = turned / 2;
 
     TRY(ARENA_ALLOC(arena, rope->frequencies, scaling.pairs));
     rope->gain = 1;

@@ -6,7 +6,8 @@
 #include "base/memory.h"
 
 struct rope {
-    float *frequencies; /* [head_size / 2] */
+    size_t pairs;       /* that are turned, at the start of each head; may be 0 */
+    float *frequencies; /* [pairs] */
     float gain;
     /* What they come from, for runtimes that make their own. */
     const char *type;
@@ -15,11 +16,19 @@ struct rope {
     bool is_tuned; /* YaRN, with other settings than those three */
 };
 
+/* Zeroed, they are Llama's. */
+struct rope_defaults {
+    double theta;
+    double share;              /* of a head; only a family that gives one may turn less than all */
+    const char *own_theta_key; /* in place of rope_theta; then rope_scaling does not count */
+};
+
 struct rope_request {
     const json_t *config;
     const char *layer_type; /* picks the settings, where they differ by layer */
     size_t head_size;
     size_t context; /* max_position_embeddings */
+    struct rope_defaults defaults;
 };
 
 /* Reads rope_parameters, or rope_theta with rope_scaling. */

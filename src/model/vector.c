@@ -16,11 +16,9 @@ pare_status upload_decoded(struct backend *backend, float *device, const struct 
         weights_decode(values, &rows);
         struct weights decoded = {
             .rows = rows.rows, .columns = columns, .codes = (uint8_t *)values};
-        status =
-            codes_are_finite(&decoded)
-                ? RUN(backend, upload, device + first * columns, values, weights_bytes(&decoded))
-                : fail(PARE_NOT_FINITE, "%s.%s holds NaN or infinity; the file is damaged", module,
-                       part);
+        status = codes_are_finite(&decoded) ? RUN(backend, upload, device + first * columns, values,
+                                                  weights_bytes(&decoded))
+                                            : fail_vector_not_finite(module, part);
     }
     mem_free(values);
     return status;

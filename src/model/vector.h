@@ -1,4 +1,5 @@
-/* A tensor that the device holds as plain floats: a norm's gains, a bias, an adapter's factor. */
+/* A tensor that the device holds as plain floats: a norm's gains, a bias, a router, a
+ * convolution's taps, an adapter's factor. */
 #ifndef PARE_MODEL_VECTOR_H
 #define PARE_MODEL_VECTOR_H
 
@@ -11,7 +12,12 @@ struct vector {
     struct weights stored;
     float *device;   /* while loaded */
     float *gradient; /* while it is trained; the trainer then owns both */
+    float offset;    /* of gains that do not count from 0 */
+    bool is_router;
 };
+
+#define fail_vector_not_finite(module, part)                                                       \
+    fail(PARE_NOT_FINITE, "%s.%s holds NaN or infinity; the file is damaged", (module), (part))
 
 /* Loading twice is harmless, and so is unloading what is not loaded. */
 pare_status vector_load(struct vector *vector, struct backend *backend);

@@ -5,18 +5,23 @@
 /* Enough rows to keep the kernels busy, and few enough to stay in the caches. */
 #define BATCH_TOKENS ((size_t)512)
 
+/* Experts are loaded again for each batch, and each gets a small share of it. */
+#define EXPERT_BATCH_TOKENS ((size_t)8192)
+
 struct batch {
     size_t first_row, rows;
+    size_t most_tokens;
     size_t first_token, tokens; /* counted from the walk's first */
 };
 
 /* The batch after `previous`. It has no rows at the end. */
 static struct batch next_batch(const struct walk *walk, struct batch previous) {
-    struct batch batch = {previous.first_row + previous.rows, 0,
+    struct batch batch = {previous.first_row + previous.rows, 0, previous.most_tokens,
                           previous.first_token + previous.tokens, 0};
     for (size_t row = batch.first_row; row < walk->first_row + walk->row_count; row++) {
         size_t tokens = batch.tokens + row_length(walk->rows, row);
-        if (walk->batch_rows ? batch.rows == walk->batch_rows : batch.rows && tokens > BATCH_TOKENS)
+        if (walk->batch_rows ? batch.rows == walk->batch_rows
+                             : batch.rows && tokens > batch.most_tokens)
             break;
         batch.rows++;
         batch.tokens = tokens;
@@ -24,30 +29,54 @@ static struct batch next_batch(const struct walk *walk, struct batch previous) {
     return batch;
 }
 
-static struct batch first_batch(const struct walk *walk) {
-    return next_batch(walk, (struct batch){.first_row = walk->first_row});
+static size_t usual_tokens(const struct block *block) {
+    return block->part_count ? EXPERT_BATCH_TOKENS : BATCH_TOKENS;
 }
 
-static pare_status prepare(struct walker *walker) {
-    const struct walk *walk = walker->walk;
-    const struct model *model = walk->model;
-    size_t total = 0, most_tokens = 0, most_rows = 0;
-    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
-        total += batch.tokens;
-        most_tokens = size_max(most_tokens, batch.tokens);
-        most_rows = size_max(most_rows, batch.rows);
+static struct batch first_batch(const struct walk *walk, const struct block *block) {
+    return next_batch(walk, (struct batch){walk->first_row, .most_tokens = usual_tokens(block)});
+}
+
+/* The most rows and the most tokens of any batch. */
+static struct batch largest_batch(const struct walk *walk, const struct block *block) {
+    struct batch most = {0};
+    for (struct batch batch = first_batch(walk, block); batch.rows;
+         batch = next_batch(walk, batch)) {
+        most.tokens = size_max(most.tokens, batch.tokens);
+        most.rows = size_max(most.rows, batch.rows);
     }
-    walker->batch_tokens = most_tokens;
-    TRY(activations_open(walker->activations, model->backend, model->width, total,
-                         size_max(most_tokens, walk->fetch_tokens)));
-    TRY(ALLOC(walker->positions, most_tokens));
-    TRY(ALLOC(walker->segments, most_rows));
-    return DEVICE_ALLOC(model->backend, walker->scratch, model_scratch_floats(model, most_tokens));
+    return most;
+}
+
+pare_status walker_open_empty(struct walker *walker, const struct walk *walk,
+                              struct activations *stream) {
+    const struct model *model = walk->model;
+    size_t total = row_start(walk->rows, walk->first_row + walk->row_count) -
+                   row_start(walk->rows, walk->first_row);
+    struct batch most = largest_batch(walk, model->head);
+    size_t scratch = model_scratch_floats(model, most.tokens);
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        if (!block->part_count)
+            continue;
+        struct batch own = largest_batch(walk, block);
+        scratch = size_max(scratch,
+                           block->kind->scratch_floats(block, size_max(own.tokens, most.tokens)));
+        most.tokens = size_max(most.tokens, own.tokens);
+        most.rows = size_max(most.rows, own.rows);
+    }
+    *walker = (struct walker){.walk = walk, .activations = stream, .batch_tokens = most.tokens};
+    TRY(activations_open(stream, model->backend, model->width, total,
+                         size_max(most.tokens, walk->fetch_tokens)));
+    TRY(ALLOC(walker->positions, most.tokens));
+    TRY(ALLOC(walker->segments, most.rows));
+    return DEVICE_ALLOC(model->backend, walker->scratch, scratch);
 }
 
 static pare_status embed(const struct walker *walker) {
     const struct walk *walk = walker->walk;
-    for (struct batch batch = first_batch(walk); batch.rows; batch = next_batch(walk, batch)) {
+    for (struct batch batch = first_batch(walk, walk->model->head); batch.rows;
+         batch = next_batch(walk, batch)) {
         TRY(model_embed(walk->model, activations_at(walker->activations, batch.first_token),
                         walk->rows->tokens.ids + row_start(walk->rows, batch.first_row),
                         batch.tokens));
@@ -72,15 +101,15 @@ static struct pass make_pass(const struct walker *walker, struct batch batch) {
 
 pare_status walker_open(struct walker *walker, const struct walk *walk,
                         struct activations *stream) {
-    *walker = (struct walker){.walk = walk, .activations = stream};
-    TRY(prepare(walker));
+    TRY(walker_open_empty(walker, walk, stream));
     return embed(walker);
 }
 
 pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg) {
     struct walk walk = *walker->walk;
     walk.row_count = leg.rows ? leg.rows : walk.row_count;
-    for (struct batch batch = first_batch(&walk); batch.rows; batch = next_batch(&walk, batch)) {
+    for (struct batch batch = first_batch(&walk, block); batch.rows;
+         batch = next_batch(&walk, batch)) {
         struct pass pass = make_pass(walker, batch);
         pass.observer = leg.observer;
         pass.replay = leg.stays;
@@ -97,9 +126,19 @@ pare_status walker_run(const struct walker *walker, const struct block *block, s
             TRY(leg.observer->see_batch(leg.observer, &pass, batch.first_token));
         if (walk.meter)
             TRY(meter_advance(walk.meter,
-                              leg.stays ? 0 : batch.tokens * block_weight_count(block)));
+                              leg.stays ? 0 : batch.tokens * block_active_weights(block)));
     }
     return PARE_OK;
+}
+
+pare_status walker_pass_block(const struct walker *walker, struct block *block,
+                              struct observer *observer) {
+    struct backend *backend = walker->walk->model->backend;
+    pare_status status = block_load(block, backend);
+    if (status == PARE_OK)
+        status = walker_run(walker, block, (struct leg){.observer = observer});
+    block_unload(block, backend);
+    return status;
 }
 
 void walker_close(struct walker *walker) {
@@ -114,13 +153,8 @@ pare_status walk_rows(const struct walk *walk, struct activations *result) {
     const struct model *model = walk->model;
     struct walker walker;
     pare_status status = walker_open(&walker, walk, result);
-    for (size_t i = 0; status == PARE_OK && i < model->block_count; i++) {
-        status = block_load(model->blocks[i], model->backend);
-        if (status == PARE_OK)
-            status =
-                walker_run(&walker, model->blocks[i], (struct leg){.observer = walk->observer});
-        block_unload(model->blocks[i], model->backend);
-    }
+    for (size_t i = 0; status == PARE_OK && i < model->block_count; i++)
+        status = walker_pass_block(&walker, model->blocks[i], walk->observer);
     walker_close(&walker);
     return status;
 }
@@ -128,14 +162,22 @@ pare_status walk_rows(const struct walk *walk, struct activations *result) {
 uint64_t walk_work(const struct model *model, size_t tokens) {
     uint64_t weights = 0;
     for (size_t i = 0; i < model->block_count; i++)
-        weights += block_weight_count(model->blocks[i]);
+        weights += block_active_weights(model->blocks[i]);
     return weights * tokens;
 }
 
 size_t walk_bytes(const struct model *model, size_t tokens, size_t batch_tokens) {
     size_t largest = 0, stream = tokens * model->width * sizeof(float);
-    for (size_t i = 0; i < model->block_count; i++)
-        largest = size_max(largest, block_bytes(model->blocks[i]));
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        size_t bytes = block_bytes(block);
+        if (block->part_count)
+            bytes = block_bytes(block_largest_part(block)) +
+                    (block->kind->scratch_floats(block, EXPERT_BATCH_TOKENS) +
+                     2 * EXPERT_BATCH_TOKENS * block->width) *
+                        sizeof(float);
+        largest = size_max(largest, bytes);
+    }
     /* The back end packs about as much as a block's scratch holds. */
     size_t scratch = 2 * model_scratch_floats(model, size_max(batch_tokens, BATCH_TOKENS));
     return largest + scratch * sizeof(float) + (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);

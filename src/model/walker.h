@@ -1,6 +1,6 @@
 /* The one loop that runs rows through a model: block after block, each over all of the rows. Only
- * one block is loaded at a time, so memory follows the largest block and not the model. It computes
- * no logits. */
+ * one block is loaded at a time, so memory follows the largest block, or expert, and not the model.
+ * It computes no logits. */
 #ifndef PARE_MODEL_WALKER_H
 #define PARE_MODEL_WALKER_H
 
@@ -44,7 +44,13 @@ struct leg {
 
 /* Embeds the rows. `stream` is to be closed on failure too. */
 pare_status walker_open(struct walker *walker, const struct walk *walk, struct activations *stream);
+/* Leaves the stream for the caller to fill. */
+pare_status walker_open_empty(struct walker *walker, const struct walk *walk,
+                              struct activations *stream);
 pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg);
+/* Loads the block as it is stored, runs all rows through it, and unloads it. */
+pare_status walker_pass_block(const struct walker *walker, struct block *block,
+                              struct observer *observer);
 void walker_close(struct walker *walker);
 
 uint64_t walk_work(const struct model *model, size_t tokens);

@@ -125,8 +125,8 @@ static pare_status trial_logits(const struct sitting *s, const struct trial *tri
     const struct ends *ends = &trial->ends;
     float *stream;
     TRY(stream_rows(&stream, &trial->stream, first, count));
-    TRY(RUN(model->backend, rms_norm, s->normed, stream, ends->gains, count, ends->width,
-            model->head->epsilon));
+    TRY(RUN(model->backend, rms_norm, s->normed, stream, count,
+            (struct norm){ends->gains, ends->width, .epsilon = model->head->epsilon}));
     if (ends->head_map)
         TRY(CONTRACT(model->backend, s->widened, plain(s->normed), transposed(ends->head_map),
                      count, model->width, ends->width, 1, .exact = true));

@@ -201,8 +201,7 @@ pare_status observe_head(struct observation *o) {
         float *stream;
         TRY(stream_rows(&stream, &o->course->source, first, tokens));
         TRY(head_weights(backend, o->squares, *o->weights + first, stream, tokens, width));
-        TRY(RUN(backend, rms_norm, o->difference, stream, norm->device, tokens, width,
-                o->block->epsilon));
+        TRY(RUN(backend, rms_norm, o->difference, stream, tokens, block_norm(o->block, norm)));
         TRY(regression_add(o->inputs, o->difference, NULL, o->squares, tokens));
     }
     float *costs;

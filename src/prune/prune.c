@@ -41,6 +41,10 @@ struct run {
 };
 
 static pare_status check_source(const struct model *model) {
+    const struct family *family;
+    TRY(family_find(&family, model->checkpoint.config));
+    if (!family->restate)
+        return fail(PARE_UNSUPPORTED, "pare does not prune the family %s", model->family);
     const char *state = model_has_adapter(model) ? "an adapter"
                         : model->checkpoint.gguf ? "a GGUF file"
                         : model->checkpoint.layout != LAYOUT_DENSE || model_is_quantized(model)

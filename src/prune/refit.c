@@ -42,8 +42,10 @@ static pare_status add_norm_row(const struct refitter *r, const struct norm_pair
     float *source, *student;
     TRY(stream_rows(&source, &r->course.source, first, tokens));
     TRY(stream_rows(&student, &r->student, first, tokens));
-    TRY(RUN(backend, rms_norm, wanted, source, pair->source_gains, tokens, full, pair->epsilon));
-    TRY(RUN(backend, rms_norm, given, student, pair->gains, tokens, width, pair->epsilon));
+    TRY(RUN(backend, rms_norm, wanted, source, tokens,
+            (struct norm){pair->source_gains, full, .epsilon = pair->epsilon}));
+    TRY(RUN(backend, rms_norm, given, student, tokens,
+            (struct norm){pair->gains, width, .epsilon = pair->epsilon}));
     TRY(pair->map ? CONTRACT(backend, wanted, plain(given), transposed(pair->map), tokens, full,
                              width, -1, .accumulate = true)
                   : REARRANGE(backend, wanted, given, tokens, full, .subtract = true));

@@ -5,6 +5,7 @@
 
 #include "base/names.h"
 #include "fit/knapsack.h"
+#include "quant/parts.h"
 #include "quant/sensitivity.h"
 
 #define CHOICE_FILE "formats.json"
@@ -31,15 +32,20 @@ static pare_status list_candidates(struct budget *budget) {
     return PARE_OK;
 }
 
+/* One that the first and the last linear can both take; experts have no other widths. */
 static const struct scheme *scheme_of(const struct budget *budget, size_t group, size_t choice) {
-    return plan_fitting_scheme(budget->plan, budget->candidates[choice], budget->groups[group]);
+    size_t first = budget->groups[group], last = first + fused_size(budget->plan, first) - 1;
+    const struct scheme *scheme =
+        plan_fitting_scheme(budget->plan, budget->candidates[choice], first);
+    return plan_fitting_scheme(budget->plan, scheme, last);
 }
 
 static void assign(const struct budget *budget) {
     for (size_t i = 0; i < budget->group_count; i++) {
         size_t first = budget->groups[i];
-        for (size_t j = 0; j < group_size(budget->plan->model, first); j++)
-            plan_assign(budget->plan, first + j, scheme_of(budget, i, budget->chosen[i]));
+        const struct scheme *scheme = scheme_of(budget, i, budget->chosen[i]);
+        for (size_t j = 0, size = fused_size(budget->plan, first); j < size; j++)
+            plan_assign(budget->plan, first + j, scheme);
     }
     plan_settle(budget->plan);
 }
@@ -60,7 +66,7 @@ pare_status budget_open(struct budget *budget, struct plan *plan) {
     TRY(list_candidates(budget));
     TRY(ALLOC(budget->groups, model->linear_count));
     TRY(ALLOC(budget->chosen, model->linear_count));
-    for (size_t i = 0; i + 1 < model->linear_count; i += group_size(model, i))
+    for (size_t i = 0; i + 1 < model->linear_count; i += fused_size(plan, i))
         if (plan->fates[i].selected) {
             budget->chosen[budget->group_count] = budget->group_count % (budget->choices - 1);
             budget->groups[budget->group_count++] = i;
@@ -81,9 +87,9 @@ void budget_close(struct budget *budget) {
 static double price(const struct budget *budget, enum layout layout, size_t group, size_t choice) {
     size_t first = budget->groups[group];
     double bytes = 0;
-    for (size_t i = first; i < first + group_size(budget->plan->model, first); i++) {
-        struct stored_linear layer =
-            plan_layer_as(budget->plan, scheme_of(budget, group, choice), i);
+    const struct scheme *scheme = scheme_of(budget, group, choice);
+    for (size_t i = first, end = first + fused_size(budget->plan, first); i < end; i++) {
+        struct stored_linear layer = plan_layer_as(budget->plan, scheme, i);
         bytes += (double)layout_layer_bytes(layout, &layer);
     }
     return bytes;
@@ -93,7 +99,7 @@ static double count_weights(const struct budget *budget) {
     const struct model *model = budget->plan->model;
     double weights = 0;
     for (size_t i = 0; i < budget->group_count; i++)
-        for (size_t j = 0; j < group_size(model, budget->groups[i]); j++)
+        for (size_t j = 0, size = fused_size(budget->plan, budget->groups[i]); j < size; j++)
             weights += (double)linear_weight_count(model->linears[budget->groups[i] + j]);
     return weights;
 }
@@ -136,20 +142,24 @@ pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *ou
                 ceil(8000 * least / weights) / 1000);
 }
 
-static pare_status measure_block(struct budget *budget, struct sweep *sweep,
-                                 struct workbench *bench, size_t *group) {
+/* An expert that got too few tokens to be weighed adds nothing. */
+static pare_status measure_block(void *user, struct sweep *sweep, struct workbench *bench) {
+    struct budget *budget = user;
     struct statistics statistics;
     TRY(sensitivity_observe(sweep, bench, &statistics));
-    const struct linear *linears = bench->block->linears;
-    for (; *group < budget->group_count &&
-           budget->groups[*group] < linears->index + bench->block->linear_count;
-         ++*group)
-        for (size_t choice = 0; choice < budget->choices; choice++) {
-            const struct scheme *scheme = scheme_of(budget, *group, choice);
+    for (size_t i = 0, group = 0; i < bench->block->linear_count; i++) {
+        while (group + 1 < budget->group_count &&
+               budget->groups[group + 1] <= bench->block->linears[i].index)
+            group++;
+        for (size_t choice = 0; statistics.inputs[i].wants_square && choice < budget->choices;
+             choice++) {
+            const struct scheme *scheme = scheme_of(budget, group, choice);
+            double loss = 0;
             if (scheme)
-                TRY(sensitivity_of(&budget->losses[*group * budget->choices + choice], &statistics,
-                                   budget->groups[*group] - linears->index, scheme));
+                TRY(sensitivity_of(&loss, &statistics, i, scheme));
+            budget->losses[group * budget->choices + choice] += loss;
         }
+    }
     return PARE_OK;
 }
 
@@ -157,13 +167,11 @@ static pare_status measure(struct budget *budget, struct sweep *sweep) {
     const struct model *model = budget->plan->model;
     budget_assume(budget, 0);
     TRY(sweep_open(sweep, "comparing formats"));
-    for (size_t i = 0, group = 0; i < model->block_count; i++) {
-        struct workbench bench;
-        pare_status status = workbench_open(&bench, budget->plan, model->blocks[i], sweep->fisher);
-        if (status == PARE_OK)
-            status = measure_block(budget, sweep, &bench, &group);
-        workbench_close(&bench);
-        TRY(status);
+    for (size_t i = 0; i < model->block_count; i++) {
+        struct block *block = model->blocks[i];
+        TRY(sweep_work_on(sweep, &(struct bench_task){block, true, true, measure_block, budget}));
+        if (block->part_count)
+            TRY(walker_pass_block(&sweep->walker, block, NULL));
     }
     return PARE_OK;
 }

@@ -72,8 +72,8 @@ static pare_status observe_head(struct statistics *statistics, struct workbench 
     for (size_t first = 0; first < tokens; first += END_CHUNK) {
         size_t count = size_min(END_CHUNK, tokens - first);
         TRY(activations_fetch(stream, first, count));
-        TRY(RUN(room->backend, rms_norm, normed, activations_at(stream, first),
-                head->vectors->device, count, head->width, head->epsilon));
+        TRY(RUN(room->backend, rms_norm, normed, activations_at(stream, first), count,
+                block_norm(head, head->vectors)));
         TRY(statistics->observer.see(&statistics->observer, head->linears, normed, count));
     }
     return statistics_end(statistics);

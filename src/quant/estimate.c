@@ -32,7 +32,7 @@ static size_t workbench_bytes(const struct plan *plan) {
     const struct method *method = plan->method;
     size_t most = 0;
     for (size_t i = 0; i < plan->model->block_count; i++) {
-        const struct block *block = plan->model->blocks[i];
+        const struct block *block = block_largest_part(plan->model->blocks[i]);
         size_t weights = block_weight_count(block), widest = 0, largest = 0;
         for (size_t j = 0; j < block->linear_count; j++) {
             widest = size_max(widest, block->linears[j].stored.weights.columns);
@@ -43,6 +43,13 @@ static size_t workbench_bytes(const struct plan *plan) {
         floats += method_needs_hessian(method) ? 3 * widest * widest : 0;
         floats += method_folds(method) ? 3 * widest * 3072 : 0;
         most = size_max(most, floats * sizeof(float));
+        /* The rows go on through all experts at once, as they were rounded. */
+        size_t rounded = 0;
+        for (size_t j = 0; method_needs_data(method) && j < plan->model->blocks[i]->linear_count;
+             j++)
+            rounded +=
+                weights_bytes(&plan->layers[plan->model->blocks[i]->linears[j].index].weights);
+        most = size_max(most, rounded);
     }
     return most;
 }

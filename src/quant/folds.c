@@ -32,10 +32,13 @@ static pare_status scale_gains(const struct fold_site *site, struct room *room, 
     TRY(ON_HOST(room, gains, count));
     TRY(RUN(room->backend, download, gains, vector->device, count * sizeof *gains));
     for (size_t i = 0; i < count; i++) {
-        float gain = dense_round(vector->stored.rounding.format, gains[i] / scales[i]);
-        bool holds = isnormal(gain) && isnormal(gains[i] / gain);
-        scales[i] = holds ? gains[i] / gain : 1;
-        gains[i] = holds ? gain : gains[i];
+        float whole = gains[i] + vector->offset;
+        float stored =
+            dense_round(vector->stored.rounding.format, whole / scales[i] - vector->offset);
+        float gain = stored + vector->offset;
+        bool holds = isnormal(gain) && isnormal(whole / gain);
+        scales[i] = holds ? whole / gain : 1;
+        gains[i] = holds ? stored : gains[i];
     }
     return RUN(room->backend, upload, vector->device, gains, count * sizeof *gains);
 }

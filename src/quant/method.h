@@ -36,6 +36,9 @@ enum setback {
     SETBACK_NONE,
     SETBACK_DAMPED,   /* the damping had to rise */
     SETBACK_SINGULAR, /* no damping was enough */
+    /* Of an expert's first: calibration sent it few tokens, or none. */
+    SETBACK_RARE,
+    SETBACK_UNSEEN,
 };
 
 /* Steps are joined by "+", in any order. */

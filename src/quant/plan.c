@@ -74,15 +74,26 @@ static pare_status check_patterns(const struct plan *plan, pare_names patterns, 
     return PARE_OK;
 }
 
-static bool is_wanted(const struct plan *plan, const char *module) {
-    static const char *const patterns[] = {"*experts*", "*.mlp.*", "*moe.*", "*.feed_forward.*",
-                                           "*.o_proj"};
-    static const size_t counts[] = {[EXPERTS_ONLY] = 1, [MLP_ONLY] = 4, [MLP_AND_OUTPUT] = 5};
-    pare_names scope = {patterns, counts[plan->formats->preset.scope]};
+static bool is_in_scope(enum preset_scope scope, const char *module) {
+    static const char *const taken[] = {"*experts*",        "*.mlp.*",         "*moe.*",
+                                        "*.feed_forward.*", "*.mixer.up_proj", "*.mixer.down_proj",
+                                        "*.o_proj"};
+    static const char *const spared[] = {"*.[qkvo]_proj", "*.mixer.in_proj", "*.mixer.out_proj"};
+    static const size_t counts[] = {[EXPERTS_ONLY] = 1,
+                                    [MLP_ONLY] = 6,
+                                    [MLP_AND_OUTPUT] = 7,
+                                    [NO_ATTENTION] = 1,
+                                    [NO_MIXERS] = 3};
+    if (scope == NO_ATTENTION || scope == NO_MIXERS)
+        return !matches_any((pare_names){spared, counts[scope]}, module);
+    return scope == ALL_LAYERS || matches_any((pare_names){taken, counts[scope]}, module);
+}
+
+static bool is_wanted(const struct plan *plan, const struct stored_linear *layer) {
     pare_names include = plan->options->include;
-    return (!scope.count || matches_any(scope, module)) &&
-           (!include.count || matches_any(include, module)) &&
-           !matches_any(plan->options->exclude, module);
+    return is_in_scope(plan->formats->preset.scope, layer->module) &&
+           (include.count ? matches_any(include, layer->module) : layer->role != ROLE_DELICATE) &&
+           !matches_any(plan->options->exclude, layer->module);
 }
 
 /* llama.cpp's mix: the values and the last projection of the MLP, in the first and last eighth of
@@ -135,7 +146,7 @@ static pare_status wish_schemes(struct plan *plan, const pare_reporter *reporter
     const struct preset *preset = &plan->formats->preset;
     for (size_t i = 0; i + 1 < plan->model->linear_count; i++) {
         bool more = preset->upper && gets_more_bits(plan->model, i);
-        if (is_wanted(plan, plan->layers[i].module))
+        if (is_wanted(plan, &plan->layers[i]))
             plan->fates[i].scheme = more ? preset->upper : preset->scheme;
     }
     for (size_t i = 0; i < plan->options->layer_qformats.count; i++)
@@ -235,6 +246,14 @@ static size_t fused_with(const struct plan *plan, size_t layer) {
         if (strncmp(plan->layers[i].module, module, shared) == 0)
             return i;
     return plan->model->linears[layer]->group;
+}
+
+size_t fused_size(const struct plan *plan, size_t first) {
+    size_t count = 1;
+    while (first + count < plan->model->linear_count &&
+           fused_with(plan, first + count) < first + count)
+        count++;
+    return count;
 }
 
 /* One projection of the experts may be too narrow for a format that the others can take. */

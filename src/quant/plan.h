@@ -49,6 +49,9 @@ void plan_tie(struct plan *plan);
 /* The linears from `first` on that read one input. */
 size_t group_size(const struct model *model, size_t first);
 
+/* Those that must share a format with `first`: its group, or all routed experts of its layer. */
+size_t fused_size(const struct plan *plan, size_t first);
+
 bool plan_folds(const struct plan *plan, const struct junction *junction);
 /* Whether the block's norms and biases change. */
 bool plan_changes_vectors(const struct plan *plan, const struct block *block);

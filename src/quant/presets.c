@@ -55,6 +55,10 @@ static const struct {
     {"nvfp4_experts_only", "nvfp4", .scope = EXPERTS_ONLY},
     {"nvfp4_mlp_weight_only", "w4a16_nvfp4_32", .scope = MLP_ONLY},
     {"mxfp4_mlp_weight_only", "w4a16_mxfp4", .scope = MLP_ONLY},
+    {"mamba_moe_nvfp4_aggressive", "nvfp4", .scope = NO_ATTENTION},
+    {"mamba_moe_nvfp4_conservative", "nvfp4", .scope = NO_MIXERS},
+    {"mamba_moe_fp8_aggressive", "fp8", .scope = NO_ATTENTION},
+    {"mamba_moe_fp8_conservative", "fp8", .scope = NO_MIXERS},
     {"q4_k_m", "q4_k", .upper = "q6_k"},
     {"q5_k_m", "q5_k", .upper = "q6_k"},
 
@@ -95,7 +99,6 @@ static const struct {
     {"awq", "that is an algorithm; its usual format is int4"},
     {"f16", "export converts dense types"},
     {"bf16", "export converts dense types"},
-    {"mamba_moe_", "pare runs no Mamba hybrids"},
 };
 
 static const struct scheme *named_scheme(const char *name) {

@@ -22,6 +22,8 @@ enum preset_scope {
     MLP_ONLY,
     MLP_AND_OUTPUT, /* of attention */
     EXPERTS_ONLY,
+    NO_ATTENTION,
+    NO_MIXERS, /* nor Mamba's projections */
 };
 
 struct preset {

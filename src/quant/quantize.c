@@ -164,7 +164,7 @@ static void warn_of_source(const struct run *run) {
         model_check_context(model, options->calibration.seq_length, request->reporter);
     else if (options->effort || options->calibration.data)
         report(request->reporter, PARE_WARNING,
-               "pare cannot run this family of models, so effort and calib-data have no effect");
+               "pare cannot run this model, so effort and calib-data have no effect");
     opaque_report_passed(model, request->reporter);
 }
 
@@ -190,7 +190,7 @@ static pare_status gather_rows(struct run *run) {
     bool calibrates = has_budget(options) || plan_needs_data(&run->plan);
     if (!model_can_run(request->model)) {
         report(request->reporter, PARE_NOTE,
-               "calibration and verification: none, as pare cannot run this family of models");
+               "calibration and verification: none, as pare cannot run this model");
         return PARE_OK;
     }
     if (!calibrates)
@@ -399,13 +399,15 @@ static pare_status write_output(struct run *run) {
 
 static pare_status execute(struct run *run) {
     const struct quantize_request *request = run->request;
+    const char *obstacle = request->model->obstacle;
     TRY(plan_layers(&run->plan, request->reporter));
     if (!model_can_run(request->model) &&
         (has_budget(&request->options) || plan_needs_data(&run->plan)))
-        return fail(PARE_UNSUPPORTED,
-                    "pare cannot run %s, and so cannot calibrate it; use a format without input "
-                    "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",
-                    request->model->checkpoint.name);
+        return fail(
+            PARE_UNSUPPORTED,
+            "pare cannot run %s%s%s, and so cannot calibrate it; use a format without input "
+            "scales, such as w4a16_nvfp4 or fp8_dynamic, and the algorithm max or mse",
+            request->model->checkpoint.name, obstacle ? ", as " : "", obstacle ? obstacle : "");
     if (has_budget(&request->options))
         TRY(budget_open(&run->budget, &run->plan));
     TRY(choose_layout(run));

@@ -4,6 +4,7 @@
 
 #include "fit/tuning.h"
 #include "quant/ends.h"
+#include "quant/parts.h"
 #include "quant/smoothing.h"
 
 #define TUNING_RATE 1e-3F
@@ -223,6 +224,12 @@ static pare_status tune_from(struct tuner *tuner, struct workbench *bench, size_
     return workbench_round_vectors(bench);
 }
 
+/* A part has no stream to aim at, and behind a norm the last linear's costs are not the stream's.
+ */
+static bool can_tune(const struct sweep *sweep, const struct block *block) {
+    return sweep->source_walker.walk && !block->output_norm;
+}
+
 static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
                                   struct tuner *tuner) {
     const struct plan *plan = sweep->plan;
@@ -232,7 +239,7 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
     TRY(ON_HOST(&bench->room, input_amax, block->linear_count));
     TRY(statistics_open(&statistics, &bench->room, bench));
     bool observes = plan_observes(plan, block);
-    bool tunes = plan_tunes(plan) && plan_changes_vectors(plan, block);
+    bool tunes = plan_tunes(plan) && plan_changes_vectors(plan, block) && can_tune(sweep, block);
     if (observes) {
         TRY(sweep_fold(sweep, bench, input_amax));
         TRY(observe(sweep, bench, &statistics, input_amax));
@@ -275,12 +282,12 @@ static pare_status pass_through(struct sweep *sweep, const struct ledger *ledger
     return walker_run(&sweep->walker, block, (struct leg){0});
 }
 
-static pare_status advance_source(struct sweep *sweep, struct block *block) {
-    struct backend *backend = sweep->plan->model->backend;
-    pare_status status = block_load(block, backend);
+static pare_status quantize_and_record(void *ledger, struct sweep *sweep, struct workbench *bench) {
+    struct tuner tuner = {bench->block, &sweep->walker, .targets = &sweep->source_stream};
+    pare_status status = quantize_block(sweep, bench, &tuner);
     if (status == PARE_OK)
-        status = walker_run(&sweep->source_walker, block, (struct leg){0});
-    block_unload(block, backend);
+        status = record(ledger, bench);
+    tuner_close(&tuner);
     return status;
 }
 
@@ -289,18 +296,10 @@ static pare_status fill_entry(struct sweep *sweep, struct ledger *ledger,
     const struct model *model = sweep->plan->model;
     TRY(ledger_begin(ledger));
     for (size_t i = range.first; i < size_min(range.end, model->block_count); i++) {
-        struct workbench bench;
-        struct tuner tuner = {model->blocks[i], &sweep->walker, .targets = &sweep->source_stream};
-        bool weighs = sweep->plan->method->fisher && plan_observes(sweep->plan, model->blocks[i]);
-        pare_status status =
-            workbench_open(&bench, sweep->plan, model->blocks[i], weighs ? sweep->fisher : NULL);
-        if (status == PARE_OK)
-            status = quantize_block(sweep, &bench, &tuner);
-        if (status == PARE_OK)
-            status = record(ledger, &bench);
-        tuner_close(&tuner);
-        workbench_close(&bench);
-        TRY(status);
+        bool observes = plan_observes(sweep->plan, model->blocks[i]);
+        TRY(sweep_work_on(sweep, &(struct bench_task){model->blocks[i], observes,
+                                                      observes && sweep->plan->method->fisher,
+                                                      quantize_and_record, ledger}));
     }
     if (range.end > model->block_count)
         TRY(quantize_ends(ledger, &sweep->stream, sweep->rows));
@@ -315,6 +314,29 @@ static size_t blocks_to_pass(const struct plan *plan) {
     while (count && !plan_observes(plan, plan->model->blocks[count - 1]))
         count--;
     return count - (count > 0);
+}
+
+static bool passes_as_observed(const struct plan *plan, const struct block *block) {
+    return !follows_quantized(plan) && plan_observes(plan, block) && !block->part_count;
+}
+
+static void report_rare_experts(const struct sweep *sweep) {
+    const struct plan *plan = sweep->plan;
+    const char *example = NULL;
+    size_t rare = 0, unseen = 0;
+    for (size_t i = 0; i < plan->model->linear_count; i++) {
+        rare += plan->fates[i].setback == SETBACK_RARE;
+        if (plan->fates[i].setback == SETBACK_UNSEEN && !unseen++)
+            example = plan->layers[i].module;
+    }
+    if (rare)
+        report(sweep->reporter, PARE_NOTE, "%zu expert%s got few tokens, and took others' besides",
+               COUNTED(rare));
+    if (unseen)
+        report(sweep->reporter, PARE_WARNING,
+               "%zu expert%s got no tokens and took others', such as %.*s; more or wider "
+               "calibration data would serve them better",
+               COUNTED(unseen), (int)(strrchr(example, '.') - example), example);
 }
 
 static void report_setbacks(const struct sweep *sweep) {
@@ -345,7 +367,7 @@ pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
     for (struct block_range range; range = ledger_next(ledger), range.first < range.end;) {
         bool resumed;
         if (tokens && plan_tunes(plan) && range.first <= passed && range.first < model->block_count)
-            TRY(advance_source(sweep, model->blocks[range.first]));
+            TRY(walker_pass_block(&sweep->source_walker, model->blocks[range.first], NULL));
         TRY(ledger_resume(ledger, &resumed));
         sweep->resumed_blocks +=
             resumed ? size_min(range.end, model->block_count) - range.first : 0;
@@ -354,8 +376,8 @@ pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
         if (!tokens)
             TRY(report_progress(sweep->reporter, "rounding", "blocks", range.end,
                                 model->block_count + 1));
-        if (range.first >= passed || (!resumed && !follows_quantized(plan) &&
-                                      plan_observes(plan, model->blocks[range.first])))
+        if (range.first >= passed ||
+            (!resumed && passes_as_observed(plan, model->blocks[range.first])))
             continue;
         struct workbench bench;
         pare_status status = pass_through(sweep, ledger, &bench, range.first);
@@ -363,5 +385,6 @@ pare_status sweep_quantize(struct sweep *sweep, struct ledger *ledger) {
         TRY(status);
     }
     report_setbacks(sweep);
+    report_rare_experts(sweep);
     return tokens ? meter_advance(&sweep->meter, sweep->meter.work - sweep->meter.done) : PARE_OK;
 }

@@ -121,11 +121,11 @@ static pare_status go_back(const struct head_loss *head, float *gradient, const 
     float *own = head->normed_gradient;
     TRY(linear_backward(
         backend, NULL,
-        &(struct back_projection){block->linears, 1, {head->logits}, head->normed, count, own}));
+        &(struct back_projection){
+            block->linears, 1, {head->logits}, head->normed, count, .input_gradient = own}));
     TRY(RUN(backend, rms_norm_backward,
-            &(struct norm_gradients){own, block->vectors->gradient, own, head->gathered,
-                                     block->vectors->device, count, block->width, block->epsilon,
-                                     false}));
+            &(struct norm_gradients){own, block->vectors->gradient, own, head->gathered, count,
+                                     .norm = block_norm(block, block->vectors)}));
     return RUN(backend, copy_rows,
                &(struct row_copy){gradient, own, places, NULL, count, block->width});
 }

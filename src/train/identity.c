@@ -27,6 +27,7 @@ static json_t *describe_options(const pare_train_options *o) {
         {"seed", json_integer((json_int_t)o->seed)},
         {"temperature", number(o->temperature)},
         {"ce-weight", json_real(o->ce_weight)},
+        {"balance-weight", number(o->balance_weight)},
         {"steps", amount(o->steps)},
         {"epochs", json_count(o->epochs)},
         {"batch-size", json_count(o->batch_size)},

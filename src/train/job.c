@@ -190,6 +190,7 @@ void job_shape(struct course *course, const struct job *job) {
                       options->temperature.value, options->ce_weight},
         .most_tokens = course->micro_batch_rows * length,
         .memory = options->recompute ? KEEP_INPUTS : KEEP_ALL,
+        .balance_weight = options->balance_weight.given ? options->balance_weight.value : 0,
     };
 }
 

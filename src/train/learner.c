@@ -141,6 +141,7 @@ static pare_status go_back(const struct learner *learner, struct pass pass, cons
     }
     if (!model->embedding_gradient)
         return PARE_OK;
+    TRY(model_scale_embedded(model, learner->gradient, pass.tokens));
     return RUN(pass.backend, add_rows, model->embedding_gradient, (const uint32_t *)ids,
                learner->gradient, pass.tokens, model->width);
 }
@@ -155,5 +156,6 @@ pare_status learner_learn(struct learner *learner, const struct sequences *seque
                       &(struct head_input){sequences, pass.residual, learner->teacher_stream,
                                            learner->gradient, 1 / (double)step_targets},
                       sums));
+    pass.balance = (float)(learner->plan.balance_weight / (double)step_targets);
     return go_back(learner, pass, ids);
 }

@@ -16,6 +16,7 @@ struct learner_plan {
     size_t most_tokens;
     enum memory_plan memory;
     struct observer *observer; /* of the model's forward passes; may be NULL */
+    double balance_weight;
 };
 
 /* Zeroed, it may be closed. */

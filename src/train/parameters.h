@@ -6,7 +6,7 @@
 #include "train/latents.h"
 
 enum parameter_kind {
-    PARAMETER_VECTOR, /* a norm's gains or a bias */
+    PARAMETER_VECTOR, /* a norm's gains, a bias or the like */
     PARAMETER_FACTOR, /* of an adapter */
     PARAMETER_WEIGHTS,
     PARAMETER_EMBEDDING, /* and the head, where they are tied */
@@ -46,6 +46,7 @@ struct selection {
     bool spares_vocabulary; /* no embedding and no head, unless `trainable` names them */
     struct lora_shape lora; /* of new adapters; a rank of 0 for none */
     pare_names lora_targets;
+    bool trains_routers; /* otherwise only if `trainable` names them */
 };
 
 /* Lists the parameters, and takes no device memory. With adapters, other tensors are trained only

@@ -86,8 +86,9 @@ static bool names_module(pare_names patterns, const char *module) {
     return matches_any(patterns, module) || (dot && matches_any(patterns, dot + 1));
 }
 
-static bool is_target(pare_names targets, const char *module) {
-    return !targets.count || names_module(targets, module);
+/* PEFT cannot load adapters on routed experts, so they get none unasked. */
+static bool is_target(pare_names targets, const struct stored_linear *layer) {
+    return targets.count ? names_module(targets, layer->module) : !is_expert(layer);
 }
 
 static pare_status add_adapters(struct parameters *parameters, const struct selection *selection) {
@@ -96,7 +97,7 @@ static pare_status add_adapters(struct parameters *parameters, const struct sele
     for (size_t p = 0; p < selection->lora_targets.count; p++) {
         pare_names one = {&selection->lora_targets.items[p], 1};
         size_t i = 0;
-        while (i < candidates && !is_target(one, model->linears[i]->stored.module))
+        while (i < candidates && !is_target(one, &model->linears[i]->stored))
             i++;
         if (i == candidates)
             return fail(PARE_BAD_OPTION,
@@ -108,7 +109,7 @@ static pare_status add_adapters(struct parameters *parameters, const struct sele
     parameters->lora = selection->lora;
     parameters->made_adapters = true;
     for (size_t i = 0; i < candidates; i++)
-        if (is_target(selection->lora_targets, model->linears[i]->stored.module))
+        if (is_target(selection->lora_targets, &model->linears[i]->stored))
             TRY(model_add_adapter(model, model->linears[i], selection->lora));
     return PARE_OK;
 }
@@ -178,6 +179,8 @@ static bool is_trained(const struct parameters *parameters, const struct selecti
                (is_scale && is_named(selection->trainable, parameter - 1));
     if (is_scale)
         return true;
+    if (parameter->vector && parameter->vector->is_router && !selection->trains_routers)
+        return false;
     bool per_token = parameter->kind == PARAMETER_EMBEDDING ||
                      parameter->linear == parameters->model->head->linears;
     return !parameters->lora.rank && !(selection->spares_vocabulary && per_token);
@@ -213,6 +216,9 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
         return fail(PARE_BAD_OPTION,
                     "%s is an adapter already; leave out lora-rank to train it further",
                     model->peft.folder);
+    if (selection->trains_routers && !model_has_experts(model))
+        return fail(PARE_BAD_OPTION, "balance-weight is for experts, and %s has none",
+                    model->checkpoint.name);
     if (selection->lora.rank)
         TRY(add_adapters(parameters, selection));
     TRY(list_all(parameters, selection->learn_scales));

@@ -88,7 +88,8 @@ static pare_status select_parameters(struct trainer *trainer) {
             /* Rounding left them as they were, and AdamW shakes the rows of rare tokens. */
             model_is_quantized(trainer->job->model) && job_distills(trainer->job),
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
-            lora->targets}));
+            lora->targets,
+            options->balance_weight.given}));
     if (lora->merge && !parameters->lora.rank)
         return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");
     if (parameters->lora.rank && !lora->merge &&
@@ -202,9 +203,10 @@ static pare_status prepare(struct trainer *trainer) {
 static pare_status score_merged(struct trainer *trainer, struct loss_sums *sums,
                                 struct objective objective) {
     struct learner learner = {0};
-    pare_status status = learner_open(
-        &learner, &(struct learner_plan){trainer->written, objective,
-                                         trainer->course.learner.most_tokens, MEASURE_ONLY, NULL});
+    pare_status status =
+        learner_open(&learner, &(struct learner_plan){trainer->written, objective,
+                                                      trainer->course.learner.most_tokens,
+                                                      MEASURE_ONLY, .observer = NULL});
     if (status == PARE_OK)
         status = measure_held_out(sums, &learner, &trainer->loop);
     learner_close(&learner);

@@ -1,4 +1,7 @@
-"""Families that pare cannot run are quantized by their tensors, and transformers loads them."""
+"""Models that pare cannot run are quantized by their tensors, and transformers loads them.
+
+These lack a tokenizer, which takes them the way of an unknown family.
+"""
 
 import functools
 
@@ -212,11 +215,15 @@ def test_a_quantized_draft_head_is_decoded(family, run, tmp_path):
     assert draft in checkpoint.read_json(output / "config.json")["quantization_config"]["ignore"]
 
 
-def test_nothing_runs_it(family, pare, run, prose):
-    folder = family("mixtral")
-    pare.run("eval", folder, task="ppl", data=prose).failed("'mixtral' is not supported")
-    pare.run("generate", folder, prompt="a").failed("'mixtral' is not supported")
-    run("quantize", folder, qformat="nvfp4", calib_data=prose)[0].refused("mixtral")
+def test_nothing_runs_it(family, pare, run, prose, tmp_path):
+    folder = checkpoint.copy(family("mixtral"), tmp_path)
+    run("quantize", folder, qformat="nvfp4", calib_data=prose)[0].refused("tokenizer.json")
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["model_type"] = "newer"
+    pare.run("eval", folder, task="ppl", data=prose).failed("'newer' is not supported")
+    pare.run("generate", folder, prompt="a").failed("'newer' is not supported")
+    run("quantize", folder, qformat="nvfp4", calib_data=prose)[0].refused("cannot calibrate")
+    run("quantize", folder, **INT4)[0].succeeded()
 
 
 def test_tensors_that_are_no_language_model(family, pare, tmp_path):

@@ -58,7 +58,7 @@ def write(folder, family="llama", dtypes=(torch.bfloat16,), **settings):
         for i, (name, parameter) in enumerate(network.named_parameters())
     }
     checkpoint.write_tensors(folder, tensors)
-    _write_companions(folder)
+    write_companions(folder)
     return folder
 
 
@@ -72,7 +72,7 @@ def write_multimodal(folder):
     )
     network = randomized(transformers.Mistral3ForConditionalGeneration(config))
     network.bfloat16().save_pretrained(folder)
-    _write_companions(folder)
+    write_companions(folder)
     return folder
 
 
@@ -125,7 +125,7 @@ def randomized(network):
     return network
 
 
-def _write_companions(folder):
+def write_companions(folder):
     corpus.tokenizer().save(str(folder / "tokenizer.json"))
     checkpoint.write_json(
         folder / "tokenizer_config.json",

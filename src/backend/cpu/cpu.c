@@ -49,21 +49,31 @@ static pare_status copy_rows(struct backend *backend, const struct row_copy *cop
     return PARE_OK;
 }
 
-static pare_status rms_norm(struct backend *backend, float *output, const float *input,
-                            const float *gains, size_t rows, size_t width, float epsilon) {
+static pare_status rms_norm(struct backend *backend, float *output, const float *input, size_t rows,
+                            struct norm norm) {
     const struct row_kernels *kernels = cpu_of(backend)->level->rows;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, rows *width))
+#pragma omp parallel for num_threads(cpu_threads_for(backend, rows *norm.width))
     for (size_t row = 0; row < rows; row++)
-        kernels->rms_norm(output + row * width, input + row * width, gains, width, epsilon);
+        kernels->rms_norm(output + row * norm.width, input + row * norm.width, norm_at(norm, row));
     return PARE_OK;
 }
 
-static pare_status swiglu(struct backend *backend, float *output, const float *gate,
-                          const float *up, size_t count) {
+static pare_status activate(struct backend *backend, enum activation function, float *output,
+                            const float *gate, const float *up, size_t count) {
     const struct row_kernels *kernels = cpu_of(backend)->level->rows;
 #pragma omp parallel for num_threads(cpu_threads_for(backend, count))
     for (size_t i = 0; i < count; i += CPU_RUN)
-        kernels->swiglu(output + i, gate + i, up + i, size_min(CPU_RUN, count - i));
+        kernels->activate(function, output + i, gate + i, up ? up + i : NULL,
+                          size_min(CPU_RUN, count - i));
+    return PARE_OK;
+}
+
+static pare_status combine(struct backend *backend, float *to, const float *from, float gain,
+                           float scale, size_t count) {
+    const struct fitting_kernels *kernels = cpu_of(backend)->level->fitting;
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t i = 0; i < count; i += CPU_RUN)
+        kernels->combine(to + i, from + i, -gain, scale, size_min(CPU_RUN, count - i));
     return PARE_OK;
 }
 
@@ -126,9 +136,12 @@ static const struct backend_ops ops = {
     .release_matrix = cpu_release_matrix,
     .multiply = cpu_multiply,
     .rms_norm = rms_norm,
-    .swiglu = swiglu,
+    .activate = activate,
+    .combine = combine,
     .rotate = rotate,
     .attend = cpu_attend,
+    .convolve = cpu_convolve,
+    .scan = cpu_scan,
     .raise_amax = raise_amax,
     .encode = cpu_encode,
     .score = score,
@@ -136,6 +149,7 @@ static const struct backend_ops ops = {
     .thin = thin,
     .clear = clear,
     .add_rows = cpu_add_rows,
+    .dot_rows = cpu_dot_rows,
     .sum_squares = cpu_sum_squares,
     .update_matrix = cpu_update_matrix,
     .contract = cpu_contract,
@@ -143,8 +157,10 @@ static const struct backend_ops ops = {
     .encode_scaled = cpu_encode_scaled,
     .scale_gradients = cpu_scale_gradients,
     .rms_norm_backward = cpu_rms_norm_backward,
-    .swiglu_backward = cpu_swiglu_backward,
+    .activate_backward = cpu_activate_backward,
     .attend_backward = cpu_attend_backward,
+    .convolve_backward = cpu_convolve_backward,
+    .scan_backward = cpu_scan_backward,
     .loss = cpu_loss,
     .adamw = cpu_adamw,
     .rearrange = cpu_rearrange,

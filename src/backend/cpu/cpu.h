@@ -56,9 +56,15 @@ pare_status cpu_encode_scaled(struct backend *, uint8_t *codes, const struct sca
 pare_status cpu_scale_gradients(struct backend *, float *log_scale_gradients,
                                 const struct scaled_values *, const float *gradients);
 pare_status cpu_rms_norm_backward(struct backend *, const struct norm_gradients *);
-pare_status cpu_swiglu_backward(struct backend *, float *gate, float *up,
-                                const float *output_gradient, size_t count);
+pare_status cpu_activate_backward(struct backend *, enum activation, float *gate, float *up,
+                                  const float *output_gradient, size_t count);
 pare_status cpu_attend_backward(struct backend *, const struct attention_gradients *);
+pare_status cpu_convolve(struct backend *, const struct convolution *);
+pare_status cpu_convolve_backward(struct backend *, const struct convolution_gradients *);
+pare_status cpu_scan(struct backend *, const struct scan *);
+pare_status cpu_scan_backward(struct backend *, const struct scan_gradients *);
+pare_status cpu_dot_rows(struct backend *, float *host, const float *a, const float *b, size_t rows,
+                         size_t width);
 pare_status cpu_loss(struct backend *, const struct loss *);
 pare_status cpu_adamw(struct backend *, const struct adamw *);
 pare_status cpu_rearrange(struct backend *, const struct rearrangement *);

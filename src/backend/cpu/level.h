@@ -10,6 +10,7 @@
 #define PARE_BACKEND_CPU_LEVEL_H
 
 #include "backend/fitting.h"
+#include "backend/recurrence.h"
 #include "backend/training.h"
 #include "base/size.h"
 
@@ -195,10 +196,48 @@ struct attention_gradient_kernels {
     void (*add_heads)(const struct head_task *, float *tensor, const float *sums);
 };
 
+#define CHANNEL_STRIP ((size_t)64)
+#define SCAN_CHUNK ((size_t)32) /* tokens; sizes are padded to it too, so it holds whole panels */
+
+struct scan_task {
+    const struct scan *scan;
+    const struct segment *segment;
+    size_t head;
+};
+
+struct head_sums {
+    float step_bias, log_rate, skip;
+};
+
+/* `tokens` is the longest segment's on the way back, and else 0. */
+static inline size_t scan_scratch_floats(const struct scan *scan, size_t tokens) {
+    size_t keys = round_up(scan->key_size, SCAN_CHUNK);
+    size_t values = round_up(scan->value_size, SCAN_CHUNK);
+    return SCAN_CHUNK * (4 * SCAN_CHUNK + 6 * keys + 7 * values) +
+           (3 + divide_up(tokens, SCAN_CHUNK)) * keys * values;
+}
+
+struct recurrence_kernels {
+    /* A CHANNEL_STRIP from `first`. */
+    void (*convolve)(const struct convolution *, size_t first);
+    void (*convolve_backward)(const struct convolution_gradients *, size_t first);
+    void (*scan)(const struct scan_task *, float *scratch);
+    /* Adds to the gradients of the queries and the keys. */
+    struct head_sums (*scan_backward)(const struct scan_task *, const struct scan_gradients *,
+                                      float *scratch);
+};
+
+/* The norm of one row. */
+static inline struct norm norm_at(struct norm norm, size_t row) {
+    if (norm.gains && norm.groups)
+        norm.gains += row % norm.groups * norm.width;
+    return norm;
+}
+
 struct row_kernels {
-    void (*rms_norm)(float *output, const float *input, const float *gains, size_t width,
-                     float epsilon);
-    void (*swiglu)(float *output, const float *gate, const float *up, size_t count);
+    void (*rms_norm)(float *output, const float *input, struct norm); /* of one group */
+    void (*activate)(enum activation, float *output, const float *gate, const float *up,
+                     size_t count);
     void (*rotate)(const struct rotation *, size_t row);
     float (*amax)(const float *values, size_t count); /* infinite if any value is not finite */
 };
@@ -210,8 +249,10 @@ struct logit_kernels {
 
 struct gradient_kernels {
     void (*rms_norm)(const struct norm_gradients *, size_t row, float *gain_sums);
-    void (*swiglu)(float *gate, float *up, const float *output_gradient, size_t count);
+    void (*activate)(enum activation, float *gate, float *up, const float *output_gradient,
+                     size_t count);
     void (*add)(float *to, const float *from, size_t count);
+    float (*dot)(const float *a, const float *b, size_t count);
     double (*sum_squares)(const float *values, size_t count);
 };
 
@@ -247,6 +288,7 @@ struct cpu_level {
     const struct storage_kernels *storages[STORAGE_COUNT];
     const struct rounding_kernels *rounding, *nvfp4_rounding;
     const struct attention_kernels *attention;
+    const struct recurrence_kernels *recurrence;
     const struct row_kernels *rows;
     const struct logit_kernels *logits;
     const struct factor_kernels *factors;

@@ -23,28 +23,36 @@ pare_status cpu_add_rows(struct backend *backend, float *to, const uint32_t *to_
 }
 
 pare_status cpu_rms_norm_backward(struct backend *backend, const struct norm_gradients *job) {
-    size_t groups = divide_up(job->rows, NORM_ROWS);
+    size_t width = job->norm.width, groups = size_max(job->norm.groups, 1);
+    size_t run = NORM_ROWS * groups, runs = divide_up(job->rows, run), gains = groups * width;
     float *sums = NULL;
-    if (job->gain_gradient &&
-        !(sums = cpu_scratch(cpu_of(backend), groups * job->width * sizeof *sums)))
+    if (job->gain_gradient && !(sums = cpu_scratch(cpu_of(backend), runs * gains * sizeof *sums)))
         return PARE_NO_MEMORY;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, job->rows * job->width))
-    for (size_t group = 0; group < groups; group++) {
-        float *own = sums ? memset(sums + group * job->width, 0, job->width * sizeof *own) : NULL;
-        for (size_t row = group * NORM_ROWS; row < size_min((group + 1) * NORM_ROWS, job->rows);
-             row++)
-            cpu_of(backend)->level->gradients->rms_norm(job, row, own);
+#pragma omp parallel for num_threads(cpu_threads_for(backend, job->rows *width))
+    for (size_t i = 0; i < runs; i++) {
+        float *own = sums ? memset(sums + i * gains, 0, gains * sizeof *own) : NULL;
+        for (size_t row = i * run; row < size_min((i + 1) * run, job->rows); row++)
+            cpu_of(backend)->level->gradients->rms_norm(job, row,
+                                                        own ? own + row % groups * width : NULL);
     }
-    return sums ? cpu_add_rows(backend, job->gain_gradient, NULL, sums, groups, job->width)
-                : PARE_OK;
+    return sums ? cpu_add_rows(backend, job->gain_gradient, NULL, sums, runs, gains) : PARE_OK;
 }
 
-pare_status cpu_swiglu_backward(struct backend *backend, float *gate, float *up,
-                                const float *output_gradient, size_t count) {
+pare_status cpu_activate_backward(struct backend *backend, enum activation function, float *gate,
+                                  float *up, const float *output_gradient, size_t count) {
     const struct gradient_kernels *kernels = cpu_of(backend)->level->gradients;
 #pragma omp parallel for num_threads(cpu_threads_for(backend, count))
     for (size_t i = 0; i < count; i += CPU_RUN)
-        kernels->swiglu(gate + i, up + i, output_gradient + i, size_min(CPU_RUN, count - i));
+        kernels->activate(function, gate + i, up ? up + i : NULL, output_gradient + i,
+                          size_min(CPU_RUN, count - i));
+    return PARE_OK;
+}
+
+pare_status cpu_dot_rows(struct backend *backend, float *host, const float *a, const float *b,
+                         size_t rows, size_t width) {
+#pragma omp parallel for num_threads(cpu_threads_for(backend, rows *width))
+    for (size_t row = 0; row < rows; row++)
+        host[row] = cpu_of(backend)->level->gradients->dot(a + row * width, b + row * width, width);
     return PARE_OK;
 }
 

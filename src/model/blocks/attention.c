@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backend/fitting.h"
 #include "backend/training.h"
 #include "model/narrowing.h"
 
@@ -17,12 +18,14 @@ enum {
     NORM,
     QUERY_NORM,
     KEY_NORM,
+    OUTPUT_NORM,
     VECTORS
 };
 
 struct attention_block {
     struct block block;
     struct attention_shape shape;
+    bool has_output_norm;
     struct linear linears[LINEARS];
     struct vector vectors[VECTORS];
 };
@@ -39,21 +42,27 @@ static size_t key_width(const struct attention_shape *shape) {
     return shape->kv_heads * shape->head_size;
 }
 
-static size_t scratch_floats(const struct block *block, size_t tokens) {
-    const struct attention_shape *shape = &((const struct attention_block *)block)->shape;
-    return tokens *
-           (size_max(block->width, query_width(shape)) + query_width(shape) + 2 * key_width(shape));
+static size_t gate_width(const struct attention_shape *shape) {
+    return shape->is_gated ? query_width(shape) : 0;
 }
 
-static size_t kept_floats(const struct block *block, size_t tokens) {
-    const struct attention_shape *shape = &((const struct attention_block *)block)->shape;
-    size_t both = query_width(shape) + key_width(shape);
-    return tokens * ((shape->head_norms ? 3 : 2) * both + shape->heads);
+/* Both begin with room for the normed input, and then for the queries with their gates. */
+static size_t scratch_floats(const struct block *block, size_t tokens) {
+    const struct attention_shape *shape = attention_shape_of(block);
+    return tokens *
+           (block->width + 2 * query_width(shape) + 2 * key_width(shape) + 3 * gate_width(shape));
 }
 
 static size_t backward_floats(const struct block *block, size_t tokens) {
-    const struct attention_shape *shape = &((const struct attention_block *)block)->shape;
-    return tokens * 2 * (block->width + query_width(shape) + key_width(shape));
+    const struct attention_shape *shape = attention_shape_of(block);
+    return tokens * 2 * (block->width + query_width(shape) + key_width(shape) + gate_width(shape));
+}
+
+static size_t kept_floats(const struct block *block, size_t tokens) {
+    const struct attention_shape *shape = attention_shape_of(block);
+    size_t both = query_width(shape) + key_width(shape);
+    return tokens * ((shape->head_norms ? 3 : 2) * both + shape->heads + gate_width(shape) +
+                     (block->output_norm ? block->width : 0));
 }
 
 /* Queries or keys. */
@@ -67,23 +76,28 @@ struct heads {
 struct tensors {
     float *normed;
     struct heads queries, keys;
+    float *paired, *gates; /* the first is scratch; only in a gated block */
     float *values, *mixed, *log_sums;
+    float *output; /* before its norm */
 };
 
 static struct tensors lay_out(const struct attention_block *self, const struct pass *pass) {
     const struct attention_shape *shape = &self->shape;
     size_t queries = pass->tokens * query_width(shape), keys = pass->tokens * key_width(shape);
-    float *room = pass->kept ? pass->kept
-                             : pass->scratch + size_max(pass->tokens * self->block.width, queries);
+    size_t gates = pass->tokens * gate_width(shape), stream = pass->tokens * self->block.width;
+    float *room = pass->kept ? pass->kept : pass->scratch + stream + 2 * gates;
     struct tensors t = {
         .normed = pass->scratch,
+        .paired = pass->scratch + stream,
         .queries = {.count = shape->heads, .gains = &self->vectors[QUERY_NORM]},
         .keys = {.count = shape->kv_heads, .gains = &self->vectors[KEY_NORM]},
     };
     t.queries.projected = t.queries.positioned = take_floats(&room, queries);
     t.keys.projected = t.keys.positioned = take_floats(&room, keys);
     t.values = take_floats(&room, keys);
-    t.mixed = pass->kept ? take_floats(&room, queries) : t.normed;
+    t.gates = take_floats(&room, gates);
+    t.mixed = take_floats(&room, queries);
+    t.output = pass->kept && self->has_output_norm ? take_floats(&room, stream) : NULL;
     if (pass->kept && shape->head_norms) {
         t.queries.projected = take_floats(&room, queries);
         t.keys.projected = take_floats(&room, keys);
@@ -94,17 +108,20 @@ static struct tensors lay_out(const struct attention_block *self, const struct p
 
 static pare_status rotate(const struct attention_shape *shape, const struct pass *pass,
                           float *values, size_t heads, bool backward) {
+    if (!shape->rope.pairs)
+        return PARE_OK;
     return RUN(pass->backend, rotate,
                &(struct rotation){values, pass->tokens, heads, shape->head_size, pass->positions,
-                                  shape->rope.frequencies, shape->rope.gain, backward});
+                                  shape->rope.frequencies, shape->rope.gain, backward,
+                                  shape->rope.pairs});
 }
 
 /* Normalizes queries or keys, if the block does, and gives them their positions. */
 static pare_status position_heads(const struct attention_block *self, const struct pass *pass,
                                   struct heads heads) {
     if (self->shape.head_norms)
-        TRY(RUN(pass->backend, rms_norm, heads.positioned, heads.projected, heads.gains->device,
-                pass->tokens * heads.count, self->shape.head_size, self->block.epsilon));
+        TRY(RUN(pass->backend, rms_norm, heads.positioned, heads.projected,
+                pass->tokens * heads.count, block_norm(&self->block, heads.gains)));
     return rotate(&self->shape, pass, heads.positioned, heads.count, false);
 }
 
@@ -116,8 +133,45 @@ static pare_status position_heads_backward(const struct attention_block *self,
         return PARE_OK;
     return RUN(pass->backend, rms_norm_backward,
                &(struct norm_gradients){gradient, heads.gains->gradient, gradient, heads.projected,
-                                        heads.gains->device, pass->tokens * heads.count,
-                                        self->shape.head_size, self->block.epsilon, false});
+                                        pass->tokens * heads.count,
+                                        .norm = block_norm(&self->block, heads.gains)});
+}
+
+/* From the projection to the queries and the gates, or back. */
+static pare_status part_gates(const struct attention_shape *shape, const struct pass *pass,
+                              const struct tensors *t, float *queries, bool back) {
+    size_t rows = pass->tokens * shape->heads, size = shape->head_size;
+    for (size_t i = 0; shape->is_gated && i < 2; i++) {
+        float *own = i ? t->gates : queries, *paired = t->paired + i * size;
+        TRY(RUN(pass->backend, rearrange,
+                back ? &(struct rearrangement){paired, own, rows, size, .to_stride = 2 * size}
+                     : &(struct rearrangement){own, paired, rows, size, .from_stride = 2 * size}));
+    }
+    return PARE_OK;
+}
+
+/* Gives the input of the last linear. */
+static pare_status apply_gates(const float **input, const struct attention_shape *shape,
+                               const struct pass *pass, const struct tensors *t) {
+    *input = shape->is_gated ? t->paired : t->mixed;
+    return shape->is_gated ? RUN(pass->backend, activate, ACTIVATION_SIGMOID, t->paired, t->gates,
+                                 t->mixed, pass->tokens * query_width(shape))
+                           : PARE_OK;
+}
+
+/* `outer` comes as the gradient after the gates. Their own takes their place, and that before them
+ * is left in t->paired. */
+static pare_status gates_backward(float **outer, const struct attention_shape *shape,
+                                  const struct pass *pass, const struct tensors *t) {
+    size_t width = gate_width(shape);
+    const float *after = *outer;
+    if (!width)
+        return PARE_OK;
+    *outer = t->paired;
+    TRY(RUN(pass->backend, copy_rows,
+            &(struct row_copy){t->paired, t->mixed, NULL, NULL, pass->tokens, width}));
+    return RUN(pass->backend, activate_backward, ACTIVATION_SIGMOID, t->gates, t->paired, after,
+               pass->tokens * width);
 }
 
 /* Adds the pass's keys or values to those of the cache, and points *values at the cache. */
@@ -150,7 +204,7 @@ static struct attention attention_of(const struct attention_shape *shape, const 
         .kv_heads = shape->kv_heads,
         .head_size = shape->head_size,
         .window = shape->window,
-        .scale = 1 / sqrtf((float)shape->head_size),
+        .scale = shape->scale > 0 ? shape->scale : 1 / sqrtf((float)shape->head_size),
         .segments = pass->segments,
         .segment_count = pass->segment_count,
         .log_sums = t->log_sums,
@@ -165,10 +219,12 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     TRY(linear_project(pass->backend, pass->observer,
                        &(struct projection){&self->linears[QUERY],
                                             3,
-                                            {t.queries.projected, t.keys.projected, t.values},
+                                            {self->shape.is_gated ? t.paired : t.queries.projected,
+                                             t.keys.projected, t.values},
                                             t.normed,
                                             tokens,
                                             false}));
+    TRY(part_gates(&self->shape, pass, &t, t.queries.projected, false));
     TRY(position_heads(self, pass, t.queries));
     TRY(position_heads(self, pass, t.keys));
     TRY(linear_round_cached(pass->backend, pass->observer, &self->linears[KEY], t.keys.positioned,
@@ -181,15 +237,11 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     }
     struct attention attention = attention_of(&self->shape, pass, &t);
     TRY(RUN(pass->backend, attend, &attention));
-    if (pass->replay && !pass->observer)
+    if (!block_must_write(block, pass))
         return PARE_OK;
-    return linear_project(pass->backend, pass->observer,
-                          &(struct projection){&self->linears[OUTPUT],
-                                               1,
-                                               {pass->replay ? NULL : pass->residual},
-                                               t.mixed,
-                                               tokens,
-                                               true});
+    const float *input;
+    TRY(apply_gates(&input, &self->shape, pass, &t));
+    return block_write(block, pass, input, t.output, t.normed);
 }
 
 static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
@@ -198,24 +250,30 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     struct tensors t = lay_out(self, pass);
     struct attention attention = attention_of(&self->shape, pass, &t);
     /* These are all gradients. */
-    float *room = t.normed + tokens * block->width;
+    float *room = t.paired + 2 * tokens * gate_width(&self->shape);
     float *normed = take_floats(&room, tokens * block->width);
     float *mixed = take_floats(&room, tokens * query_width(&self->shape));
     float *queries = take_floats(&room, tokens * query_width(&self->shape));
     float *keys = take_floats(&room, tokens * key_width(&self->shape)), *values = room;
 
-    TRY(linear_backward(
-        pass->backend, pass->observer,
-        &(struct back_projection){&self->linears[OUTPUT], 1, {gradient}, t.mixed, tokens, mixed}));
+    const float *input;
+    TRY(apply_gates(&input, &self->shape, pass, &t));
+    TRY(block_write_backward(block, pass, gradient, input, t.output, mixed));
+    TRY(gates_backward(&mixed, &self->shape, pass, &t));
     TRY(RUN(pass->backend, attend_backward,
             &(struct attention_gradients){&attention, mixed, queries, keys, values}));
     TRY(position_heads_backward(self, pass, t.queries, queries));
     TRY(position_heads_backward(self, pass, t.keys, keys));
+    TRY(part_gates(&self->shape, pass, &t, queries, true));
     TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
     TRY(linear_backward(
         pass->backend, pass->observer,
-        &(struct back_projection){
-            &self->linears[QUERY], 3, {queries, keys, values}, t.normed, tokens, normed}));
+        &(struct back_projection){&self->linears[QUERY],
+                                  3,
+                                  {self->shape.is_gated ? t.paired : queries, keys, values},
+                                  t.normed,
+                                  tokens,
+                                  .input_gradient = normed}));
     return block_normalize_backward(block, pass, &self->vectors[NORM], normed, gradient);
 }
 
@@ -225,14 +283,15 @@ static void declare(struct attention_block *self) {
     self->block.linears = self->linears;
     self->block.linear_count = LINEARS;
     self->block.vectors = self->vectors;
-    self->block.vector_count = VECTORS;
+    self->block.vector_count = self->has_output_norm ? VECTORS : OUTPUT_NORM;
+    self->block.output_norm = self->has_output_norm ? &self->vectors[OUTPUT_NORM] : NULL;
     self->block.cache_floats = 2 * key_width(shape);
     self->block.junctions[0] =
         (struct junction){&self->linears[QUERY], 3, .gains = &self->vectors[NORM]};
     self->block.junctions[1] =
         (struct junction){&self->linears[OUTPUT], 1, .source = &self->linears[VALUE],
                           .span = shape->head_size, .repeats = shape->heads / shape->kv_heads};
-    self->block.junction_count = 2;
+    self->block.junction_count = shape->is_gated ? 1 : 2; /* gates would have to follow a fold */
     self->block.axes[0] = (struct axis){"num_key_value_heads", "num_query_groups", shape->kv_heads};
     self->block.axes[1] =
         (struct axis){"num_attention_heads", "num_attention_heads", shape->heads / shape->kv_heads};
@@ -280,11 +339,13 @@ pare_status add_attention(struct builder *builder, const char *layer,
     if (!self)
         return PARE_NO_MEMORY;
     self->shape = *shape;
+    self->has_output_norm = names->output_norm;
     declare(self);
 
     size_t width = self->block.width;
     const struct linear_shape shapes[LINEARS] = {
-        [QUERY] = {query_width(shape), width, shape->qkv_bias, false, ROLE_PLAIN},
+        [QUERY] = {query_width(shape) + gate_width(shape), width, shape->qkv_bias, false,
+                   ROLE_PLAIN},
         [KEY] = {key_width(shape), width, shape->qkv_bias, true, ROLE_KEYS},
         [VALUE] = {key_width(shape), width, shape->qkv_bias, true, ROLE_VALUES},
         [OUTPUT] = {width, query_width(shape), shape->output_bias, false, ROLE_PLAIN},
@@ -297,5 +358,7 @@ pare_status add_attention(struct builder *builder, const char *layer,
         TRY(builder_norm(builder, &self->vectors[KEY_NORM], module, names->key_norm,
                          shape->head_size));
     }
+    if (names->output_norm)
+        TRY(builder_norm(builder, &self->vectors[OUTPUT_NORM], layer, names->output_norm, width));
     return builder_norm(builder, &self->vectors[NORM], layer, names->norm, width);
 }

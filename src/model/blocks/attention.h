@@ -11,13 +11,16 @@ struct attention_shape {
     struct rope rope;
     bool qkv_bias, output_bias;
     bool head_norms; /* on each head's queries and keys */
+    bool is_gated;   /* each head's queries are followed by as many gates for its output */
+    float scale;     /* 0 for one over the root of the head size */
 };
 
-/* The first two are within the layer, and the rest within `module`. */
+/* The first two and the last are within the layer, and the rest within `module`. */
 struct attention_names {
     const char *norm, *module;
     const char *linears[4]; /* queries, keys, values, output */
     const char *query_norm, *key_norm;
+    const char *output_norm; /* may be NULL */
 };
 
 extern const struct block_kind attention_kind;

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "backend/fitting.h"
+#include "backend/recurrence.h"
 #include "backend/training.h"
 #include "base/memory.h"
 
@@ -147,17 +148,94 @@ static pare_status multiply(struct backend *backend, const struct multiplication
     return status;
 }
 
-static pare_status rms_norm(struct backend *backend, float *output, const float *input,
-                            const float *gains, size_t rows, size_t width, float epsilon) {
-    return FORWARD(rms_norm, floats_at(backend, output, rows * width),
-                   floats_at(backend, input, rows * width), floats_at(backend, gains, width), rows,
-                   width, epsilon);
+static size_t gain_count(struct norm norm) {
+    return size_max(norm.groups, 1) * norm.width;
 }
 
-static pare_status swiglu(struct backend *backend, float *output, const float *gate,
-                          const float *up, size_t count) {
-    return FORWARD(swiglu, floats_at(backend, output, count), floats_at(backend, gate, count),
-                   floats_at(backend, up, count), count);
+static pare_status rms_norm(struct backend *backend, float *output, const float *input, size_t rows,
+                            struct norm norm) {
+    norm.gains = floats_at(backend, norm.gains, gain_count(norm));
+    return FORWARD(rms_norm, floats_at(backend, output, rows * norm.width),
+                   floats_at(backend, input, rows * norm.width), rows, norm);
+}
+
+static pare_status activate(struct backend *backend, enum activation function, float *output,
+                            const float *gate, const float *up, size_t count) {
+    return FORWARD(activate, function, floats_at(backend, output, count),
+                   floats_at(backend, gate, count), floats_at(backend, up, count), count);
+}
+
+static pare_status combine(struct backend *backend, float *to, const float *from, float gain,
+                           float scale, size_t count) {
+    return FORWARD(combine, floats_at(backend, to, count), floats_at(backend, from, count), gain,
+                   scale, count);
+}
+
+static pare_status dot_rows(struct backend *backend, float *host, const float *a, const float *b,
+                            size_t rows, size_t width) {
+    return FORWARD(dot_rows, host, floats_at(backend, a, rows * width),
+                   floats_at(backend, b, rows * width), rows, width);
+}
+
+static void translate_states(struct backend *backend, struct sequence_set *set, size_t floats) {
+    size_t last_lane = 0;
+    for (size_t i = 0; set->states && i < set->count; i++)
+        last_lane = size_max(last_lane, set->segments[i].first_key / set->lane_slots);
+    set->states = floats_at(backend, set->states, last_lane * set->lane_floats + floats);
+}
+
+static struct convolution translate_convolution(struct backend *backend, struct convolution c) {
+    c.output = floats_at(backend, c.output, c.rows * c.channels);
+    c.input = floats_at(backend, c.input, c.rows * c.channels);
+    c.weights = floats_at(backend, c.weights, c.channels * c.taps);
+    c.bias = floats_at(backend, c.bias, c.channels);
+    translate_states(backend, &c.sequences, (c.taps - 1) * c.channels);
+    return c;
+}
+
+static pare_status convolve(struct backend *backend, const struct convolution *given) {
+    struct convolution c = translate_convolution(backend, *given);
+    return FORWARD(convolve, &c);
+}
+
+static pare_status convolve_backward(struct backend *backend,
+                                     const struct convolution_gradients *given) {
+    struct convolution c = translate_convolution(backend, *given->convolution);
+    struct convolution_gradients g = {&c, floats_at(backend, given->output, c.rows * c.channels),
+                                      floats_at(backend, given->input, c.rows * c.channels),
+                                      floats_at(backend, given->weights, c.channels * c.taps),
+                                      floats_at(backend, given->bias, c.channels)};
+    return FORWARD(convolve_backward, &g);
+}
+
+/* For a scan and its gradients, whose tensors have the same names and sizes. */
+#define TRANSLATE_SCAN(t, s)                                                                       \
+    do {                                                                                           \
+        (t).output = floats_at(backend, (t).output, (s).rows * (s).heads * (s).value_size);        \
+        (t).values = floats_at(backend, (t).values, (s).rows * (s).heads * (s).value_size);        \
+        (t).queries = floats_at(backend, (t).queries, (s).rows * (s).groups * (s).key_size);       \
+        (t).keys = floats_at(backend, (t).keys, (s).rows * (s).groups * (s).key_size);             \
+        (t).steps = floats_at(backend, (t).steps, (s).rows * (s).heads);                           \
+        (t).strengths = floats_at(backend, (t).strengths, (s).rows * (s).heads);                   \
+        (t).step_bias = floats_at(backend, (t).step_bias, (s).heads);                              \
+        (t).log_rates = floats_at(backend, (t).log_rates, (s).heads);                              \
+        (t).skips = floats_at(backend, (t).skips, (s).heads);                                      \
+    } while (0)
+
+static pare_status scan(struct backend *backend, const struct scan *given) {
+    struct scan s = *given;
+    TRANSLATE_SCAN(s, s);
+    translate_states(backend, &s.sequences, s.heads * s.key_size * s.value_size);
+    return FORWARD(scan, &s);
+}
+
+static pare_status scan_backward(struct backend *backend, const struct scan_gradients *given) {
+    struct scan s = *given->scan;
+    struct scan_gradients g = *given;
+    TRANSLATE_SCAN(s, s);
+    TRANSLATE_SCAN(g, s);
+    g.scan = &s;
+    return FORWARD(scan_backward, &g);
 }
 
 static pare_status rotate(struct backend *backend, const struct rotation *given) {
@@ -310,18 +388,19 @@ static pare_status scale_gradients(struct backend *backend, float *result,
 
 static pare_status rms_norm_backward(struct backend *backend, const struct norm_gradients *given) {
     struct norm_gradients n = *given;
-    n.input_gradient = floats_at(backend, n.input_gradient, n.rows * n.width);
-    n.output_gradient = floats_at(backend, n.output_gradient, n.rows * n.width);
-    n.input = floats_at(backend, n.input, n.rows * n.width);
-    n.gain_gradient = floats_at(backend, n.gain_gradient, n.width);
-    n.gains = floats_at(backend, n.gains, n.width);
+    n.input_gradient = floats_at(backend, n.input_gradient, n.rows * n.norm.width);
+    n.output_gradient = floats_at(backend, n.output_gradient, n.rows * n.norm.width);
+    n.input = floats_at(backend, n.input, n.rows * n.norm.width);
+    n.gain_gradient = floats_at(backend, n.gain_gradient, gain_count(n.norm));
+    n.norm.gains = floats_at(backend, n.norm.gains, gain_count(n.norm));
     return FORWARD(rms_norm_backward, &n);
 }
 
-static pare_status swiglu_backward(struct backend *backend, float *gate, float *up,
-                                   const float *output_gradient, size_t count) {
-    return FORWARD(swiglu_backward, floats_at(backend, gate, count), floats_at(backend, up, count),
-                   floats_at(backend, output_gradient, count), count);
+static pare_status activate_backward(struct backend *backend, enum activation function, float *gate,
+                                     float *up, const float *output_gradient, size_t count) {
+    return FORWARD(activate_backward, function, floats_at(backend, gate, count),
+                   floats_at(backend, up, count), floats_at(backend, output_gradient, count),
+                   count);
 }
 
 static pare_status attend_backward(struct backend *backend,
@@ -403,18 +482,48 @@ static pare_status search(struct backend *backend, const struct search *given) {
 
 /* Positional, so that the compiler warns of an operation that is missing here. */
 static const struct backend_ops ops = {
-    guard_close,     allocate,        release,
-    upload,          download,        copy_rows,
-    load_matrix,     release_matrix,  multiply,
-    rms_norm,        swiglu,          rotate,
-    attend,          raise_amax,      encode,
-    score,           sample,          thin,
-    clear,           add_rows,        sum_squares,
-    update_matrix,   contract,        round_values,
-    encode_scaled,   scale_gradients, rms_norm_backward,
-    swiglu_backward, attend_backward, loss,
-    adamw,           rearrange,       profile,
-    factorize,       solve,           search,
+    guard_close,
+    allocate,
+    release,
+    upload,
+    download,
+    copy_rows,
+    load_matrix,
+    release_matrix,
+    multiply,
+    rms_norm,
+    activate,
+    combine,
+    rotate,
+    attend,
+    convolve,
+    scan,
+    raise_amax,
+    encode,
+    score,
+    sample,
+    thin,
+    clear,
+    add_rows,
+    dot_rows,
+    sum_squares,
+    update_matrix,
+    contract,
+    round_values,
+    encode_scaled,
+    scale_gradients,
+    rms_norm_backward,
+    activate_backward,
+    attend_backward,
+    convolve_backward,
+    scan_backward,
+    loss,
+    adamw,
+    rearrange,
+    profile,
+    factorize,
+    solve,
+    search,
 };
 
 static pare_status guard_open(struct backend **backend, const struct backend_settings *settings) {

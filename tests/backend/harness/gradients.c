@@ -4,62 +4,67 @@
 #include "backend/training.h"
 #include "harness.h"
 
-static void check_norm(struct trial *trial, size_t rows, size_t width, bool accumulate) {
-    begin_case(trial, "rms_norm_backward of %zu by %zu", rows, width);
+static void check_norm(struct trial *trial, size_t rows, size_t width, bool accumulate,
+                       size_t groups) {
+    begin_case(trial, "rms_norm_backward of %zu by %zu in %zu groups", rows, width, groups);
+    size_t count = groups * width;
+    float offset = groups > 1 ? 1 : 0;
     size_t bytes = rows * width * 4;
     float *x = random_floats(trial, rows * width, 0.5F),
           *outer = random_floats(trial, rows * width, 1);
-    float *gains = random_floats(trial, width, 2), *start = random_floats(trial, rows * width, 1);
+    float *gains = random_floats(trial, count, 2 - offset),
+          *start = random_floats(trial, rows * width, 1);
     float *device_outer = to_device(trial, outer, bytes);
     struct norm_gradients job = {accumulate ? to_device(trial, start, bytes) : device_outer,
-                                 to_device(trial, start, width * 4),
+                                 to_device(trial, start, count * 4),
                                  device_outer,
                                  to_device(trial, x, bytes),
-                                 to_device(trial, gains, width * 4),
                                  rows,
-                                 width,
-                                 1e-3F,
+                                 {to_device(trial, gains, count * 4), width, 1e-3F, offset, groups},
                                  accumulate};
     must(RUN(trial->backend, rms_norm_backward, &job));
     float *result = from_device(trial, job.input_gradient, bytes);
-    float *gain_result = from_device(trial, job.gain_gradient, width * 4);
-    double *gain_sums = host_alloc(trial, width, sizeof *gain_sums);
+    float *gain_result = from_device(trial, job.gain_gradient, count * 4);
+    double *gain_sums = host_alloc(trial, count, sizeof *gain_sums);
     for (size_t at = 0; at < rows * width; at += width) {
         double squares = 0, dot = 0;
         for (size_t i = 0; i < width; i++) {
             squares += (double)x[at + i] * x[at + i];
-            dot += (double)outer[at + i] * gains[i] * x[at + i];
+            dot += (double)outer[at + i] * (offset + gains[at % count + i]) * x[at + i];
         }
         double factor = 1 / sqrt(squares / (double)width + 1e-3);
         for (size_t i = 0; i < width; i++) {
-            double expected = factor * (outer[at + i] * gains[i] -
+            double expected = factor * (outer[at + i] * (offset + gains[at % count + i]) -
                                         x[at + i] * dot * factor * factor / (double)width);
             expect_near(trial, at + i, result[at + i], expected + (accumulate ? start[at + i] : 0),
                         32 * EPSILON * factor);
-            gain_sums[i] += outer[at + i] * x[at + i] * factor;
+            gain_sums[at % count + i] += outer[at + i] * x[at + i] * factor;
         }
     }
-    for (size_t i = 0; i < width; i++)
+    for (size_t i = 0; i < count; i++)
         expect_near(trial, i, gain_result[i], start[i] + gain_sums[i],
                     8 * EPSILON * (double)(rows + 2));
 }
 
-static void check_swiglu(struct trial *trial, size_t count) {
-    begin_case(trial, "swiglu_backward of %zu", count);
-    float *gate = random_floats(trial, count, 8), *up = random_floats(trial, count, 3),
-          *outer = random_floats(trial, count, 1);
-    gate[0] = count % 2 ? -1e4F : 1e4F;
+static void check_activation(struct trial *trial, enum activation function, size_t count,
+                             bool has_up) {
+    begin_case(trial, "activate_backward %d of %zu", function, count);
+    float *gate = random_floats(trial, count, function == ACTIVATION_SILU ? 8 : 3),
+          *up = random_floats(trial, count, 3), *outer = random_floats(trial, count, 1);
+    gate[0] = count % 2 || function == ACTIVATION_SQUARED_RELU ? -1e4F : 1e4F;
     float *gates = to_device(trial, gate, count * 4), *ups = to_device(trial, up, count * 4);
-    must(RUN(trial->backend, swiglu_backward, gates, ups, to_device(trial, outer, count * 4),
-             count));
+    must(RUN(trial->backend, activate_backward, function, gates, has_up ? ups : NULL,
+             to_device(trial, outer, count * 4), count));
     gates = from_device(trial, gates, count * 4);
     ups = from_device(trial, ups, count * 4);
     for (size_t i = 0; i < count; i++) {
-        double sigmoid = 1 / (1 + exp(-(double)gate[i]));
-        expect_near(trial, i, gates[i], outer[i] * up[i] * sigmoid * (1 + gate[i] * (1 - sigmoid)),
-                    64 * EPSILON);
-        expect_near(trial, i, ups[i], outer[i] * sigmoid * gate[i],
-                    8 * EPSILON * (1 + fabs(sigmoid * gate[i])));
+        double value = activation_of(function, gate[i]), step = 0x1p-20;
+        double slope =
+            (activation_of(function, gate[i] + step) - activation_of(function, gate[i] - step)) /
+            (2 * step);
+        expect_near(trial, i, gates[i], outer[i] * (has_up ? up[i] : 1) * slope, 64 * EPSILON);
+        expect_near(trial, i, ups[i], has_up ? outer[i] * value : up[i],
+                    8 * EPSILON * (1 + fabs(value)));
     }
 }
 
@@ -142,8 +147,10 @@ static void check_adamw(struct trial *trial, bool narrow) {
 void check_gradients(struct trial *trial) {
     static const size_t widths[] = {1, 7, 16, 33, 600};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
-        check_norm(trial, 1 + 9 * i, widths[i], i % 2);
-        check_swiglu(trial, widths[i] * 31);
+        check_norm(trial, 1 + 9 * i, widths[i], i % 2, 1);
+        check_norm(trial, 3 + 27 * i, widths[i], !(i % 2), 3);
+        for (enum activation function = 0; function <= ACTIVATION_SIGMOID; function++)
+            check_activation(trial, function, widths[i] * 31, i % 3);
         check_sums(trial, widths[i], i % 2);
     }
     check_sums(trial, 70001, true);

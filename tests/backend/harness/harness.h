@@ -13,7 +13,7 @@
 struct trial {
     struct backend *backend;
     struct arena arena;
-    void *buffers[16];
+    void *buffers[32];
     size_t buffer_count;
     uint64_t draws;
     char name[160];
@@ -45,8 +45,20 @@ static inline double short_error(const struct trial *trial, double left, double 
     return trial->backend->precision == PRECISION_INT16 ? 0x1p-13 * sqrt(left * right) : 0;
 }
 
+static inline double gelu_exponent(double x) {
+    return 2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x);
+}
+
+static inline double activation_of(enum activation function, double x) {
+    if (function == ACTIVATION_SQUARED_RELU)
+        return x > 0 ? x * x : 0;
+    double exponent = function == ACTIVATION_GELU ? gelu_exponent(x) : x;
+    return (function == ACTIVATION_SIGMOID ? 1 : x) / (1 + exp(-exponent));
+}
+
 void check_products(struct trial *trial);
 void check_attention(struct trial *trial);
+void check_recurrences(struct trial *trial);
 void check_rows(struct trial *trial);
 void check_logits(struct trial *trial);
 void check_contractions(struct trial *trial);

@@ -47,6 +47,7 @@ int main(int count, char **arguments) {
             check_rounding(&trial);
             check_algebra(&trial);
             check_searches(&trial);
+            check_recurrences(&trial);
         }
         printf("%s, %s: %zu of %zu cases failed\n", level->name, precision_name(precision),
                trial.failures, trial.cases);

@@ -1,19 +1,19 @@
 /* The gradients of the kernels in rows.c, and sums of gradients. */
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/activation.h"
 
 static void rms_norm(const struct norm_gradients *job, size_t row, float *gain_sums) {
-    size_t width = job->width;
+    struct norm norm = norm_at(job->norm, row);
+    size_t width = norm.width;
     const float *input = job->input + row * width, *outer = job->output_gradient + row * width;
     float *result = job->input_gradient + row * width;
-    vfloat squares = splat(0), dot = splat(0);
+    vfloat squares = splat(0), overlap = splat(0);
     for (size_t i = 0; i < width; i += LANES) {
         vfloat x = load_up_to(input + i, width - i);
         squares += x * x;
-        dot =
-            fused(load_up_to(outer + i, width - i) * load_up_to(job->gains + i, width - i), x, dot);
+        overlap = fused(load_up_to(outer + i, width - i) * load_gains(norm, i), x, overlap);
     }
-    float factor = 1 / sqrtf(lane_sum(squares) / (float)width + job->epsilon);
-    float along = lane_sum(dot) * factor / (float)width;
+    float factor = 1 / sqrtf(lane_sum(squares) / (float)width + norm.epsilon);
+    float along = lane_sum(overlap) * factor / (float)width;
     for (size_t i = 0; i < width; i += LANES) {
         size_t left = width - i;
         vfloat normalized = load_up_to(input + i, left) * factor;
@@ -21,22 +21,29 @@ static void rms_norm(const struct norm_gradients *job, size_t row, float *gain_s
         if (gain_sums)
             store_up_to(gain_sums + i, fused(gradient, normalized, load_up_to(gain_sums + i, left)),
                         left);
-        gradient = (gradient * load_up_to(job->gains + i, left) - normalized * along) * factor;
+        gradient = (gradient * load_gains(norm, i) - normalized * along) * factor;
         store_up_to(result + i,
                     job->accumulate ? gradient + load_up_to(result + i, left) : gradient, left);
     }
 }
 
-static void swiglu(float *gate, float *up, const float *output_gradient, size_t count) {
+static void activate(enum activation function, float *gate, float *up, const float *output_gradient,
+                     size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         size_t left = count - i;
-        vfloat x = load_up_to(gate + i, left);
-        vfloat sigmoid = 1 / (1 + power_of_two(smaller(splat(60), x * -LOG2_E)));
-        vfloat outer = load_up_to(output_gradient + i, left) * sigmoid;
-        store_up_to(gate + i, outer * load_up_to(up + i, left) * fused(x, 1 - sigmoid, splat(1)),
-                    left);
-        store_up_to(up + i, outer * x, left);
+        struct slope s = slope_of(function, load_up_to(gate + i, left));
+        vfloat outer = load_up_to(output_gradient + i, left) * s.common;
+        store_up_to(gate + i, (up ? outer * load_up_to(up + i, left) : outer) * s.slope, left);
+        if (up)
+            store_up_to(up + i, outer * s.value, left);
     }
+}
+
+static float dot(const float *a, const float *b, size_t count) {
+    vfloat sum = splat(0);
+    for (size_t i = 0; i < count; i += LANES)
+        sum = fused(load_up_to(a + i, count - i), load_up_to(b + i, count - i), sum);
+    return lane_sum(sum);
 }
 
 static void add(float *to, const float *from, size_t count) {
@@ -58,4 +65,5 @@ static double sum_squares(const float *values, size_t count) {
     return total;
 }
 
-const struct gradient_kernels AT_LEVEL(gradient_kernels) = {rms_norm, swiglu, add, sum_squares};
+const struct gradient_kernels AT_LEVEL(gradient_kernels) = {rms_norm, activate, add, dot,
+                                                            sum_squares};

@@ -23,6 +23,9 @@ extern const struct rounding_kernels AT_LEVEL(rounding_kernels), AT_LEVEL(nvfp4_
 extern const struct fitting_kernels AT_LEVEL(fitting_kernels);
 void AT_LEVEL(search_rows)(const struct search *, size_t first_row, float *scratch);
 extern const struct attention_kernels AT_LEVEL(attention_kernels);
+extern const struct recurrence_kernels AT_LEVEL(recurrence_kernels);
+void AT_LEVEL(convolve_strip)(const struct convolution *, size_t first);
+void AT_LEVEL(convolve_strip_backward)(const struct convolution_gradients *, size_t first);
 extern const struct row_kernels AT_LEVEL(row_kernels);
 extern const struct logit_kernels AT_LEVEL(logit_kernels);
 extern const struct factor_kernels AT_LEVEL(factor_kernels);
@@ -41,6 +44,11 @@ INLINE vfloat multiply_add(bool paired, vfloat a, vfloat b, vfloat sum) {
 #endif
     (void)paired;
     return fused(a, b, sum);
+}
+
+INLINE vfloat load_gains(struct norm norm, size_t first) {
+    return norm.gains ? load_up_to(norm.gains + first, norm.width - first) + norm.offset
+                      : splat(norm.offset);
 }
 
 /* What is left of `count` from `index` on; 0 past the end. */

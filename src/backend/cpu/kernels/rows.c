@@ -1,8 +1,8 @@
 /* Kernels that pass over a row of activations. */
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/activation.h"
 
-static void rms_norm(float *output, const float *input, const float *gains, size_t width,
-                     float epsilon) {
+static void rms_norm(float *output, const float *input, struct norm norm) {
+    size_t width = norm.width;
     vfloat squares = splat(0);
     for (size_t i = 0; i < width; i += LANES) {
         vfloat values = load_up_to(input + i, width - i);
@@ -10,18 +10,18 @@ static void rms_norm(float *output, const float *input, const float *gains, size
     }
     float total = lane_sum(squares);
     /* Squares that overflow would otherwise give a row of zeros, and hide the cause. */
-    float factor = isfinite(total) ? 1 / sqrtf(total / (float)width + epsilon) : NAN;
+    float factor = isfinite(total) ? 1 / sqrtf(total / (float)width + norm.epsilon) : NAN;
     for (size_t i = 0; i < width; i += LANES) {
         vfloat normalized = load_up_to(input + i, width - i) * factor;
-        store_up_to(output + i, normalized * load_up_to(gains + i, width - i), width - i);
+        store_up_to(output + i, normalized * load_gains(norm, i), width - i);
     }
 }
 
-static void swiglu(float *output, const float *gate, const float *up, size_t count) {
+static void activate(enum activation function, float *output, const float *gate, const float *up,
+                     size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
-        vfloat x = load_up_to(gate + i, count - i);
-        vfloat silu = x / (1 + power_of_two(smaller(splat(100), x * -LOG2_E)));
-        store_up_to(output + i, silu * load_up_to(up + i, count - i), count - i);
+        vfloat value = activated(function, load_up_to(gate + i, count - i));
+        store_up_to(output + i, up ? value * load_up_to(up + i, count - i) : value, count - i);
     }
 }
 
@@ -46,7 +46,7 @@ INLINE struct turn turn_by(vfloat angle) {
 }
 
 static void rotate(const struct rotation *rotation, size_t row) {
-    size_t pairs = rotation->head_size / 2;
+    size_t pairs = rotation->pairs;
     for (size_t i = 0; i < pairs; i += LANES) {
         /* The angle is rounded to F32, as transformers does. */
         struct turn turn = turn_by(load_up_to(rotation->frequencies + i, pairs - i) *
@@ -73,4 +73,4 @@ static float amax(const float *values, size_t count) {
     return lane_sum((vfloat)poison) == 0 ? lane_max(largest) : INFINITY;
 }
 
-const struct row_kernels AT_LEVEL(row_kernels) = {rms_norm, swiglu, rotate, amax};
+const struct row_kernels AT_LEVEL(row_kernels) = {rms_norm, activate, rotate, amax};

@@ -29,6 +29,7 @@ const struct cpu_level AT_LEVEL(cpu_level) = {
     .rounding = &AT_LEVEL(rounding_kernels),
     .nvfp4_rounding = &AT_LEVEL(nvfp4_rounding_kernels),
     .attention = &AT_LEVEL(attention_kernels),
+    .recurrence = &AT_LEVEL(recurrence_kernels),
     .rows = &AT_LEVEL(row_kernels),
     .logits = &AT_LEVEL(logit_kernels),
     .factors = &AT_LEVEL(factor_kernels),

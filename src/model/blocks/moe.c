@@ -1,0 +1,342 @@
+#include "model/blocks/moe.h"
+
+#include "backend/fitting.h"
+#include "backend/training.h"
+
+#define MOST_EXPERTS ((size_t)1 << 16)
+
+enum {
+    NORM,
+    ROUTER,
+    SHARED_GATE,
+    VECTORS
+};
+
+struct moe_block {
+    struct block block;
+    struct moe_shape shape;
+    struct vector vectors[VECTORS];
+};
+
+static const struct moe_shape *shape_of(const struct block *block) {
+    return &((const struct moe_block *)block)->shape;
+}
+
+static size_t widened(const struct mlp_shape *shape) {
+    return mlp_readers(shape) * shape->inner;
+}
+
+/* Of one run of any expert: its input or its output, and what lies between. */
+static size_t run_floats(const struct block *block, size_t tokens) {
+    const struct moe_shape *shape = shape_of(block);
+    size_t inner = size_max(shape->expert.inner, shape->shared.inner);
+    return size_min(tokens, MLP_RUN) * 2 * (block->width + inner);
+}
+
+static size_t scratch_floats(const struct block *block, size_t tokens) {
+    return tokens * block->width + routing_logits(&shape_of(block)->router, tokens) +
+           run_floats(block, tokens);
+}
+
+/* The logits, and then for each run what its readers gave and what it wrote. */
+static size_t kept_floats(const struct block *block, size_t tokens) {
+    const struct moe_shape *shape = shape_of(block);
+    return routing_logits(&shape->router, tokens) +
+           tokens * (shape->router.picks * widened(&shape->expert) + widened(&shape->shared) +
+                     block->picks * block->width);
+}
+
+static size_t backward_floats(const struct block *block, size_t tokens) {
+    return 2 * tokens * block->width + run_floats(block, tokens);
+}
+
+/* A pass, with its tokens dealt out. */
+struct dealt {
+    const struct block *block;
+    struct pass pass; /* its scratch and its `kept` move on as they are used */
+    struct routing routing;
+    float *normed, *logits;
+    float *gradient, *normed_gradient;
+};
+
+/* Some tokens of one expert. */
+struct run {
+    const struct block *expert;
+    size_t first_pair;
+    struct widening widening;
+    float *gathered, *output; /* [rows, width] */
+    float *hidden;            /* twice [rows, inner] */
+};
+
+static pare_status deal(struct dealt *d, bool has_logits) {
+    const struct block *block = d->block;
+    const struct router *router = d->routing.router;
+    struct pass *pass = &d->pass;
+    size_t count = routing_logits(router, pass->tokens);
+    d->normed = take_floats(&pass->scratch, pass->tokens * block->width);
+    d->logits = take_floats(pass->kept ? &pass->kept : &pass->scratch, count);
+    TRY(block_normalize(block, pass, &block->vectors[NORM], d->normed));
+    /* Exactly, since a rounding error may change the choice. */
+    for (size_t i = 0; !has_logits && i <= router->gates_shared; i++)
+        TRY(RUN(pass->backend, contract,
+                &(struct contraction){d->logits + i * pass->tokens * router->experts,
+                                      plain(d->normed),
+                                      transposed(block->vectors[ROUTER + i].device), pass->tokens,
+                                      i ? 1 : router->experts, block->width, 1, .exact = true}));
+    TRY(routing_open(&d->routing));
+    TRY(RUN(pass->backend, download, d->routing.scores, d->logits, count * sizeof(float)));
+    return routing_choose(&d->routing);
+}
+
+static struct run next_run(struct dealt *d, size_t index, size_t first_pair) {
+    const struct block *expert = d->block->parts[index];
+    size_t rows = size_min(MLP_RUN, d->routing.starts[index + 1] - first_pair);
+    float *room = d->pass.scratch;
+    struct run run = {expert, first_pair, .gathered = take_floats(&room, rows * expert->width)};
+    run.output = take_floats(&room, rows * expert->width);
+    run.hidden = room;
+    run.widening =
+        (struct widening){run.gathered, rows, run.hidden, d->routing.places + first_pair};
+    if (d->pass.kept) {
+        run.widening.outputs = take_floats(&d->pass.kept, rows * widened(mlp_shape_of(expert)));
+        run.output = take_floats(&d->pass.kept, rows * expert->width);
+    }
+    return run;
+}
+
+static pare_status gather(const struct dealt *d, const struct run *run, const float *all) {
+    return RUN(d->pass.backend, copy_rows,
+               &(struct row_copy){run->gathered, all, NULL, run->widening.places,
+                                  run->widening.rows, d->block->width});
+}
+
+static pare_status weigh(const struct dealt *d, const struct run *run, float *to,
+                         const float *from) {
+    return RUN(d->pass.backend, rearrange,
+               &(struct rearrangement){to, from, run->widening.rows, d->block->width,
+                                       .row_gains = d->routing.weights + run->first_pair});
+}
+
+static pare_status scatter(const struct dealt *d, const struct run *run, float *all,
+                           const float *rows) {
+    return RUN(d->pass.backend, add_rows, all, run->widening.places, rows, run->widening.rows,
+               d->block->width);
+}
+
+static pare_status run_forward(const struct dealt *d, const struct run *run) {
+    const struct pass *pass = &d->pass;
+    TRY(gather(d, run, d->normed));
+    TRY(mlp_widen(run->expert, pass, &run->widening));
+    TRY(mlp_activate(run->expert, pass, &run->widening, run->hidden));
+    TRY(linear_project(
+        pass->backend, pass->observer,
+        &(struct projection){
+            block_writer(run->expert), 1, {run->output}, run->hidden, .rows = run->widening.rows}));
+    if (pass->replay)
+        return PARE_OK;
+    TRY(weigh(d, run, run->gathered, run->output));
+    return scatter(d, run, pass->residual, run->gathered);
+}
+
+static pare_status run_backward(const struct dealt *d, const struct run *run) {
+    const struct pass *pass = &d->pass;
+    size_t rows = run->widening.rows;
+    float *hidden_gradient = run->hidden + rows * mlp_shape_of(run->expert)->inner;
+    TRY(gather(d, run, d->gradient));
+    TRY(RUN(pass->backend, dot_rows, d->routing.gradients + run->first_pair, run->gathered,
+            run->output, rows, d->block->width));
+    TRY(weigh(d, run, run->output, run->gathered));
+    TRY(mlp_activate(run->expert, pass, &run->widening, run->hidden));
+    TRY(linear_backward(pass->backend, pass->observer,
+                        &(struct back_projection){block_writer(run->expert),
+                                                  1,
+                                                  {run->output},
+                                                  run->hidden,
+                                                  rows,
+                                                  hidden_gradient,
+                                                  run->widening.places}));
+    TRY(gather(d, run, d->normed));
+    TRY(mlp_widen_backward(run->expert, pass, &run->widening, hidden_gradient, run->output));
+    return scatter(d, run, d->normed_gradient, run->output);
+}
+
+/* An expert that is not loaded is so only while it runs. */
+static pare_status visit_runs(struct dealt *d,
+                              pare_status (*visit)(const struct dealt *, const struct run *)) {
+    const size_t *starts = d->routing.starts;
+    for (size_t i = 0; i < d->block->part_count; i++) {
+        struct block *expert = d->block->parts[i];
+        bool loads = starts[i] < starts[i + 1] && !expert->linears->matrix;
+        pare_status status = loads ? block_load(expert, d->pass.backend) : PARE_OK;
+        for (size_t first = starts[i]; status == PARE_OK && first < starts[i + 1];
+             first += MLP_RUN) {
+            struct run run = next_run(d, i, first);
+            status = visit(d, &run);
+        }
+        if (loads)
+            block_unload(expert, d->pass.backend);
+        TRY(status);
+    }
+    return PARE_OK;
+}
+
+static struct dealt dealt_for(const struct block *block, const struct pass *pass) {
+    return (struct dealt){block, *pass,
+                          .routing = {&shape_of(block)->router, .tokens = pass->tokens}};
+}
+
+static pare_status forward(const struct block *block, const struct pass *pass) {
+    struct dealt d = dealt_for(block, pass);
+    pare_status status = deal(&d, false);
+    if (status == PARE_OK)
+        status = visit_runs(&d, run_forward);
+    arena_free(&d.routing.arena);
+    return status;
+}
+
+static pare_status route(const struct block *block, const struct pass *pass, uint32_t *choices) {
+    struct dealt d = dealt_for(block, pass);
+    pare_status status = deal(&d, false);
+    if (status == PARE_OK)
+        memcpy(choices, d.routing.choices, pass->tokens * block->picks * sizeof *choices);
+    arena_free(&d.routing.arena);
+    return status;
+}
+
+static pare_status router_backward(struct dealt *d) {
+    const struct router *router = d->routing.router;
+    const struct pass *pass = &d->pass;
+    size_t width = d->block->width;
+    TRY(routing_backward(&d->routing, pass->segments, pass->segment_count, pass->balance));
+    TRY(RUN(pass->backend, upload, d->logits, d->routing.scores,
+            routing_logits(router, pass->tokens) * sizeof(float)));
+    for (size_t i = 0; i <= router->gates_shared; i++) {
+        const struct vector *weights = &d->block->vectors[ROUTER + i];
+        const float *logits = d->logits + i * pass->tokens * router->experts;
+        size_t count = i ? 1 : router->experts;
+        TRY(RUN(pass->backend, contract,
+                &(struct contraction){d->normed_gradient, plain(logits), plain(weights->device),
+                                      pass->tokens, width, count, 1, .accumulate = true}));
+        if (weights->gradient)
+            TRY(RUN(pass->backend, contract,
+                    &(struct contraction){weights->gradient, transposed(logits), plain(d->normed),
+                                          count, width, pass->tokens, 1, .accumulate = true}));
+    }
+    return PARE_OK;
+}
+
+static pare_status go_back(struct dealt *d) {
+    size_t count = d->pass.tokens * d->block->width;
+    TRY(deal(d, true));
+    d->normed_gradient = take_floats(&d->pass.scratch, count);
+    TRY(RUN(d->pass.backend, clear, d->normed_gradient, count * sizeof(float)));
+    TRY(visit_runs(d, run_backward));
+    TRY(router_backward(d));
+    return block_normalize_backward(d->block, &d->pass, &d->block->vectors[NORM],
+                                    d->normed_gradient, d->gradient);
+}
+
+static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
+    struct dealt d = dealt_for(block, pass);
+    d.gradient = gradient;
+    pare_status status = go_back(&d);
+    arena_free(&d.routing.arena);
+    return status;
+}
+
+const struct block_kind moe_kind = {
+    .section = "moe",
+    .bytes = sizeof(struct moe_block),
+    .scratch_floats = scratch_floats,
+    .forward = forward,
+    .kept_floats = kept_floats,
+    .backward_floats = backward_floats,
+    .backward = backward,
+    .route = route,
+};
+
+pare_status moe_check(const struct moe_shape *shape) {
+    const struct router *router = &shape->router;
+    size_t eligible = router->experts;
+    if (router->experts > MOST_EXPERTS)
+        return fail(PARE_UNSUPPORTED, "a layer may have %zu experts at most", MOST_EXPERTS);
+    if (router->groups > 1) {
+        if (router->experts % router->groups || router->experts < 2 * router->groups ||
+            router->picked_groups > router->groups)
+            return fail(PARE_BAD_INPUT, "n_group must divide the experts into groups of two or "
+                                        "more, and be at least topk_group");
+        eligible = eligible / router->groups * router->picked_groups;
+    }
+    if (router->picks > eligible)
+        return fail(PARE_BAD_INPUT,
+                    "num_experts_per_tok is %zu, but there are only %zu to pick from",
+                    router->picks, eligible);
+    return PARE_OK;
+}
+
+/* The bias is never trained, and only the host needs it. */
+static pare_status read_bias(struct builder *builder, struct router *router, const char *module,
+                             const char *part) {
+    struct vector stored;
+    float *bias;
+    TRY(builder_tensor(builder, &stored, module, part, 1, &router->experts));
+    TRY(ARENA_ALLOC(&builder->model->arena, bias, router->experts));
+    router->bias = bias;
+    if (!stored.stored.codes)
+        return PARE_OK;
+    weights_decode(bias, &stored.stored);
+    return codes_are_finite(&stored.stored) ? PARE_OK : fail_vector_not_finite(module, part);
+}
+
+static pare_status read_router(struct builder *builder, struct moe_block *self,
+                               const struct moe_names *names) {
+    struct router *router = &self->shape.router;
+    for (size_t i = 0; i <= router->gates_shared; i++) {
+        const char *module;
+        TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", self->block.name,
+                         i ? names->shared_gate : "gate"));
+        TRY(builder_tensor(builder, &self->vectors[ROUTER + i], module, "weight", 2,
+                           (size_t[]){i ? 1 : router->experts, self->block.width}));
+    }
+    self->vectors[ROUTER].is_router = true;
+    return names->bias ? read_bias(builder, router, self->vectors[ROUTER].module, names->bias)
+                       : PARE_OK;
+}
+
+static pare_status read_experts(struct builder *builder, struct block *block,
+                                const struct moe_names *names) {
+    const struct moe_shape *shape = shape_of(block);
+    struct arena *arena = &builder->model->arena;
+    size_t each = mlp_readers(&shape->expert) + 1;
+    TRY(ARENA_ALLOC(arena, block->parts, block->part_count = router_parts(&shape->router)));
+    TRY(ARENA_ALLOC(arena, block->linears, block->linear_count = block->part_count * each));
+    for (size_t i = 0; i < block->part_count; i++) {
+        bool is_shared = i == shape->router.experts;
+        const char *module;
+        TRY(is_shared ? ARENA_PRINTF(arena, module, "%s.%s", block->name, names->shared)
+                      : ARENA_PRINTF(arena, module, "%s.experts.%zu", block->name, i));
+        TRY(mlp_read_part(&block->parts[i], builder, block, block->linears + i * each, module,
+                          names->mlp.linears, is_shared ? &shape->shared : &shape->expert));
+    }
+    block->idle_weights =
+        (shape->router.experts - shape->router.picks) * block_weight_count(block->parts[0]);
+    return PARE_OK;
+}
+
+pare_status add_moe(struct builder *builder, const char *layer, const struct moe_names *names,
+                    const struct moe_shape *shape) {
+    const char *module;
+    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->mlp.module));
+    struct moe_block *self = builder_add_block(builder, &moe_kind, module);
+    if (!self)
+        return PARE_NO_MEMORY;
+    self->shape = *shape;
+    self->shape.router.has_shared = names->shared;
+    self->shape.router.gates_shared = names->shared_gate;
+    self->block.vectors = self->vectors;
+    self->block.vector_count = VECTORS;
+    self->block.picks = router_picks(&self->shape.router);
+    TRY(read_experts(builder, &self->block, names));
+    TRY(read_router(builder, self, names));
+    return builder_norm(builder, &self->vectors[NORM], layer, names->mlp.norm, self->block.width);
+}

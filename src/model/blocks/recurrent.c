@@ -1,0 +1,377 @@
+#include "model/blocks/recurrent.h"
+
+#include <math.h>
+
+#include "backend/fitting.h"
+#include "backend/recurrence.h"
+#include "backend/training.h"
+
+#define LENGTH_EPSILON 1e-6F
+
+enum {
+    NORM,
+    TAPS,
+    TAP_BIAS,
+    STEP_BIAS,
+    LOG_RATES,
+    SKIPS,
+    INNER_NORM,
+    VECTORS
+};
+
+struct recurrent_block {
+    struct block block;
+    const struct recurrent_layout *layout;
+    struct recurrent_shape shape;
+    size_t sizes[SIGNALS], channels[CONVOLVED_SIGNALS]; /* each one's first, in the convolution */
+    size_t projected, convolved;                        /* the sums of sizes */
+    struct linear linears[MOST_PROJECTIONS + 1];
+    struct vector vectors[VECTORS];
+};
+
+static const struct recurrent_block *self_of(const struct block *block) {
+    return (const struct recurrent_block *)block;
+}
+
+static size_t inner_size(const struct recurrent_block *self) {
+    return self->sizes[SIGNAL_VALUES];
+}
+
+static size_t kept_floats(const struct block *block, size_t tokens) {
+    const struct recurrent_block *self = self_of(block);
+    size_t shortened = self->layout->is_delta ? 2 * self->sizes[SIGNAL_KEYS] : 0;
+    return tokens * (self->projected + self->convolved + shortened + inner_size(self));
+}
+
+static size_t scratch_floats(const struct block *block, size_t tokens) {
+    return tokens * (block->width + self_of(block)->projected) + kept_floats(block, tokens);
+}
+
+static size_t backward_floats(const struct block *block, size_t tokens) {
+    const struct recurrent_block *self = self_of(block);
+    return tokens * (3 * block->width + size_max(self->projected, 3 * inner_size(self)));
+}
+
+/* On the way back, `signals` and `scanned` become their gradients. */
+struct tensors {
+    float *normed, *room; /* scratch; the second holds the projections at least */
+    float *signals[SIGNALS];
+    float *convolved[CONVOLVED_SIGNALS], *scanning[CONVOLVED_SIGNALS];
+    float *scanned;
+};
+
+static struct tensors lay_out(const struct recurrent_block *self, const struct pass *pass) {
+    size_t tokens = pass->tokens;
+    struct tensors t = {pass->scratch, .room = pass->scratch + tokens * self->block.width};
+    float *kept = pass->kept ? pass->kept : t.room + tokens * self->projected;
+    for (enum signal i = 0; i < SIGNALS; i++)
+        t.signals[i] = self->sizes[i] ? take_floats(&kept, tokens * self->sizes[i]) : NULL;
+    for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
+        t.scanning[i] = t.convolved[i] = take_floats(&kept, tokens * self->sizes[i]);
+        if (self->layout->is_delta && i != SIGNAL_VALUES)
+            t.scanning[i] = take_floats(&kept, tokens * self->sizes[i]);
+    }
+    t.scanned = kept;
+    return t;
+}
+
+/* Copies a projection's outputs to their signals, or back. */
+static pare_status transfer(const struct recurrent_block *self, const struct pass *pass,
+                            const struct tensors *t, size_t index, float *outputs, bool back) {
+    const struct projection_layout *layout = &self->layout->projections[index];
+    size_t runs = self->layout->is_by_group ? self->shape.groups : 1;
+    size_t stride = self->linears[index].stored.weights.rows / runs;
+    for (size_t i = 0; i < layout->signal_count; i++) {
+        size_t rows = pass->tokens * runs, size = self->sizes[layout->signals[i]] / runs;
+        float *own = t->signals[layout->signals[i]], *among = take_floats(&outputs, size);
+        TRY(RUN(pass->backend, rearrange,
+                back ? &(struct rearrangement){among, own, rows, size, .to_stride = stride}
+                     : &(struct rearrangement){own, among, rows, size, .from_stride = stride}));
+    }
+    return PARE_OK;
+}
+
+/* The group that begins with linear `first`, with its outputs in the room. */
+static struct projection projection_at(const struct recurrent_block *self, const struct pass *pass,
+                                       const struct tensors *t, size_t first) {
+    const struct linear *linears = self->linears + first;
+    struct projection projection = {linears, .input = t->normed, .rows = pass->tokens};
+    float *room = t->room;
+    for (size_t i = 0;
+         linears + i < block_writer(&self->block) && linears[i].group == linears->group; i++)
+        projection.outputs[projection.count++] =
+            take_floats(&room, pass->tokens * linears[i].stored.weights.rows);
+    return projection;
+}
+
+static struct sequence_set sequences_of(const struct block *block, const struct pass *pass,
+                                        size_t offset) {
+    return (struct sequence_set){pass->segments, pass->segment_count,
+                                 pass->cache ? pass->cache + offset : NULL, block->state_floats,
+                                 pass->lane_slots};
+}
+
+static float *at_channel(float *values, size_t offset) {
+    return values ? values + offset : NULL;
+}
+
+static struct convolution convolution_of(const struct recurrent_block *self,
+                                         const struct pass *pass, const struct tensors *t,
+                                         enum signal signal) {
+    size_t first = self->channels[signal], taps = self->shape.taps;
+    return (struct convolution){t->convolved[signal],
+                                t->signals[signal],
+                                self->vectors[TAPS].device + first * taps,
+                                at_channel(self->vectors[TAP_BIAS].device, first),
+                                pass->tokens,
+                                self->sizes[signal],
+                                taps,
+                                sequences_of(&self->block, pass, first * (taps - 1))};
+}
+
+/* Gives keys a length of 1, and queries the usual scale of attention besides. */
+static struct norm length_norm(const struct recurrent_block *self, enum signal signal) {
+    float size = (float)self->shape.key_size;
+    return (struct norm){NULL, self->shape.key_size, LENGTH_EPSILON / size,
+                         .offset = signal == SIGNAL_QUERIES ? 1 / size : 1 / sqrtf(size)};
+}
+
+static struct scan scan_of(const struct recurrent_block *self, const struct pass *pass,
+                           const struct tensors *t) {
+    const struct recurrent_shape *shape = &self->shape;
+    return (struct scan){
+        .output = t->scanned,
+        .queries = t->scanning[SIGNAL_QUERIES],
+        .keys = t->scanning[SIGNAL_KEYS],
+        .values = t->scanning[SIGNAL_VALUES],
+        .steps = t->signals[SIGNAL_STEPS],
+        .strengths = t->signals[SIGNAL_STRENGTHS],
+        .step_bias = self->vectors[STEP_BIAS].device,
+        .log_rates = self->vectors[LOG_RATES].device,
+        .skips = self->vectors[SKIPS].device,
+        .rows = pass->tokens,
+        .heads = shape->heads,
+        .groups = shape->groups,
+        .key_size = shape->key_size,
+        .value_size = shape->value_size,
+        .least_step = shape->least_step,
+        .sequences = sequences_of(&self->block, pass, self->convolved * (shape->taps - 1)),
+    };
+}
+
+static struct norm inner_norm(const struct recurrent_block *self) {
+    struct norm norm = block_norm(&self->block, &self->vectors[INNER_NORM]);
+    norm.groups = self->layout->is_delta ? 1 : self->shape.groups;
+    norm.width /= norm.groups;
+    return norm;
+}
+
+/* `between` is what the first of the two steps gives. It may be `hidden`. */
+static pare_status gate_and_normalize(const struct recurrent_block *self, const struct pass *pass,
+                                      const struct tensors *t, float *between, float *hidden) {
+    struct norm norm = inner_norm(self);
+    size_t count = pass->tokens * inner_size(self);
+    const float *gates = t->signals[SIGNAL_GATES];
+    if (self->layout->is_delta) {
+        TRY(RUN(pass->backend, rms_norm, between, t->scanned, count / norm.width, norm));
+        return RUN(pass->backend, activate, ACTIVATION_SILU, hidden, gates, between, count);
+    }
+    TRY(RUN(pass->backend, activate, ACTIVATION_SILU, between, gates, t->scanned, count));
+    return RUN(pass->backend, rms_norm, hidden, between, count / norm.width, norm);
+}
+
+static pare_status forward(const struct block *block, const struct pass *pass) {
+    const struct recurrent_block *self = self_of(block);
+    struct tensors t = lay_out(self, pass);
+    TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
+    for (size_t first = 0; first + 1 < block->linear_count;) {
+        struct projection projection = projection_at(self, pass, &t, first);
+        TRY(linear_project(pass->backend, pass->observer, &projection));
+        for (size_t i = 0; i < projection.count; i++)
+            TRY(transfer(self, pass, &t, first++, projection.outputs[i], false));
+    }
+    for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
+        struct convolution convolution = convolution_of(self, pass, &t, i);
+        TRY(RUN(pass->backend, convolve, &convolution));
+        if (t.scanning[i] != t.convolved[i])
+            TRY(RUN(pass->backend, rms_norm, t.scanning[i], t.convolved[i],
+                    pass->tokens * self->shape.groups, length_norm(self, i)));
+    }
+    struct scan scan = scan_of(self, pass, &t);
+    TRY(RUN(pass->backend, scan, &scan));
+    if (!block_must_write(block, pass))
+        return PARE_OK;
+    TRY(gate_and_normalize(self, pass, &t, t.room, t.room));
+    return block_write(block, pass, t.room, NULL, t.normed);
+}
+
+static pare_status gate_backward(const struct recurrent_block *self, const struct pass *pass,
+                                 const struct tensors *t, const float *gradient) {
+    size_t count = pass->tokens * inner_size(self);
+    float *between = t->room, *hidden = between + count, *outer = hidden + count;
+    float *gates = t->signals[SIGNAL_GATES];
+    struct norm norm = inner_norm(self);
+    struct norm_gradients job = {
+        outer,       self->vectors[INNER_NORM].gradient, outer, between, count / norm.width,
+        .norm = norm};
+    TRY(gate_and_normalize(self, pass, t, between, hidden));
+    TRY(block_write_backward(&self->block, pass, gradient, hidden, NULL, outer));
+    if (!self->layout->is_delta) {
+        TRY(RUN(pass->backend, rms_norm_backward, &job));
+        return RUN(pass->backend, activate_backward, ACTIVATION_SILU, gates, t->scanned, outer,
+                   count);
+    }
+    TRY(RUN(pass->backend, activate_backward, ACTIVATION_SILU, gates, between, outer, count));
+    job.input = job.input_gradient = t->scanned;
+    job.output_gradient = between;
+    return RUN(pass->backend, rms_norm_backward, &job);
+}
+
+static pare_status scan_backward(const struct recurrent_block *self, const struct pass *pass,
+                                 const struct tensors *t) {
+    const struct vector *vectors = self->vectors;
+    struct scan scan = scan_of(self, pass, t);
+    float *room = t->room, *inner[CONVOLVED_SIGNALS];
+    for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++)
+        inner[i] = take_floats(&room, pass->tokens * self->sizes[i]);
+    TRY(RUN(pass->backend, scan_backward,
+            &(struct scan_gradients){&scan, t->scanned, inner[SIGNAL_QUERIES], inner[SIGNAL_KEYS],
+                                     inner[SIGNAL_VALUES], t->signals[SIGNAL_STEPS],
+                                     t->signals[SIGNAL_STRENGTHS], vectors[STEP_BIAS].gradient,
+                                     vectors[LOG_RATES].gradient, vectors[SKIPS].gradient}));
+    for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
+        struct convolution convolution = convolution_of(self, pass, t, i);
+        if (t->scanning[i] != t->convolved[i])
+            TRY(RUN(pass->backend, rms_norm_backward,
+                    &(struct norm_gradients){inner[i], NULL, inner[i], t->convolved[i],
+                                             pass->tokens * self->shape.groups,
+                                             .norm = length_norm(self, i)}));
+        TRY(RUN(pass->backend, convolve_backward,
+                &(struct convolution_gradients){
+                    &convolution, inner[i], t->signals[i],
+                    at_channel(vectors[TAPS].gradient, self->channels[i] * self->shape.taps),
+                    at_channel(vectors[TAP_BIAS].gradient, self->channels[i])}));
+    }
+    return PARE_OK;
+}
+
+static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
+    const struct recurrent_block *self = self_of(block);
+    struct tensors t = lay_out(self, pass);
+    size_t count = pass->tokens * block->width;
+    float *sum = take_floats(&t.room, count), *addend = take_floats(&t.room, count);
+    TRY(gate_backward(self, pass, &t, gradient));
+    TRY(scan_backward(self, pass, &t));
+    TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
+    for (size_t first = 0; first + 1 < block->linear_count;) {
+        struct projection p = projection_at(self, pass, &t, first);
+        struct back_projection back = {p.linears, p.count, {0},
+                                       p.input,   p.rows,  .input_gradient = first ? addend : sum};
+        for (size_t i = 0; i < p.count; i++) {
+            back.output_gradients[i] = p.outputs[i];
+            TRY(transfer(self, pass, &t, first++, p.outputs[i], true));
+        }
+        TRY(linear_backward(pass->backend, pass->observer, &back));
+        if (back.input_gradient == addend)
+            TRY(RUN(pass->backend, combine, sum, addend, 1, 1, count));
+    }
+    return block_normalize_backward(block, pass, &self->vectors[NORM], sum, gradient);
+}
+
+static pare_status fork_state(const struct block *block, const struct pass *pass, size_t to,
+                              size_t from, size_t count) {
+    size_t size = block->state_floats;
+    (void)count;
+    return RUN(pass->backend, copy_rows,
+               &(struct row_copy){pass->cache + to / pass->lane_slots * size,
+                                  pass->cache + from / pass->lane_slots * size, NULL, NULL, 1,
+                                  size});
+}
+
+const struct block_kind recurrent_kind = {
+    .section = "mamba",
+    .bytes = sizeof(struct recurrent_block),
+    .scratch_floats = scratch_floats,
+    .forward = forward,
+    .kept_floats = kept_floats,
+    .backward_floats = backward_floats,
+    .backward = backward,
+    .fork = fork_state,
+};
+
+/* Fills in all that follows from the shape. */
+static void declare(struct recurrent_block *self) {
+    const struct recurrent_shape *shape = &self->shape;
+    struct block *block = &self->block;
+    size_t *sizes = self->sizes;
+    sizes[SIGNAL_QUERIES] = sizes[SIGNAL_KEYS] = shape->groups * shape->key_size;
+    sizes[SIGNAL_VALUES] = sizes[SIGNAL_GATES] = shape->heads * shape->value_size;
+    sizes[SIGNAL_STEPS] = shape->heads;
+    sizes[SIGNAL_STRENGTHS] = self->layout->is_delta ? shape->heads : 0;
+    for (enum signal i = 0; i < SIGNALS; i++)
+        self->projected += sizes[i];
+    for (size_t i = 0; i < CONVOLVED_SIGNALS; i++) {
+        self->channels[self->layout->convolved[i]] = self->convolved;
+        self->convolved += sizes[self->layout->convolved[i]];
+    }
+    block->linears = self->linears;
+    block->vectors = self->vectors;
+    block->vector_count = VECTORS;
+    block->state_floats = self->convolved * (shape->taps - 1) + inner_size(self) * shape->key_size;
+    /* In DeltaNet two groups read the first norm, and all heads share the second. */
+    block->junction_count = self->layout->is_delta ? 0 : 2;
+    block->junctions[0] = (struct junction){&self->linears[0], 1, .gains = &self->vectors[NORM]};
+    block->junctions[1] =
+        (struct junction){&self->linears[1], 1, .gains = &self->vectors[INNER_NORM]};
+}
+
+static pare_status read_linears(struct builder *builder, struct recurrent_block *self) {
+    struct block *block = &self->block;
+    const struct projection_layout *layouts = self->layout->projections;
+    for (size_t i = 0; i < MOST_PROJECTIONS && layouts[i].name; i++) {
+        struct linear_shape shape = {0, block->width, self->shape.bias,
+                                     i && layouts[i].role == layouts[i - 1].role, layouts[i].role};
+        for (size_t j = 0; j < layouts[i].signal_count; j++)
+            shape.outputs += self->sizes[layouts[i].signals[j]];
+        TRY(builder_linear(builder, &self->linears[block->linear_count++], block->name,
+                           layouts[i].name, shape));
+    }
+    return builder_linear(
+        builder, &self->linears[block->linear_count++], block->name, "out_proj",
+        (struct linear_shape){block->width, inner_size(self), .bias = self->shape.bias});
+}
+
+static pare_status read_vectors(struct builder *builder, struct recurrent_block *self) {
+    static const char *const parts[] = {
+        [STEP_BIAS] = "dt_bias", [LOG_RATES] = "A_log", [SKIPS] = "D"};
+    const char *module = self->block.name, *convolution;
+    struct vector *vectors = self->vectors;
+    bool is_delta = self->layout->is_delta;
+    TRY(ARENA_PRINTF(&builder->model->arena, convolution, "%s.conv1d", module));
+    TRY(builder_tensor(builder, &vectors[TAPS], convolution, "weight", 3,
+                       (size_t[]){self->convolved, 1, self->shape.taps}));
+    if (self->shape.convolution_bias)
+        TRY(builder_tensor(builder, &vectors[TAP_BIAS], convolution, "bias", 1, &self->convolved));
+    for (size_t i = STEP_BIAS; i <= (is_delta ? LOG_RATES : SKIPS); i++)
+        TRY(builder_tensor(builder, &vectors[i], module, parts[i], 1, &self->shape.heads));
+    TRY(builder_norm(builder, &vectors[INNER_NORM], module, "norm",
+                     is_delta ? self->shape.value_size : inner_size(self)));
+    vectors[INNER_NORM].offset = 0; /* whatever the family's other norms do */
+    return PARE_OK;
+}
+
+pare_status add_recurrent(struct builder *builder, const char *layer,
+                          const struct recurrent_layout *layout,
+                          const struct recurrent_shape *shape) {
+    const char *module;
+    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, layout->module));
+    struct recurrent_block *self = builder_add_block(builder, &recurrent_kind, module);
+    if (!self)
+        return PARE_NO_MEMORY;
+    self->layout = layout;
+    self->shape = *shape;
+    declare(self);
+    TRY(read_linears(builder, self));
+    TRY(read_vectors(builder, self));
+    return builder_norm(builder, &self->vectors[NORM], layer, layout->norm, self->block.width);
+}

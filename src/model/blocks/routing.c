@@ -1,0 +1,178 @@
+#include "model/blocks/routing.h"
+
+#include <math.h>
+#include <string.h>
+
+pare_status routing_open(struct routing *routing) {
+    struct arena *arena = &routing->arena;
+    size_t pairs = routing->tokens * router_picks(routing->router);
+    if (pairs > UINT32_MAX)
+        return fail(PARE_BAD_OPTION, "%zu tokens are too many to route at once", routing->tokens);
+    TRY(ARENA_ALLOC(arena, routing->scores, routing_logits(routing->router, routing->tokens)));
+    TRY(ARENA_ALLOC(arena, routing->choices, pairs));
+    TRY(ARENA_ALLOC(arena, routing->pairs, pairs));
+    TRY(ARENA_ALLOC(arena, routing->places, pairs));
+    TRY(ARENA_ALLOC(arena, routing->weights, pairs));
+    TRY(ARENA_ALLOC(arena, routing->gradients, pairs));
+    return ARENA_ALLOC(arena, routing->starts, router_parts(routing->router) + 2);
+}
+
+static float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+static float sum_of(const float *values, size_t count) {
+    float sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += values[i];
+    return sum;
+}
+
+static void find_scores(const struct router *router, float *values) {
+    float largest = values[0];
+    for (size_t i = 1; i < router->experts; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    for (size_t i = 0; i < router->experts; i++)
+        values[i] = router->uses_sigmoid ? sigmoid(values[i]) : expf(values[i] - largest);
+    float factor = router->uses_sigmoid ? 1 : 1 / sum_of(values, router->experts);
+    for (size_t i = 0; i < router->experts; i++)
+        values[i] *= factor;
+}
+
+/* The best first, and of equals the earlier. NaN still leaves distinct places. */
+static void pick_best(uint32_t *best, size_t wanted, const float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        size_t at = size_min(i, wanted);
+        for (; at && values[i] > values[best[at - 1]]; at--)
+            if (at < wanted)
+                best[at] = best[at - 1];
+        if (at < wanted)
+            best[at] = (uint32_t)i;
+    }
+}
+
+struct ballot {
+    float *merits, *group_merits;
+    uint32_t *group_order;
+};
+
+static void pick_experts(uint32_t *choices, const struct router *router, const float *scores,
+                         const struct ballot *ballot) {
+    for (size_t i = 0; i < router->experts; i++)
+        ballot->merits[i] = scores[i] + (router->bias ? router->bias[i] : 0);
+    if (router->picked_groups < router->groups) {
+        size_t size = router->experts / router->groups;
+        for (size_t group = 0; group < router->groups; group++) {
+            const float *own = ballot->merits + group * size;
+            uint32_t two[2] = {0};
+            pick_best(two, 2, own, size);
+            ballot->group_merits[group] = own[two[0]] + own[two[1]];
+        }
+        pick_best(ballot->group_order, router->groups, ballot->group_merits, router->groups);
+        for (size_t i = router->picked_groups * size; i < router->experts; i++)
+            ballot->merits[ballot->group_order[i / size] * size + i % size] = -INFINITY;
+    }
+    pick_best(choices, router->picks, ballot->merits, router->experts);
+}
+
+static float picked_sum(const struct routing *routing, size_t token) {
+    const struct router *router = routing->router;
+    const uint32_t *choices = routing->choices + token * router_picks(router);
+    float sum = 0;
+    for (size_t i = 0; i < router->picks; i++)
+        sum += routing->scores[token * router->experts + choices[i]];
+    return sum + 1e-20F;
+}
+
+static float *gates_of(const struct routing *routing) {
+    return routing->scores + routing->tokens * routing->router->experts;
+}
+
+/* A counting sort. Each start comes one place late, and is left in its own. */
+static void sort_pairs(struct routing *routing) {
+    const struct router *router = routing->router;
+    size_t picks = router_picks(router);
+    for (size_t i = 0; i < routing->tokens * picks; i++)
+        routing->starts[routing->choices[i] + 2]++;
+    for (size_t i = 2; i < router_parts(router) + 2; i++)
+        routing->starts[i] += routing->starts[i - 1];
+    for (size_t token = 0; token < routing->tokens; token++) {
+        float factor = router->scale / (router->normalizes ? picked_sum(routing, token) : 1);
+        float shared = router->gates_shared ? sigmoid(gates_of(routing)[token]) : 1;
+        for (size_t i = token * picks; i < (token + 1) * picks; i++) {
+            size_t expert = routing->choices[i], at = routing->starts[expert + 1]++;
+            routing->pairs[i] = (uint32_t)at;
+            routing->places[at] = (uint32_t)token;
+            routing->weights[at] = expert < router->experts
+                                       ? routing->scores[token * router->experts + expert] * factor
+                                       : shared;
+        }
+    }
+}
+
+pare_status routing_choose(struct routing *routing) {
+    const struct router *router = routing->router;
+    struct ballot ballot;
+    TRY(ARENA_ALLOC(&routing->arena, ballot.merits, router->experts));
+    TRY(ARENA_ALLOC(&routing->arena, ballot.group_merits, router->groups));
+    TRY(ARENA_ALLOC(&routing->arena, ballot.group_order, router->groups));
+    for (size_t token = 0; token < routing->tokens; token++) {
+        float *scores = routing->scores + token * router->experts;
+        uint32_t *choices = routing->choices + token * router_picks(router);
+        find_scores(router, scores);
+        pick_experts(choices, router, scores, &ballot);
+        if (router->has_shared)
+            choices[router->picks] = (uint32_t)router->experts;
+    }
+    sort_pairs(routing);
+    return PARE_OK;
+}
+
+/* `logs` gets the gradients of the scores' logarithms, which a softmax or a sigmoid then takes on.
+ */
+static void differentiate_token(const struct routing *routing, size_t token, const float *loads,
+                                float *logs) {
+    const struct router *router = routing->router;
+    const uint32_t *choices = routing->choices + token * router_picks(router);
+    const uint32_t *pairs = routing->pairs + token * router_picks(router);
+    float *scores = routing->scores + token * router->experts;
+    float all = sum_of(scores, router->experts) + 1e-20F, picked = picked_sum(routing, token);
+    float mean_load = 0, total = 0;
+    for (size_t i = 0; i < router->experts; i++)
+        mean_load += loads[i] * scores[i] / all;
+    for (size_t i = 0; i < router->experts; i++)
+        logs[i] = scores[i] / all * (loads[i] - mean_load);
+    for (size_t i = 0; i < router->picks; i++) {
+        float own = routing->weights[pairs[i]] * routing->gradients[pairs[i]];
+        logs[choices[i]] += own;
+        total += own;
+    }
+    for (size_t i = 0; router->normalizes && i < router->picks; i++)
+        logs[choices[i]] -= scores[choices[i]] / picked * total;
+    total = router->normalizes ? 0 : total;
+    for (size_t i = 0; i < router->experts; i++)
+        scores[i] = router->uses_sigmoid ? logs[i] * (1 - scores[i]) : logs[i] - scores[i] * total;
+    if (router->gates_shared) {
+        float gate = routing->weights[pairs[router->picks]];
+        gates_of(routing)[token] = routing->gradients[pairs[router->picks]] * gate * (1 - gate);
+    }
+}
+
+pare_status routing_backward(struct routing *routing, const struct segment *segments, size_t count,
+                             float balance) {
+    const struct router *router = routing->router;
+    float *loads, *logs;
+    TRY(ARENA_ALLOC(&routing->arena, loads, router->experts));
+    TRY(ARENA_ALLOC(&routing->arena, logs, router->experts));
+    for (const struct segment *segment = segments; segment < segments + count; segment++) {
+        size_t first = segment->first_query, end = first + segment->queries;
+        float unit = balance * (float)router->experts / (float)(router->picks * segment->queries);
+        memset(loads, 0, router->experts * sizeof *loads);
+        for (size_t token = first; token < end; token++)
+            for (size_t i = 0; i < router->picks; i++)
+                loads[routing->choices[token * router_picks(router) + i]] += unit;
+        for (size_t token = first; token < end; token++)
+            differentiate_token(routing, token, loads, logs);
+    }
+    return PARE_OK;
+}

@@ -1,0 +1,57 @@
+/* Which experts each token goes to, and how much each counts. All of it is in host memory. */
+#ifndef PARE_MODEL_BLOCKS_ROUTING_H
+#define PARE_MODEL_BLOCKS_ROUTING_H
+
+#include "backend/backend.h"
+#include "base/memory.h"
+
+struct router {
+    size_t experts, picks;
+    bool uses_sigmoid; /* in place of a softmax */
+    bool normalizes;   /* the weights of a token's picks add up to `scale` */
+    float scale;
+    /* With several, picks come from the groups whose two best scores add up to the most. */
+    size_t groups, picked_groups;
+    const float *bias; /* counts in the choice alone; may be NULL */
+    /* One more expert, after the others, that takes every token; behind a sigmoid if gated. */
+    bool has_shared, gates_shared;
+};
+
+static inline size_t router_parts(const struct router *router) {
+    return router->experts + router->has_shared;
+}
+
+static inline size_t router_picks(const struct router *router) {
+    return router->picks + router->has_shared;
+}
+
+/* A pair is a token and one of its experts. Set the first two fields, and zero the rest. */
+struct routing {
+    const struct router *router;
+    size_t tokens;
+    struct arena arena;
+    float *scores;     /* [tokens, experts], and then any gate of each token */
+    uint32_t *choices; /* [tokens, router_picks] */
+    uint32_t *pairs;   /* the same: each one's place in the next three */
+    /* Expert after expert, and within one by token: */
+    uint32_t *places;
+    float *weights;
+    float *gradients; /* of the weights, for the caller to fill in */
+    size_t *starts;   /* of each expert, and then the end */
+};
+
+static inline size_t routing_logits(const struct router *router, size_t tokens) {
+    return tokens * (router->experts + router->gates_shared);
+}
+
+/* Makes room, with `scores` for the caller to put the logits in. */
+pare_status routing_open(struct routing *routing);
+pare_status routing_choose(struct routing *routing);
+
+/* Replaces the scores with the gradients of the logits. `balance` weighs a loss for each token: the
+ * sum over experts of its share of the scores, times how many times their fair share of picks they
+ * got in its sequence. */
+pare_status routing_backward(struct routing *routing, const struct segment *segments, size_t count,
+                             float balance);
+
+#endif
