@@ -57,6 +57,8 @@ static enum exit_status run(struct invocation *call) {
     settings.callback = settings.output ? count_record : print_record;
     settings.user = &printer;
     settings.overwrite = call->overwrite;
+    if (settings.output)
+        catch_interrupts();
     pare_status status = pare_tokenize_data(tokenizer, &settings);
     pare_tokenizer_close(tokenizer);
     if (status == PARE_CANCELLED && ferror(stdout))

@@ -33,7 +33,7 @@ typedef struct pare_progress {
     const char *task; /* "calibrating" */
     const char *unit; /* "tokens", "bytes" */
     uint64_t done;    /* a task's first report has 0 (more, if it resumes) and its last `total` */
-    uint64_t total;
+    uint64_t total;   /* 0 throughout where data is streamed to its unknown end */
 } pare_progress;
 
 /* Either callback may be NULL. Both run on the thread that called into pare, and must not call

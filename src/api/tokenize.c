@@ -61,7 +61,7 @@ struct tokenizing {
     const pare_reporter *reporter;
     struct record_reader reader;
     struct megatron_writer *writer;
-    size_t chats;
+    size_t chats, tokens;
 };
 
 static pare_status open_output(struct tokenizing *run) {
@@ -89,8 +89,11 @@ static pare_status pass_record(struct tokenizing *run) {
     if (options->append_eod && tokens->count && tokens->ids[tokens->count - 1] != eos)
         TRY(tokens_append(tokens, &eos, 1));
     run->chats += run->reader.is_chat;
-    if (run->writer)
+    run->tokens += tokens->count;
+    if (run->writer) {
         TRY(megatron_add(run->writer, tokens));
+        TRY(report_progress(run->reporter, "tokenizing", "tokens", run->tokens, 0));
+    }
     if (options->callback &&
         !options->callback(options->user, (pare_tokens){tokens->ids, tokens->count}))
         return fail(PARE_CANCELLED, "stopped while tokenizing");
@@ -113,6 +116,8 @@ static pare_status tokenize_records(struct tokenizing *run) {
             TRY(pass_record(run));
     }
     records_report_end(&run->reader, run->reporter);
+    if (run->writer && !run->tokens)
+        return fail(PARE_BAD_INPUT, "%s holds no text", options->data);
     if (run->writer && run->chats)
         report(run->reporter, PARE_WARNING,
                "Megatron's files do not mark answers, so training will learn all of the %zu chat%s",

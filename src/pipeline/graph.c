@@ -1,5 +1,7 @@
 #include "pipeline/graph.h"
 
+#include <fnmatch.h>
+
 #include "pipeline/call.h"
 #include "store/folder.h"
 
@@ -64,6 +66,8 @@ pare_status graph_register_outputs(struct plan *plan) {
  * model that it was put into; only scripts change models in place. */
 static bool is_part_of(const struct plan *plan, const struct input *folder, const char *path,
                        const struct task *producer) {
+    if (folder->is_pattern)
+        return fnmatch(folder->path, path, 0) == 0;
     return path_is_within(path, folder->path) && !(folder->is_model && producer->command) &&
            (!path_is_within(path, plan->folder) || path_is_within(folder->path, plan->folder));
 }
@@ -80,7 +84,8 @@ static pare_status add_outputs_inside(struct plan *plan, struct task *task, size
             continue;
         const char *label;
         task->call.inputs[index].holds_outputs = true;
-        TRY(ARENA_PRINTF(&plan->arena, label, "%s%s", folder.label, path + strlen(folder.path)));
+        TRY(ARENA_PRINTF(&plan->arena, label, "%s%s", folder.label,
+                         path + (folder.is_pattern ? 0 : strlen(folder.path))));
         TRY(call_add_input(&(struct scope){.plan = plan, .task = task},
                            (struct input){label, path, .node = folder.node}));
     }

@@ -1,16 +1,19 @@
 #include "store/data_choice.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/names.h"
 
-const char *const all_splits[] = {"test",       "tests", "dev",   "val",
-                                  "validation", "valid", "train", NULL};
+static const char *const all_splits[] = {"train", "validation", "valid", "val", "dev",
+                                         "eval",  "test",       "tests", NULL};
 const char *const splits_to_learn[] = {"train", NULL};
-const char *const splits_to_hold_out[] = {"validation", "valid", "val", "dev", "test", NULL};
-const char *const splits_to_score[] = {"test", "tests", "validation", "valid", "val", "dev", NULL};
+const char *const splits_to_hold_out[] = {"validation", "valid", "val", "dev",
+                                          "eval",       "test",  NULL};
+const char *const splits_to_score[] = {"test", "tests", "validation", "valid",
+                                       "val",  "dev",   "eval",       NULL};
 
 pare_status file_list_add(struct file_list *files, const char *path) {
     TRY(RESERVE(files->paths, files->capacity, files->count + 1));
@@ -35,13 +38,12 @@ void file_list_sort(struct file_list *files) {
 }
 
 bool is_data_file(const char *path) {
-    static const char *const descriptions[] = {"readme",       "license",       "licence",
-                                               "notice",       "config",        "state",
-                                               "dataset_info", "dataset_infos", "dataset_dict"};
+    static const char *const others[] = {
+        "readme.*",          "licen[cs]e.*",       "notice.*",          "config.json", "state.json",
+        "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "*.jsonl.idx"};
     const char *name = basename(path);
-    size_t stem = (size_t)(data_ending(name) - name);
-    for (size_t i = 0; i < COUNT_OF(descriptions); i++)
-        if (strlen(descriptions[i]) == stem && strncasecmp(name, descriptions[i], stem) == 0)
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (fnmatch(others[i], name, FNM_CASEFOLD) == 0)
             return false;
     return is_named_as_data(name) && *path != '.' && !strstr(path, "/.") &&
            !strstr(path, "__MACOSX/");
@@ -129,7 +131,6 @@ pare_status choose_data_files(struct file_list *files, const struct data_part *p
         return fail(PARE_NOT_FOUND,
                     "%s holds no JSON, Parquet, CSV, text or Megatron file, going by their names",
                     part->place);
-    file_list_sort(files);
     for (const char *const *word = part->words; *word; word++) {
         TRY(keep_word(files, part, *word));
         splits = split_of(*word) ? NULL : splits;

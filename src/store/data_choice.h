@@ -19,14 +19,14 @@ void file_list_sort(struct file_list *files);
 
 /* Lists of the words for splits, which end with NULL. Of those wanted, the first that any file has
  * is taken. */
-extern const char *const all_splits[];
 extern const char *const splits_to_learn[], *const splits_to_hold_out[], *const splits_to_score[];
 
 /* Whether a file in a folder holds data, by its name. */
 bool is_data_file(const char *path);
 
 /* Keeps those that have the part's words and, unless these name a split, are of no other split than
- * the wanted one. `splits` may be NULL, for all. Paths are relative to the part's place. */
+ * the wanted one. `splits` may be NULL, for all. Paths are relative to the part's place, and keep
+ * their order. */
 pare_status choose_data_files(struct file_list *files, const struct data_part *part,
                               const char *const *splits);
 

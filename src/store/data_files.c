@@ -1,13 +1,15 @@
 #include "store/data_files.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <unistd.h>
 
-#include "base/names.h"
 #include "store/folder.h"
 #include "store/hub_repository.h"
 
+#define NAMES_SHOWN 4
 #define DEEPEST_FOLDER 32
 #define MOST_FILES ((size_t)1 << 22)
 
@@ -43,25 +45,63 @@ pare_status megatron_tokens_path(char path[static PATH_MAX], const char *index) 
     return path_format(path, "%.*s.bin", (int)(data_ending(index) - index), index);
 }
 
-/* Where a pattern matches both files of a Megatron dataset, the index stands for them. */
-static pare_status add_match(struct file_list *list, const char *path, const char *pattern) {
+/* Where a pattern matches both files of a Megatron dataset, the index stands for them. One that
+ * leaves the ending open passes over those that are not data's. */
+static pare_status add_match(struct listing *listing, const char *path, const char *pattern) {
     char index[PATH_MAX];
+    if (path_is_folder(path))
+        return folder_visit(path, list_entry, listing);
     TRY(path_format(index, "%.*s.idx", (int)(data_ending(path) - path), path));
     if (has_extension(path, "bin") && path_is_file(index))
-        return has_extension(pattern, "bin") ? file_list_add(list, index) : PARE_OK;
-    return path_is_folder(path) ? PARE_OK : file_list_add(list, path);
+        return has_extension(pattern, "bin") ? file_list_add(listing->list, index + listing->prefix)
+                                             : PARE_OK;
+    bool is_other = !*data_ending(pattern) && isalpha((unsigned char)path[strlen(path) - 1]) &&
+                    *data_ending(path) && !is_data_file(basename(path));
+    return is_other ? PARE_OK : file_list_add(listing->list, path + listing->prefix);
 }
 
-static pare_status list_matches(struct data_files *files, const char *pattern) {
+static pare_status list_shallow(struct listing *listing, const char *pattern) {
     glob_t matches = {0};
     int outcome = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &matches);
     pare_status status = outcome == GLOB_NOSPACE
                              ? fail(PARE_NO_MEMORY, "out of memory while matching %s", pattern)
                              : PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < matches.gl_pathc; i++)
-        status = add_match(&files->list, matches.gl_pathv[i], pattern);
+        status = add_match(listing, matches.gl_pathv[i], pattern);
     globfree(&matches);
-    TRY(status);
+    return status;
+}
+
+/* The data files at any depth whose paths end in a match of `rest`. */
+static pare_status list_deep(struct data_files *files, const char *rest) {
+    struct file_list *list = &files->list;
+    size_t kept = 0;
+    if (path_is_folder(files->folder))
+        TRY(list_folder(files));
+    for (size_t i = 0; i < list->count; i++) {
+        const char *at = list->paths[i];
+        while (at && *rest && fnmatch(rest, at + (*at == '/'), FNM_PATHNAME) != 0)
+            at = strchr(at + 1, '/');
+        if (at)
+            list->paths[kept++] = list->paths[i];
+    }
+    list->count = kept;
+    return PARE_OK;
+}
+
+/* The folder is what comes before the first wildcard, so that no word is sought there. */
+static pare_status list_matches(struct data_files *files, const char *pattern) {
+    const char *slash = memrchr(pattern, '/', strcspn(pattern, "*?[{\\")),
+               *rest = slash ? slash + 1 : pattern;
+    const char *deep = strstr(rest, "**");
+    if (deep && (deep != rest || (deep[2] && deep[2] != '/') || strstr(deep + 2, "**")))
+        return fail(PARE_BAD_OPTION,
+                    "%s: ** may stand once, as the first wildcard, for any folders", pattern);
+    TRY(ARENA_PRINTF(&files->list.arena, files->folder, "%.*s", slash ? (int)(rest - pattern) : 1,
+                     slash ? pattern : "."));
+    TRY(deep ? list_deep(files, deep + 2 + (deep[2] == '/'))
+             : list_shallow(&(struct listing){&files->list, .prefix = (size_t)(rest - pattern)},
+                            pattern));
     return files->list.count ? PARE_OK : fail(PARE_NOT_FOUND, "no file matches %s", pattern);
 }
 
@@ -137,6 +177,24 @@ static pare_status take_file(struct data_files *files, const struct data_part *p
     return file_list_add(&files->list, part->place);
 }
 
+static pare_status choose(struct data_files *files, const struct data_part *part,
+                          const char *const *splits) {
+    struct file_list *list = &files->list;
+    size_t count = list->count;
+    const char **all;
+    file_list_sort(list);
+    TRY(ARENA_ALLOC(&list->arena, all, count));
+    for (size_t i = 0; i < count; i++)
+        all[i] = list->paths[i];
+    TRY(choose_data_files(list, part, splits));
+    for (size_t i = 0, kept = 0; i < count; i++)
+        if (kept < list->count && all[i] == list->paths[kept])
+            kept++;
+        else if (++files->left_out <= NAMES_SHOWN + 1)
+            name_list_add(&files->left_out_names, files->left_out <= NAMES_SHOWN ? all[i] : "...");
+    return PARE_OK;
+}
+
 pare_status data_files_find(struct data_files *files, const struct data_part *part,
                             const char *const *splits, const pare_reporter *reporter) {
     *files = (struct data_files){.folder = path_is_folder(part->place) ? part->place : NULL};
@@ -145,9 +203,7 @@ pare_status data_files_find(struct data_files *files, const struct data_part *pa
     TRY(part->kind == PLACE_HUB ? list_hub(files, part->place, reporter)
         : files->folder         ? list_folder(files)
                                 : list_matches(files, part->place));
-    size_t found = files->list.count;
-    TRY(choose_data_files(&files->list, part, part->kind == PLACE_GLOB ? NULL : splits));
-    files->left_out = found - files->list.count;
+    TRY(choose(files, part, part->kind == PLACE_GLOB ? NULL : splits));
     return files->hub ? check_one_subset(&files->list, part) : PARE_OK;
 }
 

@@ -3,14 +3,16 @@
 #define PARE_STORE_DATA_FILES_H
 
 #include "base/file.h"
+#include "base/names.h"
 #include "store/data_choice.h"
 
 /* Zeroed, it may be closed. */
 struct data_files {
-    struct file_list list; /* below `folder` */
-    const char *folder;    /* NULL if the paths stand alone */
-    const char *commit;    /* NULL unless they are the hub's */
-    size_t left_out;       /* data files that were not chosen */
+    struct file_list list;           /* below `folder` */
+    const char *folder;              /* NULL if the paths stand alone */
+    const char *commit;              /* NULL unless they are the hub's */
+    size_t left_out;                 /* data files that were not chosen */
+    struct name_list left_out_names; /* the first few */
     struct hub_repository *hub;
 };
 

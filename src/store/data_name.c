@@ -16,7 +16,8 @@ static bool ends_with(const char *start, const char *end, const char *ending) {
 }
 
 static const char *compression_ending(const char *path) {
-    static const char *const endings[] = {".gz", ".zst", ".zstd"};
+    static const char *const endings[] = {".gz", ".zst", ".zstd", ".xz",
+                                          ".bz2"}; /* the last two, to be refused */
     const char *end = path + strlen(path);
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (ends_with(path, end, endings[i]))

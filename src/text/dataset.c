@@ -21,14 +21,40 @@ static pare_status open_next_file(struct part_reader *reader, const struct data_
     data_file_close(&reader->file);
     TRY(data_files_fetch(path, &reader->files, reader->opened++));
     TRY(data_file_open(&reader->file, path));
-    /* JSON that was taken for prose would be learned with its syntax. */
-    if (part->field && reader->file.format == &plain_text_format && !has_extension(path, "txt") &&
-        !has_extension(path, "raw"))
+    /* JSON or a table that was taken for prose would be learned with its syntax. */
+    if (!part->field || reader->file.format != &plain_text_format)
+        return PARE_OK;
+    if (span_starts_with(text_skip_blanks(lines_opening(&reader->file.lines)), SPAN("{\"")))
+        reader->file.format = &jsonl_format;
+    else if (!has_extension(path, "txt") && !has_extension(path, "raw"))
         return fail(PARE_BAD_INPUT,
-                    "%s is read as plain text, which has no field \"%s\"; end its name in .csv, "
-                    ".jsonl or .txt",
+                    "%s is read as plain text, which has no field \"%s\"; a table must be a file "
+                    "whose name ends in .csv or .tsv",
                     path, part->field);
     return PARE_OK;
+}
+
+/* Two files that may well hold the same records: one is the other, packed or tokenized. */
+static bool are_twins(const char *a, const char *b) {
+    size_t stem = (size_t)(data_ending(a) - a);
+    return has_extension(a, "idx") != has_extension(b, "idx") ||
+           ((size_t)(data_ending(b) - b) == stem && strncmp(a, b, stem) == 0);
+}
+
+static void report_files(const pare_reporter *reporter, const struct data_part *part,
+                         const struct data_files *files) {
+    const struct file_list *list = &files->list;
+    if (list->count > 1 || files->left_out)
+        report(reporter, PARE_NOTE, "%s: %zu of its %zu data files, from %s on%s%s", part->text,
+               list->count, list->count + files->left_out, list->paths[0],
+               files->left_out ? "; not " : "", files->left_out_names.text);
+    size_t i = 1;
+    while (i < list->count && !are_twins(list->paths[i - 1], list->paths[i]))
+        i++;
+    if (i < list->count)
+        report(reporter, PARE_WARNING,
+               "%s: both %s and %s are read; if they hold the same text, name one", part->text,
+               list->paths[i - 1], list->paths[i]);
 }
 
 static pare_status open_parts(struct dataset *dataset, const struct data_query *query,
@@ -43,10 +69,7 @@ static pare_status open_parts(struct dataset *dataset, const struct data_query *
         reader->file.filter = (struct field_filter){field_is_wanted, part->field};
         TRY(data_files_find(&reader->files, part, query->splits, query->reporter));
         reader->wanted = reader->files.list.count;
-        if (reader->wanted > 1 || reader->files.left_out)
-            report(query->reporter, PARE_NOTE, "%s: %zu of its %zu data files, from %s on",
-                   part->text, reader->wanted, reader->wanted + reader->files.left_out,
-                   reader->files.list.paths[0]);
+        report_files(query->reporter, part, &reader->files);
         TRY(open_next_file(reader, part));
     }
     return PARE_OK;

@@ -210,12 +210,13 @@ def test_a_folder_of_version_1(shop):
     shop.run().failed("newer pare")
 
 
-def test_data_that_is_more_than_a_path(shop, tiny, prose):
+@pytest.mark.parametrize("output", ["made", "made/a.txt"])
+def test_data_that_is_more_than_a_path(output, shop, tiny, prose):
     shop.script("make.sh", f'mkdir -p "$1" && cp {prose} "$1/a.txt"')
     shutil.copy(prose, shop.home / "b1.txt")
     shop.write(f"""
         score: {{command: eval, model: {tiny}, data: 1 made/*.txt 2 b?.txt, seq_length: 32}}
-        make: {{script: make.sh, args: [made], outputs: {{text: made}}}}
+        make: {{script: make.sh, args: [made], outputs: {{text: {output}}}}}
     """)
     assert list(shop.stages()) == ["make", "score"]
     assert reasons(shop) == {}

@@ -88,6 +88,12 @@ def test_fields(ids_of, refusal, tmp_path):
     assert ids_of(f"{path}#Q,a", text_field="n") == joined
     refusal(path, f"{path}:1", 'no "b" field (found: q, a, text, n)', text_field="q,b")
     refusal(path, '"n" must be a string', text_field="n")
+    (path := tmp_path / "a.txt").write_bytes(jsonl(TEXTS, "body"))
+    assert ids_of(path, text_field="body") == IDS
+    (path := tmp_path / "a.csv").write_text('text,messages\n,"[{""role"": ""user""}]"\n')
+    for field in None, "messages":
+        refusal(path, 'no "content"', text_field=field)
+    refusal(write(tmp_path, {"empty.jsonl": b""}) / "empty.jsonl", "no text")
     (path := tmp_path / "table").write_text("q,a\n1,2\n")
     refusal(path, "plain text", text_field="q")
 
@@ -106,7 +112,14 @@ def test_folders_and_globs(ids_of, refusal, pare, tiny, tmp_path):
     assert ids_of(folder) == [IDS[25], *IDS[:9]]
     assert ids_of(f"{folder}/:en") == ids_of(folder / "en") == IDS[:9]
     assert ids_of(f"{folder}:en:test") == IDS[9:20]
-    assert ids_of(folder / "*/t*") == IDS[9:20] + IDS[:9]
+    assert ids_of(folder / "*/t*") == ids_of(folder / "**/t*") == IDS[9:20] + IDS[:9]
+    assert ids_of(f"{folder}/e?:train") == IDS[:9]
+    assert "not en/test-0.jsonl, en/val" in pare.run("tokenize", tiny, data=folder).stderr
+    run = write(tmp_path / "test_run", {"test.jsonl": jsonl(TEXTS[:1]), "train.jsonl": b"["})
+    assert ids_of(f"{run}/*.jsonl:test") == IDS[:1]
+    twins = write(tmp_path / "twins", {"a.txt": b"a", "a.txt.gz": gzip.compress(b"a")})
+    assert "a.txt.gz" in pare.run("tokenize", tiny, data=twins).warnings
+    refusal(write(twins, {"b.txt.xz": b"\xfd7zXZ"}), "xz")
     assert (
         pare.score(tiny, folder / "en")["perplexity"]
         == pare.score(tiny, folder / "en/test-0.jsonl")["perplexity"]

@@ -9,6 +9,10 @@
 #include "store/data_query.h"
 #include "store/folder.h"
 
+/* Lists of words end with NULL. */
+static const char *const all_splits[] = {"test",       "tests", "dev",   "val",
+                                         "validation", "valid", "train", NULL};
+
 /* A file's name, around the last of some words in it. Without one, `before` is the whole stem. */
 struct file_name {
     struct span folder; /* with its slash */

@@ -40,7 +40,7 @@ static bool opens_with(struct span text, struct span bracket, struct span next) 
 static const struct data_format *evident_format(const char *path, struct span opening) {
     if (span_starts_with(opening, SPAN("PAR1\x15")) || has_extension(path, "parquet"))
         return &parquet_format;
-    if (span_starts_with(opening, SPAN(MEGATRON_MAGIC)))
+    if (span_starts_with(opening, SPAN(MEGATRON_MAGIC)) || has_extension(path, "idx"))
         return &megatron_format;
     return has_extension(path, "csv") || has_extension(path, "tsv") ? &table_format : NULL;
 }

@@ -58,33 +58,47 @@ static struct span span_of_string(const json_t *string) {
     return (struct span){json_string_value(string), json_string_length(string)};
 }
 
-/* A table has no other way to hold a list. */
-static pare_status unpack_turns(json_t *fields, const char *key) {
-    const json_t *packed = json_object_get(fields, key);
-    if (!json_is_string(packed))
-        return PARE_OK;
-    json_t *turns = json_row_parse(span_of_string(packed), NULL);
-    if (json_is_array(turns))
-        return json_put(fields, key, turns);
+/* The list that a value is, or holds as JSON, as a table's cell must; else NULL. The caller's. */
+static json_t *turns_in(json_t *value) {
+    if (!json_is_string(value) ||
+        !span_starts_with(text_skip_blanks(span_of_string(value)), SPAN("[")))
+        return json_is_array(value) ? json_incref(value) : NULL;
+    json_t *turns = json_row_parse(span_of_string(value), NULL);
+    const json_t *first = json_array_get(turns, 0);
+    if (json_object_get(first, "role") || json_object_get(first, "from"))
+        return turns;
     json_decref(turns);
-    return fail(PARE_BAD_INPUT, "\"%s\" is a string, and must be a list, or one in JSON", key);
+    return NULL;
 }
 
-static pare_status settle_usual(json_t *fields) {
-    if (json_is_string(json_object_get(fields, "text")) || row_is_chat(fields))
+static pare_status unpack_turns(json_t *fields, const char *key) {
+    json_t *packed = json_object_get(fields, key);
+    if (!json_string_length(packed))
         return PARE_OK;
+    json_t *turns = turns_in(packed);
+    return turns ? json_put(fields, key, turns)
+                 : fail(PARE_BAD_INPUT, "\"%s\" is a string, and must be a list, or one in JSON",
+                        key);
+}
+
+/* A table cannot tell an empty text from none. */
+static pare_status settle_usual(json_t *fields) {
     json_t *text = find_field(fields, SPAN("text"));
+    if (!json_string_length(text) && !row_is_chat(fields)) {
+        TRY(unpack_turns(fields, "messages"));
+        TRY(unpack_turns(fields, "conversations"));
+        if (row_is_chat(fields))
+            json_object_del(fields, "text");
+    }
+    if (row_is_chat(fields))
+        return PARE_OK;
     if (text)
         return json_is_string(text) ? json_put(fields, "text", json_incref(text))
                                     : refuse_type(SPAN("text"), text);
-    TRY(unpack_turns(fields, "messages"));
-    TRY(unpack_turns(fields, "conversations"));
-    return row_is_chat(fields)
-               ? PARE_OK
-               : refuse_without(fields, SPAN("text"),
-                                "name the field with --text-field, or give a chat as a list of "
-                                "\"messages\", as \"instruction\" and \"output\", or as "
-                                "\"prompt\" and \"completion\"");
+    return refuse_without(fields, SPAN("text"),
+                          "name the field with --text-field, or give a chat as a list of "
+                          "\"messages\", as \"instruction\" and \"output\", or as "
+                          "\"prompt\" and \"completion\"");
 }
 
 static pare_status gather(json_t *settled, struct buffer *joined, json_t *fields,
@@ -94,8 +108,9 @@ static pare_status gather(json_t *settled, struct buffer *joined, json_t *fields
         json_t *value = find_field(fields, name);
         if (!value)
             return refuse_without(fields, name, "name one of these");
-        if (is_alone && json_is_array(value))
-            return json_put(settled, "messages", json_incref(value));
+        json_t *turns = is_alone ? turns_in(value) : NULL;
+        if (turns)
+            return json_put(settled, "messages", turns);
         if (!json_is_string(value))
             return refuse_type(name, value);
         if (joined->size && json_string_length(value))

@@ -24,6 +24,8 @@ static pare_status check_header(struct indexed *set, const char *path, uint64_t 
         [MEGATRON_UINT8] = 1, [MEGATRON_INT8] = 1,  [MEGATRON_INT16] = 2,
         [MEGATRON_INT32] = 4, [MEGATRON_INT64] = 8, [MEGATRON_UINT16] = 2};
     const struct megatron_header *header = &set->header;
+    if (memcmp(header->magic, MEGATRON_MAGIC, sizeof header->magic) != 0)
+        return fail(PARE_BAD_INPUT, "%s does not begin as an index of Megatron's does", path);
     if (header->version != MEGATRON_VERSION)
         return fail(PARE_UNSUPPORTED, "%s has version %" PRIu64 " at offset 9, and pare reads 1",
                     path, header->version);
