@@ -15,8 +15,19 @@ static const char source[] = {
 };
 
 struct family_names {
-    char type[32], stem[32]; /* "qwen3", "Qwen3" */
+    char type[32], config[32], stem[32]; /* "qwen3_5_moe_text", "Qwen3_5MoeText", "Qwen3_5Moe" */
 };
+
+static void name_classes(struct family_names *names) {
+    size_t length = 0;
+    for (const char *at = names->type; *at; at++) {
+        bool starts_word = *at == '_' && isalpha((unsigned char)at[1]);
+        at += starts_word;
+        names->config[length++] = starts_word || at == names->type ? (char)toupper(*at) : *at;
+    }
+    const char *text = strstr(names->config, "Text");
+    memcpy(names->stem, names->config, text ? (size_t)(text - names->config) : length);
+}
 
 const char *even_model_type(const char *model_type) {
     size_t length = strlen(TYPE_PREFIX);
@@ -25,9 +36,10 @@ const char *even_model_type(const char *model_type) {
 
 static pare_status spell_for(struct buffer *text, const struct family_names *names) {
     for (struct span rest = {source, sizeof source}; rest.size;) {
-        const char *word = span_starts_with(rest, SPAN("llama"))   ? names->type
-                           : span_starts_with(rest, SPAN("Llama")) ? names->stem
-                                                                   : NULL;
+        const char *word = span_starts_with(rest, SPAN("llama"))         ? names->type
+                           : span_starts_with(rest, SPAN("LlamaConfig")) ? names->config
+                           : span_starts_with(rest, SPAN("Llama"))       ? names->stem
+                                                                         : NULL;
         TRY(buffer_append(text, word ? (struct span){word, strlen(word)} : span_slice(rest, 0, 1)));
         rest = span_slice(rest, word ? strlen("llama") : 1, rest.size);
     }
@@ -40,7 +52,7 @@ static pare_status add(const char *path, json_t *config, const struct family_nam
                  json_pack("[o]", json_sprintf("Uneven%sForCausalLM", names->stem))));
     TRY(json_put(config, "auto_map",
                  json_pack("{so so}", "AutoConfig",
-                           json_sprintf(MODULE ".Uneven%sConfig", names->stem),
+                           json_sprintf(MODULE ".Uneven%sConfig", names->config),
                            "AutoModelForCausalLM",
                            json_sprintf(MODULE ".Uneven%sForCausalLM", names->stem))));
     struct buffer text = {0};
@@ -57,15 +69,14 @@ pare_status modeling_settle(const char *folder, json_t *config) {
     bool is_uneven = json_field(config, BLOCK_CONFIGS);
     if (!is_uneven && !(named && strncmp(named, MODULE ".", strlen(MODULE ".")) == 0))
         return PARE_OK;
-    struct family_names names;
+    struct family_names names = {0};
     char path[PATH_MAX];
     /* transformers reads such a Mistral as Ministral, but only under its own name. */
     bool is_ministral =
         strcmp(even_model_type(type), "mistral") == 0 && json_field(config, "layer_types");
     snprintf(names.type, sizeof names.type, "%s",
              is_ministral ? "ministral" : even_model_type(type));
-    memcpy(names.stem, names.type, sizeof names.stem);
-    *names.stem = (char)toupper(*names.type);
+    name_classes(&names);
     TRY(path_join(path, folder, MODULE ".py"));
     remove(path);
     if (is_uneven)

@@ -3,11 +3,21 @@
 Written by pare. Load the folder with `trust_remote_code=True`.
 """
 
+import contextlib
 import copy
 from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
+
+# Where transformers renames or stacks this family's tensors, it must do so here too.
+with contextlib.suppress(ImportError):
+    from transformers import conversion_mapping
+
+    if conversions := conversion_mapping.get_checkpoint_conversion_mapping("llama"):
+        conversion_mapping.register_checkpoint_conversion_mapping(
+            "uneven_llama", conversions, overwrite=True
+        )
 
 
 class UnevenLlamaConfig(LlamaConfig):  # type: ignore[misc]
@@ -29,16 +39,39 @@ class NoAttention(torch.nn.Module):  # type: ignore[misc]
         return torch.zeros_like(hidden_states), None
 
 
-class NoMlp(torch.nn.Module):  # type: ignore[misc]
-    def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
+class Zeros(torch.nn.Module):  # type: ignore[misc]
+    def forward(self, hidden_states: torch.Tensor, **_: Any) -> torch.Tensor:
         return torch.zeros_like(hidden_states)
 
 
-def with_sizes(config: LlamaConfig, sizes: dict[str, Any]) -> LlamaConfig:
+def remove(layer: torch.nn.Module, section: str, index: int) -> None:
+    """Takes a block out of a layer, with its norms."""
+    if section == "attention":
+        layer.self_attn = NoAttention(index)
+    else:
+        setattr(layer, "linear_attn" if section == "linear_attention" else "mlp", Zeros())
+    norms = ["input", "post_attention", "pre_feedforward", "post_feedforward"]
+    norms = [name for name in norms if hasattr(layer, f"{name}_layernorm")]
+    half = len(norms) // 2
+    for name in norms[:half] if section.endswith("attention") else norms[half:]:
+        setattr(layer, f"{name}_layernorm", torch.nn.Identity())
+
+
+def with_sizes(layer: torch.nn.Module, config: LlamaConfig, index: int) -> torch.nn.Module:
+    sections = {name: sizes for name, sizes in config.block_configs[index].items() if sizes}
     own = copy.copy(config)
-    for key in "num_attention_heads", "num_key_value_heads", "intermediate_size":
-        setattr(own, key, sizes.get(key) or getattr(config, key))
-    return own
+    for sizes in sections.values():
+        for key, size in sizes.items():
+            if size and key not in ("no_op", "weights_precision"):
+                setattr(own, key, size)
+    layer = type(layer)(own, index)
+    for module in layer.modules():
+        if hasattr(module, "config"):
+            module.config = config  # which chooses the kernels
+    for name, sizes in sections.items():
+        if sizes.get("no_op"):
+            remove(layer, name, index)
+    return layer
 
 
 class UnevenLlamaForCausalLM(LlamaForCausalLM):  # type: ignore[misc]
@@ -47,17 +80,5 @@ class UnevenLlamaForCausalLM(LlamaForCausalLM):  # type: ignore[misc]
     def __init__(self, config: UnevenLlamaConfig) -> None:
         super().__init__(config)
         for index, layer in enumerate(self.model.layers):
-            attention = config.block_configs[index].get("attention") or {}
-            ffn = config.block_configs[index].get("ffn") or {}
-            if attention.get("no_op"):
-                layer.input_layernorm = torch.nn.Identity()
-                layer.self_attn = NoAttention(index)
-            else:
-                layer.self_attn = type(layer.self_attn)(with_sizes(config, attention), index)
-                layer.self_attn.config = config  # which chooses the attention kernel
-            if ffn.get("no_op"):
-                layer.post_attention_layernorm = torch.nn.Identity()
-                layer.mlp = NoMlp()
-            else:
-                layer.mlp = type(layer.mlp)(with_sizes(config, ffn))
+            self.model.layers[index] = with_sizes(layer, config, index)
         self.post_init()

@@ -27,6 +27,7 @@ struct stored_linear {
     enum layer_role role;
     struct weights weights; /* its codes and scales are for stored_linear_read alone */
     const struct packing *packing;
+    size_t gguf_run; /* of the inputs that stay together where llama.cpp reorders them; else 0 */
     struct rounding input;
     struct rounding cache; /* of keys or values, as they enter the cache */
 };

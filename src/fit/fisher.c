@@ -11,6 +11,7 @@
 #include "eval/scores.h"
 #include "model/walker.h"
 #include "store/seal.h"
+
 #define FILE_NAME "fisher.bin"
 #define DRAW_STREAM 0x66697368U
 
@@ -42,10 +43,33 @@ static uint64_t part_floats(const struct model *model, const struct linear *line
     return output_floats(model, linear) + (linear->group == linear->index ? shared : 0);
 }
 
+static struct linear stand_in(const struct model *model, size_t block) {
+    size_t index = model->linear_count - 1 + block;
+    return (struct linear){.stored = {.module = model->blocks[block]->name,
+                                      .weights = {.rows = model->width, .columns = model->width}},
+                           .index = index,
+                           .group = index};
+}
+
+static uint64_t stand_in_floats(const struct model *model, size_t block, size_t tokens,
+                                bool has_removals) {
+    struct linear linear = stand_in(model, block);
+    return has_removals && !block_writes_plainly(model->blocks[block])
+               ? part_floats(model, &linear, tokens, true)
+               : 0;
+}
+
+const struct linear *fisher_stream(const struct fisher *fisher, size_t block) {
+    const struct block *own = fisher->model->blocks[block];
+    return block_writes_plainly(own) ? block_writer(own) : &fisher->stand_ins[block];
+}
+
 uint64_t fisher_file_bytes(const struct model *model, size_t tokens, bool has_removals) {
     uint64_t floats = 0;
     for (size_t i = 0; i + 1 < model->linear_count; i++)
         floats += part_floats(model, model->linears[i], tokens, has_removals);
+    for (size_t i = 0; i < model->block_count; i++)
+        floats += stand_in_floats(model, i, tokens, has_removals);
     return floats * sizeof(float);
 }
 
@@ -177,7 +201,7 @@ struct measurer {
 /* A token counts by the root of its share, as in fisher_token_weights. */
 static pare_status add_removals(const struct measurer *m, const struct back_projection *back,
                                 float *costs) {
-    size_t columns = back->linears->matrix->inputs;
+    size_t columns = back->linears->stored.weights.columns;
     float *weights = m->output_norms;
     for (size_t t = 0; t < back->rows; t++) {
         float share = m->norm_pairs[2 * t] * m->norm_pairs[2 * t + 1];
@@ -198,11 +222,10 @@ static pare_status write_spread(const struct measurer *m, const struct back_proj
                         norms_at(m->fisher, back->linears, first_token + first));
 }
 
-static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
-    struct measurer *m = (struct measurer *)observer;
+static pare_status add_gradients(const struct measurer *m, struct tally *tallies,
+                                 const struct back_projection *back) {
     struct backend *backend = m->room.backend;
-    struct tally *tallies = m->tallies + (back->linears - m->block->linears);
-    size_t rows = back->rows, columns = back->linears->matrix->inputs;
+    size_t rows = back->rows, columns = back->linears->stored.weights.columns;
     TRY(PROFILE(backend, back->input, rows, columns, .row_squares = m->input_norms));
     TRY(PROFILE(backend, back->input_gradient, rows, columns, NULL, m->input_norms,
                 .column_squares = tallies->input_costs));
@@ -212,7 +235,7 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
     }
     for (size_t i = 0; i < back->count; i++) {
         struct metric outputs = tallies[i].outputs;
-        size_t size = back->linears[i].matrix->outputs;
+        size_t size = back->linears[i].stored.weights.rows;
         TRY(PROFILE(backend, back->output_gradients[i], rows, size, m->output_norms, m->input_norms,
                     .column_squares = outputs.square ? NULL : outputs.diagonal));
         for (size_t t = 0; t < rows; t++) {
@@ -234,6 +257,11 @@ static pare_status see_gradients(struct observer *observer, const struct back_pr
     tallies->next_token += rows;
     return write_floats(m->fisher, m->norm_pairs, 2 * rows,
                         norms_at(m->fisher, back->linears, tallies->next_token - rows));
+}
+
+static pare_status see_gradients(struct observer *observer, const struct back_projection *back) {
+    struct measurer *m = (struct measurer *)observer;
+    return add_gradients(m, m->tallies + (back->linears - m->block->linears), back);
 }
 
 static size_t wave_capacity(size_t longest, size_t tokens) {
@@ -412,6 +440,11 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
     TRY(ON_HOST(room, m->tallies, block->linear_count));
     for (size_t i = 0; i < block->linear_count; i++)
         TRY(load_tally(m, room, &block->linears[i], &m->tallies[i]));
+    const struct linear *stream = fisher_stream(fisher, index);
+    bool stands_in = fisher->has_removals && !block_writes_plainly(block);
+    struct tally own = {0};
+    if (stands_in)
+        TRY(load_tally(m, room, stream, &own));
     for (size_t row = m->first_row, count = rows_at_once(m, block); row < m->end_row;
          row += count) {
         struct pass pass = make_pass(m, row, count);
@@ -421,12 +454,20 @@ static pare_status go_back(struct measurer *m, struct room *room, size_t index) 
         TRY(block->kind->forward(block, &pass));
         pass.observer = &m->observer;
         m->row = row;
-        TRY(block->kind->backward(block, &pass, m->gradient + input_at(m, 0, row) * block->width));
+        float *gradient = m->gradient + input_at(m, 0, row) * block->width;
+        if (stands_in) {
+            TRY(block_normalize(block, &pass, block->vectors, m->scratch));
+            TRY(add_gradients(
+                m, &own,
+                &(struct back_projection){
+                    stream, 1, {gradient}, m->scratch, pass.tokens, .input_gradient = gradient}));
+        }
+        TRY(block->kind->backward(block, &pass, gradient));
         TRY(meter_advance(&m->meter, 3 * pass.tokens));
     }
     for (size_t i = 0; i < block->linear_count; i++)
         TRY(save_tally(fisher, &block->linears[i], &m->tallies[i]));
-    return PARE_OK;
+    return stands_in ? save_tally(fisher, stream, &own) : PARE_OK;
 }
 
 static pare_status measure_wave(struct measurer *m) {
@@ -460,7 +501,7 @@ struct backward_sizes {
 
 static struct backward_sizes size_up(const struct model *model, size_t row_tokens,
                                      size_t all_tokens) {
-    struct backward_sizes sizes = {.scratch = row_tokens * model->width};
+    struct backward_sizes sizes = {.scratch = row_tokens * model->width, .widest = model->width};
     for (size_t i = 0; i < model->block_count; i++) {
         const struct block *block = model->blocks[i];
         size_t tokens = block->part_count ? wave_capacity(row_tokens, all_tokens) : row_tokens;
@@ -547,11 +588,17 @@ pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_re
     const struct model *model = fisher->model;
     fisher->tokens = fisher->rows->tokens.count;
     fisher->file = -1;
-    TRY(ALLOC(fisher->offsets, model->linear_count));
+    TRY(ALLOC(fisher->offsets, model->linear_count + model->block_count));
+    TRY(ALLOC(fisher->stand_ins, model->block_count));
     for (size_t i = 0; i + 1 < model->linear_count; i++)
         fisher->offsets[i + 1] =
             fisher->offsets[i] +
             part_floats(model, model->linears[i], fisher->tokens, fisher->has_removals);
+    for (size_t i = 0; i < model->block_count; i++) {
+        fisher->stand_ins[i] = stand_in(model, i);
+        uint64_t *own = &fisher->offsets[fisher->stand_ins[i].index];
+        own[1] = *own + stand_in_floats(model, i, fisher->tokens, fisher->has_removals);
+    }
     TRY(path_join(fisher->path, folder, FILE_NAME));
     if (!path_is_file(fisher->path))
         return make_file(fisher, reporter);
@@ -569,5 +616,6 @@ void fisher_close(struct fisher *fisher) {
     if (fisher->model && fisher->file >= 0)
         close(fisher->file);
     mem_free(fisher->offsets);
+    mem_free(fisher->stand_ins);
     *fisher = (struct fisher){0};
 }

@@ -18,7 +18,8 @@ struct fisher {
     bool has_removals; /* see fisher_removal_costs */
 
     size_t tokens;
-    uint64_t *offsets; /* of each linear's part of the file, in floats; then the end */
+    struct linear *stand_ins; /* for each block; see fisher_stream */
+    uint64_t *offsets; /* of each linear's part of the file, in floats; then the stand-ins' */
     char path[PATH_MAX];
     int file;
 };
@@ -26,6 +27,10 @@ struct fisher {
 /* Takes the file that an earlier run left in `folder`, or makes it. */
 pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_reporter *reporter);
 void fisher_close(struct fisher *fisher);
+
+/* With removals: a linear whose outputs are what a block adds to the stream. Where that is not the
+ * block's last, it is a stand-in without weights, whose input is the normed stream. */
+const struct linear *fisher_stream(const struct fisher *fisher, size_t block);
 
 /* A wide layer gets only the diagonal. */
 pare_status fisher_outputs(const struct fisher *fisher, const struct linear *linear,

@@ -62,3 +62,17 @@ pare_status activations_keep(const struct activations *activations, size_t first
     return file_write_at(activations->file, activations->staging, count * row, first * row,
                          SPILL_FILE);
 }
+
+pare_status activations_gather(float *to, const struct activations *activations,
+                               const uint32_t *places, size_t count) {
+    size_t width = activations->width;
+    if (!activations->staging)
+        return RUN(activations->backend, copy_rows,
+                   &(struct row_copy){to, activations->device, NULL, places, count, width});
+    for (size_t i = 0; i < count; i++) {
+        TRY(activations_fetch(activations, places[i], 1));
+        TRY(RUN(activations->backend, copy_rows,
+                &(struct row_copy){to + i * width, activations->device, NULL, NULL, 1, width}));
+    }
+    return PARE_OK;
+}

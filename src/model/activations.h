@@ -33,4 +33,8 @@ float *activations_at(const struct activations *activations, size_t first);
 pare_status activations_fetch(const struct activations *activations, size_t first, size_t count);
 pare_status activations_keep(const struct activations *activations, size_t first, size_t count);
 
+/* Copies some tokens to `to`. `places` are in host memory. */
+pare_status activations_gather(float *to, const struct activations *activations,
+                               const uint32_t *places, size_t count);
+
 #endif

@@ -45,22 +45,28 @@ static inline size_t junction_width(const struct junction *junction) {
     return junction->readers->stored.weights.columns;
 }
 
-/* A size that pruning can lower. A block's axes nest, outermost first, and together index the
- * inputs of its last linear, which writes to the stream. */
+/* A size that pruning can lower. A block's axes nest, outermost first, and together index its inner
+ * channels: the inputs of its last linear, or of each part's in turn. */
 struct axis {
-    const char *key;   /* of config.json, where it counts the units of the whole block */
+    const char *key;   /* of config.json */
     const char *alias; /* Megatron's name for it */
-    size_t size;       /* units within each unit of the axis before */
+    size_t size, runs; /* it has so many runs of so many units, and all runs keep as many */
+    size_t step;       /* of the sizes that a search tries; 0 for channels, which have a divisor */
+    size_t least;
+    bool states_run; /* the key counts the units of one run, and not of all */
+    bool is_apart;   /* it does not nest, and has the last part's channels to itself */
 };
 
 enum {
     MAX_JUNCTIONS = 2,
-    MAX_AXES = 2,
+    MAX_AXES = 3,
 };
 
 struct narrowing;
 
-/* A kind's own struct starts with this one, and holds the arrays that it points to. */
+/* A kind's own struct starts with this one, and holds the arrays that it points to. The first
+ * vector is the norm that it begins with. All linears read that, but for the last, and each part's.
+ */
 struct block {
     const struct block_kind *kind;
     const char *name;
@@ -77,6 +83,7 @@ struct block {
     size_t axis_count;
     size_t cache_floats, state_floats; /* that it remembers of each token, and of each sequence */
     const struct vector *output_norm;  /* between its last linear and the stream; may be NULL */
+    const struct vector *inner_norm;   /* before that linear, for each unit of the first axis */
     /* Its experts: blocks that share out its linears, and of which each token meets `picks`. */
     struct block **parts;
     size_t part_count, picks;
@@ -99,15 +106,31 @@ struct block_kind {
      * nothing. */
     pare_status (*fork)(const struct block *, const struct pass *, size_t to, size_t from,
                         size_t count);
-    /* For a kind with parts: those of each token, into host memory. Needs no segments. */
-    pare_status (*route)(const struct block *, const struct pass *, uint32_t *choices);
-    /* Gives a copy of a block the sizes of a narrowing, and selects what feeds the kept inputs of
-     * its last linear. */
+    /* For a kind with parts: those of each token and their weights, into host memory. Needs no
+     * segments. */
+    pare_status (*route)(const struct block *, const struct pass *, uint32_t *choices,
+                         float *weights);
+    /* Gives a copy of a block the sizes of a narrowing, and selects what feeds the inner
+     * channels that it keeps. */
     pare_status (*narrow)(struct block *copy, struct narrowing *);
 };
 
 static inline struct linear *block_writer(const struct block *block) {
     return &block->linears[block->linear_count - 1];
+}
+
+/* Of each part, or of a block that has none. */
+static inline size_t block_part_linears(const struct block *block) {
+    return block->linear_count / size_max(block->part_count, 1);
+}
+
+static inline bool block_reads_stream(const struct block *block, size_t linear) {
+    return (linear + 1) % block_part_linears(block);
+}
+
+/* Whether the outputs of its last linear are all that it adds to the stream. */
+static inline bool block_writes_plainly(const struct block *block) {
+    return !block->part_count && !block->output_norm;
 }
 
 /* On failure, the block is still to be unloaded. The first leaves its parts to be loaded one at a

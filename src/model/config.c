@@ -79,3 +79,9 @@ pare_status config_divides(const char *key, size_t value, const char *whole_key,
         return fail(PARE_BAD_INPUT, "%s (%zu) must divide %s (%zu)", key, value, whole_key, whole);
     return PARE_OK;
 }
+
+pare_status config_respell(json_t *config, const char *key, const char *other) {
+    json_t *value = json_field(config, key);
+    return value && json_field(config, other) ? json_put(config, other, json_incref(value))
+                                              : PARE_OK;
+}

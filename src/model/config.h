@@ -32,4 +32,7 @@ pare_status config_activation(const json_t *config, const char *key, enum activa
 
 pare_status config_divides(const char *key, size_t value, const char *whole_key, size_t whole);
 
+/* Gives another spelling of a key the same value, if the config has both. */
+pare_status config_respell(json_t *config, const char *key, const char *other);
+
 #endif

@@ -1,7 +1,7 @@
 #include "model/family.h"
 
 #include "base/names.h"
-#include "checkpoint/modeling.h"
+#include "model/uneven.h"
 
 static const struct family *const families[] = {
     &llama_family,   &mistral_family,     &ministral_family, &qwen2_family,
@@ -52,5 +52,6 @@ pare_status family_build(struct model *model, const pare_reporter *reporter) {
     model->family = family->model_type;
     struct builder builder = {model, language_config(model->checkpoint.config),
                               .reporter = reporter};
-    return family->build(&builder, family->traits);
+    TRY(family->build(&builder, family->traits));
+    return uneven_check(&builder);
 }

@@ -10,13 +10,10 @@ struct family {
     const char *model_type;
     pare_status (*build)(struct builder *builder, const void *traits);
     const void *traits; /* for a function that serves several families */
-    /* A model of it that pare cannot run still opens by its tensors, as one of no family does. */
-    bool falls_back;
-    /* The rest is for pruning, and NULL in a family that pare does not prune. */
-    /* The blocks of a whole layer, up to a NULL. */
-    const struct block_kind *const *layer_kinds;
     /* Mends the keys that are the family's own, in a config that has an outline's sizes. */
     pare_status (*restate)(json_t *config, struct outline *, const void *traits);
+    /* A model of it that pare cannot run still opens by its tensors, as one of no family does. */
+    bool falls_back;
 };
 
 config_check family_check;

@@ -27,6 +27,8 @@ struct observer {
                        size_t rows);
     /* Keys or values on their way into the cache, before they are rounded. */
     pare_status (*see_cached)(struct observer *, const struct linear *, const float *, size_t rows);
+    /* Mamba's values, before they are convolved. */
+    pare_status (*see_values)(struct observer *, const float *, size_t rows);
     pare_status (*see_gradients)(struct observer *, const struct back_projection *);
     /* From the walker, when a batch has left the block. */
     pare_status (*see_batch)(struct observer *, const struct pass *, size_t first_token);

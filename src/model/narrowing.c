@@ -1,14 +1,51 @@
 #include "model/narrowing.h"
 
 size_t axis_units(const struct block *block, size_t axis) {
-    size_t units = 1;
-    for (size_t i = 0; i <= axis; i++)
-        units *= block->axes[i].size;
-    return units;
+    return block->axes[axis].runs * block->axes[axis].size;
+}
+
+size_t axis_stated(const struct block *block, size_t axis) {
+    return block->axes[axis].states_run ? block->axes[axis].size : axis_units(block, axis);
+}
+
+size_t block_inner(const struct block *block) {
+    size_t last = block_writer(block)->stored.weights.columns;
+    return block->part_count ? (block->part_count - 1) * block_inner(block->parts[0]) + last : last;
+}
+
+static size_t nested_channels(const struct block *block) {
+    size_t last = block->axis_count - 1;
+    return block_inner(block) - (block->axes[last].is_apart ? block->axes[last].size : 0);
 }
 
 size_t axis_span(const struct block *block, size_t axis) {
-    return block_writer(block)->stored.weights.columns / axis_units(block, axis);
+    return block->axes[axis].is_apart ? 1 : nested_channels(block) / axis_units(block, axis);
+}
+
+size_t axis_start(const struct block *block, size_t axis) {
+    return block->axes[axis].is_apart ? nested_channels(block) : 0;
+}
+
+pare_status selection_expand(struct selection *selection, size_t span, struct arena *arena) {
+    uint32_t *places = NULL;
+    selection->count *= span;
+    if (selection->places)
+        TRY(ARENA_ALLOC(arena, places, selection->count));
+    for (size_t i = 0; places && i < selection->count; i++)
+        places[i] = (uint32_t)(selection->places[i / span] * span + i % span);
+    selection->places = places;
+    return PARE_OK;
+}
+
+pare_status selection_units(struct selection *units, struct selection channels, size_t span,
+                            size_t old_span, struct arena *arena) {
+    uint32_t *places = NULL;
+    if (channels.places)
+        TRY(ARENA_ALLOC(arena, places, channels.count / span));
+    *units = (struct selection){places, channels.count / span};
+    for (size_t i = 0; places && i < units->count; i++)
+        places[i] = (uint32_t)(channels.places[i * span] / old_span);
+    return PARE_OK;
 }
 
 uint64_t block_parameters(const struct block *block) {
@@ -23,21 +60,18 @@ uint64_t block_parameters(const struct block *block) {
 /* All that does not depend on the block's kind: the stream, and the last linear. */
 static void select_stream(struct narrowing *n, const struct block *block) {
     for (size_t i = 0; i < block->linear_count; i++) {
-        n->rows[i].count = block->linears[i].stored.weights.rows;
-        n->columns[i].count = block->linears[i].stored.weights.columns;
+        bool reads = block_reads_stream(block, i);
+        n->origins[i] = i;
+        n->rows[i] =
+            reads ? (struct selection){.count = block->linears[i].stored.weights.rows} : n->stream;
+        n->columns[i] = reads ? n->stream : n->inner;
     }
-    for (size_t i = 0; i < block->vector_count; i++)
-        n->entries[i].count = block->vectors[i].stored.columns;
-    for (size_t i = 0; i < block->junction_count; i++) {
-        const struct junction *junction = &block->junctions[i];
-        if (!junction->gains)
-            continue;
-        n->entries[junction->gains - block->vectors] = n->stream;
-        for (size_t j = 0; j < junction->reader_count; j++)
-            n->columns[junction->readers + j - block->linears] = n->stream;
+    for (size_t i = 0; i < block->vector_count; i++) {
+        const struct vector *vector = &block->vectors[i];
+        n->entries[i].count = vector->stored.columns / (vector->reads_stream ? block->width : 1);
+        if (!i || vector == block->output_norm)
+            n->entries[i] = n->stream;
     }
-    n->rows[block->linear_count - 1] = n->stream;
-    n->columns[block->linear_count - 1] = n->inner;
 }
 
 static void resize_vector(struct vector *vector, size_t count) {
@@ -47,9 +81,11 @@ static void resize_vector(struct vector *vector, size_t count) {
 }
 
 pare_status block_narrow(struct narrowing *n, const struct block *block) {
-    n->inner.count = axis_span(block, block->axis_count - 1);
+    n->inner.count = block->axes->runs * axis_span(block, nested_axes(block) - 1);
     for (size_t i = 0; i < block->axis_count; i++)
-        n->inner.count *= n->sizes[i];
+        n->inner.count =
+            block->axes[i].is_apart ? n->inner.count + n->sizes[i] : n->inner.count * n->sizes[i];
+    TRY(ARENA_ALLOC(n->arena, n->origins, block->linear_count));
     TRY(ARENA_ALLOC(n->arena, n->rows, 2 * block->linear_count + block->vector_count));
     n->columns = n->rows + block->linear_count;
     n->entries = n->columns + block->linear_count;
@@ -70,6 +106,7 @@ pare_status block_narrow(struct narrowing *n, const struct block *block) {
         resize_vector(&linear->bias, n->rows[i].count);
     }
     for (size_t i = 0; i < copy->vector_count; i++)
-        resize_vector(&copy->vectors[i], n->entries[i].count);
+        resize_vector(&copy->vectors[i],
+                      n->entries[i].count * (copy->vectors[i].reads_stream ? copy->width : 1));
     return PARE_OK;
 }

@@ -16,11 +16,12 @@ struct narrowing {
     struct arena *arena;
     const size_t *sizes; /* for each axis */
     struct selection stream;
-    struct selection inner; /* the inputs of the last linear */
+    struct selection inner; /* of the inner channels */
 
     struct block *block;              /* its tensors have shapes, and no values */
     struct selection *rows, *columns; /* of each linear; a bias follows the rows */
-    struct selection *entries;        /* of each vector */
+    size_t *origins;                  /* of each linear, among the original's */
+    struct selection *entries;        /* of each vector; the rows of one that reads the stream */
 };
 
 pare_status block_narrow(struct narrowing *narrowing, const struct block *block);
@@ -28,8 +29,27 @@ pare_status block_narrow(struct narrowing *narrowing, const struct block *block)
 /* Of an axis in the whole block, such as all heads. */
 size_t axis_units(const struct block *block, size_t axis);
 
-/* The inputs of the last linear that make up one unit. */
+/* What its key says. */
+size_t axis_stated(const struct block *block, size_t axis);
+
+/* The inner channels that make up one unit, and the first of the axis. */
 size_t axis_span(const struct block *block, size_t axis);
+size_t axis_start(const struct block *block, size_t axis);
+
+size_t block_inner(const struct block *block);
+
+/* The axes that nest. */
+static inline size_t nested_axes(const struct block *block) {
+    return block->axis_count - block->axes[block->axis_count - 1].is_apart;
+}
+
+/* Replaces each place with the `span` places of its own. */
+pare_status selection_expand(struct selection *selection, size_t span, struct arena *arena);
+
+/* The units of `old_span` channels that a selection of channels comes from, which keeps `span` of
+ * each. */
+pare_status selection_units(struct selection *units, struct selection channels, size_t span,
+                            size_t old_span, struct arena *arena);
 
 uint64_t block_parameters(const struct block *block);
 

@@ -1,8 +1,7 @@
 #include "model/outline.h"
 
-#include "checkpoint/gguf/gguf.h"
-#include "model/blocks/attention.h"
 #include "model/family.h"
+#include "model/gguf_export.h"
 #include "model/narrowing.h"
 #include "model/uneven.h"
 
@@ -50,39 +49,48 @@ void outline_cut_list(const struct outline *outline, json_t *config, const char 
 }
 
 static bool same_sizes(const struct block *a, const struct block *b) {
-    bool same = a && b;
-    for (size_t i = 0; same && i < a->axis_count; i++)
-        same = a->axes[i].size == b->axes[i].size;
+    bool same = true;
+    for (size_t i = 0; i < a->axis_count; i++)
+        same &= a->axes[i].size == b->axes[i].size;
     return same;
 }
 
+static bool lacks_a_block(const struct model *model, size_t layer) {
+    json_t *absent = model->is_uneven ? uneven_describe_absent(model, layer) : NULL;
+    bool lacks = model->is_uneven && (!absent || json_object_size(absent));
+    json_decref(absent);
+    return lacks;
+}
+
 bool outline_is_even(const struct outline *outline) {
-    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++) {
-        const struct block *first = find_block(outline, ANY_LAYER, *kind);
-        for (size_t layer = 0; layer < outline->source->layers; layer++)
-            if (outline_keeps_layer(outline, layer) &&
-                !same_sizes(first, find_block(outline, layer, *kind)))
-                return false;
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *block = outline->blocks[i];
+        if (block ? !same_sizes(block, find_block(outline, ANY_LAYER, block->kind)) ||
+                        lacks_a_block(outline->source, block->layer)
+                  : outline_keeps_layer(outline, outline->source->blocks[i]->layer))
+            return false;
     }
     return true;
 }
 
 json_t *outline_describe_layer(const struct outline *outline, size_t layer) {
-    json_t *entry = json_object();
-    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++)
-        if (json_put(entry, (*kind)->section, uneven_describe(find_block(outline, layer, *kind))) !=
-            PARE_OK) {
+    json_t *entry = uneven_describe_absent(outline->source, layer);
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *source = outline->source->blocks[i];
+        if (source->layer == layer && json_put(entry, source->kind->section,
+                                               uneven_describe(outline->blocks[i])) != PARE_OK) {
             json_decref(entry);
             return NULL;
         }
+    }
     return entry;
 }
 
 static pare_status put_even_sizes(json_t *config, const struct outline *outline) {
-    for (const struct block_kind *const *kind = family_of(outline)->layer_kinds; *kind; kind++) {
-        const struct block *block = find_block(outline, ANY_LAYER, *kind);
-        for (size_t i = 0; i < block->axis_count; i++)
-            TRY(json_put(config, block->axes[i].key, json_count(axis_units(block, i))));
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *block = outline->blocks[i];
+        for (size_t j = 0; block && j < block->axis_count; j++)
+            TRY(json_put(config, block->axes[j].key, json_count(axis_stated(block, j))));
     }
     return PARE_OK;
 }
@@ -132,9 +140,7 @@ struct name_list outline_runtimes(const struct outline *outline, bool source_has
         name_list_add(&list, "vllm");
         name_list_add(&list, "trtllm");
     }
-    if (source_has_gguf && (outline->is_uneven || !outline->has_odd_heads) &&
-        find_block(outline, ANY_LAYER, &attention_kind) &&
-        gguf_check_family(outline->source->family, outline->is_uneven) == PARE_OK)
+    if (source_has_gguf && gguf_check_outline(outline) == PARE_OK)
         name_list_add(&list, "llama.cpp");
     return list;
 }

@@ -10,10 +10,11 @@
 struct vector {
     const char *module, *part;
     struct weights stored;
-    float *device;   /* while loaded */
-    float *gradient; /* while it is trained; the trainer then owns both */
-    float offset;    /* of gains that do not count from 0 */
-    bool is_router;
+    float *device;     /* while loaded */
+    float *gradient;   /* while it is trained; the trainer then owns both */
+    float offset;      /* of gains that do not count from 0 */
+    bool reads_stream; /* it is a matrix, each of whose rows meets the normed stream */
+    bool is_router, is_never_trained;
 };
 
 #define fail_vector_not_finite(module, part)                                                       \

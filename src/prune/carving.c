@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "model/parcel.h"
+#include "prune/grams.h"
 #include "prune/regression.h"
 
 struct selection stream_selection(const struct study *study, const struct shape *shape) {
@@ -10,39 +11,101 @@ struct selection stream_selection(const struct study *study, const struct shape 
     return (struct selection){shape_moves_stream(shape) ? order : NULL, shape->width};
 }
 
+/* NULL where the axis stays as it is. */
+static const uint32_t *order_of(const struct study *study, const struct shape *shape, size_t index,
+                                size_t axis) {
+    const struct ranking *ranking = &study->survey->blocks[index].axes[shape->is_solved][axis];
+    const struct cut *cut = &shape->cuts[index];
+    return cut->sizes[axis] < ranking->size || cut->sorts[axis] ? ranking->order : NULL;
+}
+
 /* Each axis in turn replaces a unit with those of its own that remain. */
 pare_status inner_selection(struct selection *inner, const struct study *study,
                             const struct shape *shape, size_t index, struct arena *arena) {
     const struct block *block = study->model->blocks[index];
-    const struct cut *cut = &shape->cuts[index];
-    *inner = (struct selection){&(uint32_t){0}, 1};
-    for (size_t axis = 0; axis <= block->axis_count; axis++) {
-        bool is_span = axis == block->axis_count;
+    const size_t *sizes = shape->cuts[index].sizes;
+    size_t nested = nested_axes(block), apart = nested < block->axis_count ? sizes[nested] : 0;
+    uint32_t *places = NULL;
+    *inner = (struct selection){.count = block->axes->runs};
+    for (size_t axis = 0; axis <= nested; axis++) {
+        bool is_span = axis == nested;
         size_t size = is_span ? axis_span(block, axis - 1) : block->axes[axis].size;
-        size_t kept = is_span ? size : cut->sizes[axis];
-        const uint32_t *order =
-            !is_span && (kept < size || cut->sorts[axis])
-                ? study->survey->blocks[index].axes[shape->is_solved][axis].order
-                : NULL;
-        uint32_t *places;
-        TRY(ARENA_ALLOC(arena, places, inner->count * kept));
+        size_t kept = is_span ? size : sizes[axis];
+        const uint32_t *order = is_span ? NULL : order_of(study, shape, index, axis);
+        TRY(ARENA_ALLOC(arena, places, inner->count * kept + apart));
         for (size_t i = 0; i < inner->count * kept; i++) {
-            size_t first = inner->places[i / kept] * size;
+            size_t first = (inner->places ? inner->places[i / kept] : i / kept) * size;
             places[i] = (uint32_t)(first + (order ? order[first + i % kept] : i % kept));
         }
         *inner = (struct selection){places, inner->count * kept};
     }
+    for (size_t i = 0; i < apart; i++) {
+        const uint32_t *order = order_of(study, shape, index, nested);
+        places[inner->count++] = (uint32_t)(axis_start(block, nested) + (order ? order[i] : i));
+    }
     return PARE_OK;
 }
 
-pare_status source_rows(float **values, struct room *room, const struct linear *source,
-                        struct selection rows) {
-    size_t columns = source->stored.weights.columns;
+/* The rows that remain, whole. */
+static pare_status source_rows(float **values, struct room *room, const struct weights *source,
+                               const char *module, struct selection rows, size_t columns) {
     float *whole;
-    TRY(ON_DEVICE(room, whole, linear_weight_count(source)));
-    TRY(upload_layer(room->backend, whole, &source->stored));
+    TRY(ON_DEVICE(room, whole, source->rows * source->columns));
+    TRY(upload_decoded(room->backend, whole, source, module, "weight"));
     TRY(ON_DEVICE(room, *values, rows.count * columns));
     return REARRANGE(room->backend, *values, whole, rows.count, columns, .row_order = rows.places);
+}
+
+/* A linear that reads the stream, or a router. */
+struct reader {
+    float *values;
+    const struct weights *source;
+    const char *module;
+    struct selection rows;
+};
+
+/* Without a map, the stream's channels are only selected. */
+static pare_status cut_reader(struct room *room, struct reader reader, struct selection stream,
+                              size_t full, const float *map, bool adds) {
+    float *rows;
+    TRY(source_rows(&rows, room, reader.source, reader.module, reader.rows, full));
+    return map ? CONTRACT(room->backend, reader.values, plain(rows), plain(map), reader.rows.count,
+                          stream.count, full, 1, .accumulate = adds, .exact = true)
+               : narrow_columns(room->backend, reader.values, rows, reader.rows.count, full, NULL,
+                                stream);
+}
+
+static pare_status cut_readers(const struct carving *carving, const struct block *source,
+                               const float *map, bool adds) {
+    const struct narrowing *n = &carving->narrowing;
+    struct room room = {.backend = carving->room.backend};
+    for (size_t i = 0; i < n->block->linear_count; i++) {
+        const struct stored_linear *old = &source->linears[n->origins[i]].stored;
+        struct reader reader = {carving->values[i], &old->weights, old->module, n->rows[i]};
+        if (block_reads_stream(n->block, i))
+            TRY(room_leave(&room, cut_reader(&room, reader, n->stream, source->width, map, adds)));
+    }
+    for (size_t i = 0; i < source->vector_count; i++) {
+        const struct vector *old = &source->vectors[i];
+        struct reader reader = {n->block->vectors[i].device, &old->stored, old->module,
+                                n->entries[i]};
+        if (old->reads_stream)
+            TRY(room_leave(&room, cut_reader(&room, reader, n->stream, source->width, map, adds)));
+    }
+    return PARE_OK;
+}
+
+static pare_status show_values(const struct carving *carving) {
+    for (size_t i = 0; i < carving->block->linear_count; i++)
+        TRY(linear_show_values(&carving->block->linears[i], carving->room.backend,
+                               carving->values[i]));
+    return PARE_OK;
+}
+
+pare_status carving_add_readers(struct carving *carving, const struct block *source,
+                                const float *map) {
+    TRY(cut_readers(carving, source, map, true));
+    return show_values(carving);
 }
 
 static bool solves_stream(const struct shape *shape) {
@@ -68,8 +131,8 @@ static pare_status cut_vector(struct room *room, float *device, const struct vec
         return PARE_OK;
     TRY(ON_DEVICE(room, whole, source->stored.columns));
     TRY(upload_decoded(room->backend, whole, &source->stored, source->module, source->part));
-    return REARRANGE(room->backend, device, whole, 1, entries.count, .column_order = entries.places,
-                     .row_gains = &gain);
+    TRY(REARRANGE(room->backend, device, whole, 1, entries.count, .column_order = entries.places));
+    return scale_all_gains(room, device, entries.count, source->offset, gain);
 }
 
 struct carver {
@@ -81,40 +144,74 @@ struct carver {
     struct room scrap;
 };
 
-static pare_status cut_group(struct carver *c, size_t junction) {
-    const struct junction *group = &c->source->junctions[junction];
+/* As norm_correction, for each group. The Gram matrix is of what the norm gives. */
+static pare_status correct_inner_norm(struct carver *c, const float *gram) {
     const struct narrowing *n = &c->carving->narrowing;
-    struct backend *backend = c->scrap.backend;
-    size_t first = (size_t)(group->readers - c->source->linears), size = junction_width(group);
-    struct selection columns = n->columns[first];
-    float *gram = NULL, **map = &c->carving->maps[junction];
-    if (c->shape->is_solved && columns.count < size)
-        TRY(survey_gram(&gram, c->study, &c->scrap, c->index, junction));
-    if (group->gains && columns.places && c->shape->is_solved)
-        TRY(input_map(map, &c->carving->room, size, gram, columns));
-    for (size_t i = first; i < first + group->reader_count; i++) {
-        float *rows, *values = c->carving->values[i];
-        size_t count = n->rows[i].count;
-        TRY(source_rows(&rows, &c->scrap, &c->source->linears[i], n->rows[i]));
-        TRY(*map ? CONTRACT(backend, values, plain(rows), plain(*map), count, columns.count, size,
-                            1, .exact = true)
-                 : narrow_columns(backend, values, rows, count, size, gram, columns));
-        TRY(cut_vector(&c->scrap, n->block->linears[i].bias.device, &c->source->linears[i].bias,
-                       n->rows[i], 1));
+    size_t size = block_inner(c->source), old_span = axis_span(c->source, 0),
+           span = axis_span(n->block, 0);
+    float *shares, *gains, *factors;
+    TRY(ON_HOST(&c->scrap, shares, size));
+    TRY(ON_HOST(&c->scrap, gains, size));
+    TRY(ON_HOST(&c->scrap, factors, n->inner.count));
+    TRY(read_diagonal(c->scrap.backend, shares, gram, size));
+    weights_decode(gains, &c->source->inner_norm->stored);
+    for (size_t i = 0; i < size; i++)
+        shares[i] /= gains[i] * gains[i] + 1e-12F;
+    for (size_t first = 0; first < n->inner.count; first += span) {
+        const uint32_t *places = n->inner.places + first;
+        double kept = 0, all = mean_of(shares + *places / old_span * old_span, old_span);
+        for (size_t i = 0; i < span; i++)
+            kept += shares[places[i]] / (double)span;
+        for (size_t i = 0; i < span; i++)
+            factors[first + i] = kept > 0 ? (float)sqrt(kept / all) : 1;
     }
-    return PARE_OK;
+    return scale_gains(&c->scrap, n->block->inner_norm->device, n->inner.count, 0, factors);
+}
+
+static pare_status cut_writer(struct carver *c, size_t index) {
+    const struct narrowing *n = &c->carving->narrowing;
+    const struct stored_linear *source = &c->source->linears[n->origins[index]].stored;
+    size_t size = source->weights.columns, part = n->origins[index] / block_part_linears(c->source);
+    float *gram = NULL, *rows;
+    if (c->shape->is_solved && n->columns[index].count < size)
+        TRY(gram_load(&gram, c->study, &c->scrap, c->index, INNER_GRAM + part));
+    if (gram && c->source->inner_norm)
+        TRY(correct_inner_norm(c, gram));
+    TRY(source_rows(&rows, &c->scrap, &source->weights, source->module, n->stream, size));
+    return narrow_columns(c->scrap.backend, c->carving->values[index], rows, n->stream.count, size,
+                          gram, n->columns[index]);
 }
 
 static pare_status cut_vectors(struct carver *c) {
     const struct narrowing *n = &c->carving->narrowing;
-    for (size_t i = 0; i < c->source->vector_count; i++) {
-        float gain = 1;
-        for (size_t j = 0; j < c->source->junction_count; j++)
-            if (c->source->junctions[j].gains == &c->source->vectors[i])
-                gain = norm_correction(c->study, c->shape, c->index);
-        TRY(cut_vector(&c->scrap, n->block->vectors[i].device, &c->source->vectors[i],
-                       n->entries[i], gain));
-    }
+    for (size_t i = 0; i < c->source->vector_count; i++)
+        if (!c->source->vectors[i].reads_stream)
+            TRY(cut_vector(&c->scrap, n->block->vectors[i].device, &c->source->vectors[i],
+                           n->entries[i], i ? 1 : norm_correction(c->study, c->shape, c->index)));
+    for (size_t i = 0; i < n->block->linear_count; i++)
+        TRY(cut_vector(&c->scrap, n->block->linears[i].bias.device,
+                       &c->source->linears[n->origins[i]].bias, n->rows[i], 1));
+    return PARE_OK;
+}
+
+static pare_status find_map(struct carver *c) {
+    struct selection stream = c->carving->narrowing.stream;
+    float *gram = NULL;
+    if (solves_stream(c->shape))
+        TRY(gram_load(&gram, c->study, &c->scrap, c->index, STREAM_GRAM));
+    return stream.places && c->shape->is_solved
+               ? input_map(&c->carving->map, &c->carving->room, c->source->width, gram, stream)
+               : PARE_OK;
+}
+
+static pare_status cut_block(struct carver *c) {
+    const struct block *block = c->carving->block;
+    TRY(room_leave(&c->scrap, cut_vectors(c)));
+    TRY(room_leave(&c->scrap, find_map(c)));
+    TRY(cut_readers(c->carving, c->source, c->carving->map, false));
+    for (size_t i = 0; i < block->linear_count; i++)
+        if (!block_reads_stream(block, i))
+            TRY(room_leave(&c->scrap, cut_writer(c, i)));
     return PARE_OK;
 }
 
@@ -171,13 +268,8 @@ pare_status carving_open_values(struct carving *carving, const struct study *stu
     struct carver c = {
         carving, study, shape, index, study->model->blocks[index], {.backend = backend}};
     TRY(allocate(&c));
-    TRY(parcel ? parcel_read(parcel, backend, carving_contents, carving)
-               : room_leave(&c.scrap, cut_vectors(&c)));
-    for (size_t i = 0; !parcel && i < c.source->junction_count; i++)
-        TRY(room_leave(&c.scrap, cut_group(&c, i)));
-    for (size_t i = 0; i < carving->block->linear_count; i++)
-        TRY(linear_show_values(&carving->block->linears[i], backend, carving->values[i]));
-    return PARE_OK;
+    TRY(parcel ? parcel_read(parcel, backend, carving_contents, carving) : cut_block(&c));
+    return show_values(carving);
 }
 
 pare_status carving_open(struct carving *carving, const struct study *study,
@@ -215,7 +307,7 @@ pare_status ends_open(struct ends *ends, const struct study *study, const struct
     float *gram = NULL;
     *ends = (struct ends){{.backend = model->backend}, model->width, .width = shape->width};
     if (solves_stream(shape))
-        TRY(survey_gram(&gram, study, room, model->block_count, 0));
+        TRY(gram_load(&gram, study, room, model->block_count, STREAM_GRAM));
     if (stream.places || (shape->ends && !model->tied))
         TRY(input_map(&ends->head_map, room, model->width, gram, stream));
     if (model->tied)

@@ -13,9 +13,9 @@ struct carving {
     /* The rest is unset where the source's own block serves. */
     struct narrowing narrowing;
     float **values; /* of each linear, in F32 */
-    /* For each group that reads a norm: estimates the source's input from this block's. NULL for
-     * the identity, and after a parcel. */
-    float *maps[MAX_JUNCTIONS];
+    /* Estimates the source's normed stream from this block's. NULL for the identity, and after a
+     * parcel. */
+    float *map;
 };
 
 /* The second always sets the values. */
@@ -30,9 +30,9 @@ pare_status carving_save(struct carving *carving, const char *path);
 /* Returns `status`. */
 pare_status carving_close(struct carving *carving, pare_status status);
 
-/* The rows of one of the source's linears that remain, whole. */
-pare_status source_rows(float **values, struct room *room, const struct linear *source,
-                        struct selection rows);
+/* Adds to all that reads the stream what the source has there, times `map`. */
+pare_status carving_add_readers(struct carving *carving, const struct block *source,
+                                const float *map);
 
 struct selection stream_selection(const struct study *study, const struct shape *shape);
 pare_status inner_selection(struct selection *inner, const struct study *study,

@@ -28,14 +28,15 @@ static struct costs of_values(double parameters, double cached) {
 
 pare_status cut_costs(struct costs *costs, struct study *study, size_t index, const struct cut *cut,
                       size_t width) {
-    double tokens =
-        (double)study->options->inference_batch_size * (double)study->options->inference_seq_length;
+    size_t length = study->options->inference_seq_length;
+    double batch = (double)study->options->inference_batch_size;
     struct arena arena = {0};
     struct block *block = NULL;
     pare_status status = cut_outline(&block, study->model->blocks[index], cut, width, &arena);
-    *costs = block
-                 ? of_values((double)block_parameters(block), tokens * (double)block->cache_floats)
-                 : of_values(0, 0);
+    *costs = block ? of_values((double)block_parameters(block),
+                               batch * (double)block_lane_floats(block, length))
+                   : of_values(0, 0);
+    costs->of[COST_ACTIVE] -= block ? (double)block->idle_weights : 0;
     if (block && is_timed(study))
         status = block_latency(&costs->of[COST_LATENCY], study, block);
     arena_free(&arena);
@@ -51,15 +52,35 @@ pare_status ends_costs(struct costs *costs, struct study *study, size_t width) {
     return PARE_OK;
 }
 
-pare_status shape_costs(struct costs *costs, struct study *study, const struct shape *shape) {
-    TRY(ends_costs(costs, study, shape->width));
+/* The first block that is of the same kind as another, and is cut to the same sizes. */
+static size_t first_alike(const struct shape *shape, size_t index) {
+    size_t i = 0;
+    while (shape->model->blocks[i]->kind != shape->model->blocks[index]->kind ||
+           shape->cuts[i].is_gone != shape->cuts[index].is_gone ||
+           memcmp(shape->cuts[i].sizes, shape->cuts[index].sizes, sizeof shape->cuts->sizes) != 0)
+        i++;
+    return i;
+}
+
+static pare_status add_blocks(struct costs *costs, struct costs *each, struct study *study,
+                              const struct shape *shape) {
     for (size_t i = 0; i < study->model->block_count; i++) {
-        struct costs own;
-        TRY(cut_costs(&own, study, i, &shape->cuts[i], shape->width));
+        size_t first = first_alike(shape, i);
+        if (first == i)
+            TRY(cut_costs(&each[i], study, i, &shape->cuts[i], shape->width));
         for (enum cost cost = 0; cost < COST_KINDS; cost++)
-            costs->of[cost] += own.of[cost];
+            costs->of[cost] += each[first].of[cost];
     }
     return PARE_OK;
+}
+
+pare_status shape_costs(struct costs *costs, struct study *study, const struct shape *shape) {
+    struct costs *each;
+    TRY(ends_costs(costs, study, shape->width));
+    TRY(ALLOC(each, study->model->block_count));
+    pare_status status = add_blocks(costs, each, study, shape);
+    mem_free(each);
+    return status;
 }
 
 double limit_value(pare_limit limit, double source) {

@@ -4,7 +4,7 @@
 
 #include "fit/matrices.h"
 #include "model/narrowing.h"
-#include "model/walker.h"
+#include "model/roster.h"
 
 /* Zeroed, it may be closed. */
 struct course {
@@ -40,11 +40,15 @@ struct walker course_walker(const struct course *course, struct activations *str
 pare_status course_run(const struct course *course, struct activations *stream,
                        const struct block *block);
 
-/* One row, as it has gone through a block. The visitor may destroy the inputs. */
+/* One row, as it has gone through a block, or no more tokens than that through a part. */
 struct passage {
     size_t first, tokens;
-    float *inputs[MAX_JUNCTIONS];
-    const float *output;
+    float *inner;        /* the visitor may destroy it; NULL for a block with parts */
+    const float *scored; /* what Minitron scores the inner channels by */
+    const float *output; /* the stream; NULL for a part */
+    /* For a part, in host memory: its tokens, and its weight for each. */
+    const uint32_t *places;
+    const float *shares;
 };
 
 typedef pare_status passage_visitor(void *user, const struct passage *passage);
@@ -52,6 +56,11 @@ typedef pare_status passage_visitor(void *user, const struct passage *passage);
 /* Shows the rows one by one, so that batches change no sum. */
 pare_status course_watch(const struct course *course, struct activations *stream,
                          const struct block *block, passage_visitor *visit, void *user);
+
+/* Shows the tokens that the roster lists for a part, and leaves the stream as it is. No passage
+ * has tokens from both halves of the rows. */
+pare_status course_watch_part(const struct course *course, const struct roster *roster,
+                              struct block *part, passage_visitor *visit, void *user);
 
 /* Fetches one row's tokens. */
 pare_status stream_rows(float **values, const struct activations *stream, size_t first,

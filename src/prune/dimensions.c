@@ -40,26 +40,28 @@ static void add_axes(struct dimensions *dimensions, const struct block *block) {
         size_t at = known ? (size_t)(known - dimensions->items) : dimensions->count++;
         if (!known || known->axis.size < block->axes[i].size)
             dimensions->items[at] = (struct dimension){block->axes[i], block->kind, i,
-                                                       .is_channels = axis_span(block, i) == 1};
+                                                       .is_channels = !block->axes[i].step};
     }
 }
 
 pare_status dimensions_of(struct dimensions *dimensions, const struct model *model,
                           pare_names keep) {
     *dimensions = (struct dimensions){
-        {[WIDTH] = {{"hidden_size", "hidden_size", model->width},
+        {[WIDTH] = {{"hidden_size", "hidden_size", model->width, .runs = 1},
                     .is_channels = true,
                     .is_kept = model_is_multimodal(model)},
-         [DEPTH] = {.axis = {"num_hidden_layers", "num_layers", model->layers}}},
+         [DEPTH] = {.axis = {"num_hidden_layers", "num_layers", model->layers, 1, .step = 1}}},
         2};
     for (size_t i = 0; i < model->block_count; i++)
         add_axes(dimensions, model->blocks[i]);
     for (size_t i = 0; i < keep.count; i++) {
         const struct dimension *kept;
         TRY(error_within(dimension_named(&kept, dimensions, keep.items[i], ""), "keep"));
-        /* A unit that goes takes those of the axes within it along. */
+        /* A unit that goes takes along those within it, which counts where a key counts them all.
+         */
         for (struct dimension *at = dimensions->items; at <= kept; at++)
-            at->is_kept |= at == kept || (at->kind && at->kind == kept->kind);
+            at->is_kept |=
+                at == kept || (at->kind && at->kind == kept->kind && !kept->axis.states_run);
     }
     return PARE_OK;
 }

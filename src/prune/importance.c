@@ -31,16 +31,18 @@ static pare_status write_listing(struct listing *l, const char *folder, const st
     const struct model *model = study->model;
     const struct survey *survey = study->survey;
     struct selection kept = stream_selection(study, shape);
-    TRY(ARENA_ALLOC(&l->arena, l->tensors, 2 * model->block_count + 3));
+    TRY(ARENA_ALLOC(&l->arena, l->tensors, 3 * model->block_count + 3));
     TRY(tensor_writer_open(&l->writer, UINT64_MAX));
     TRY(add(l, "layers", "scores", DTYPE_F32, survey->layer_scores, model->layers));
     TRY(add(l, "hidden", "scores", DTYPE_F32, survey->stream_scores, model->width));
     TRY(add(l, "hidden", "kept", DTYPE_I32, kept.places, kept.count));
     for (size_t i = 0; i < model->block_count; i++) {
         const struct block *block = model->blocks[i];
-        size_t last = block->junction_count - 1;
-        TRY(add(l, block->name, "scores", DTYPE_F32, survey->blocks[i].scores[last],
-                junction_width(&block->junctions[last])));
+        const struct findings *findings = &survey->blocks[i];
+        TRY(add(l, block->name, "scores", DTYPE_F32, findings->scores, block_inner(block)));
+        if (block->part_count)
+            TRY(add(l, block->name, "expert_scores", DTYPE_F32, findings->part_scores,
+                    axis_units(block, 0)));
         TRY(inner_selection(&kept, study, shape, i, &l->arena));
         TRY(add(l, block->name, "kept", DTYPE_I32, shape->cuts[i].is_gone ? NULL : kept.places,
                 kept.count));

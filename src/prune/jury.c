@@ -126,7 +126,8 @@ static pare_status trial_logits(const struct sitting *s, const struct trial *tri
     float *stream;
     TRY(stream_rows(&stream, &trial->stream, first, count));
     TRY(RUN(model->backend, rms_norm, s->normed, stream, count,
-            (struct norm){ends->gains, ends->width, .epsilon = model->head->epsilon}));
+            (struct norm){ends->gains, ends->width, model->head->epsilon,
+                          .offset = model->head->vectors->offset}));
     if (ends->head_map)
         TRY(CONTRACT(model->backend, s->widened, plain(s->normed), transposed(ends->head_map),
                      count, model->width, ends->width, 1, .exact = true));

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#define MOST_RUNGS ((size_t)256)
-
 static size_t power_within(size_t size) {
     size_t power = 1;
     while (2 * power <= size)
@@ -18,15 +16,16 @@ static size_t default_divisor(size_t size) {
 
 pare_status ladder_open(struct ladder *ladder, struct arena *arena,
                         const pare_prune_options *options, const struct dimension *dimension,
-                        size_t size) {
+                        size_t size, size_t most_rungs) {
     bool is_depth = !dimension->kind && !dimension->is_channels;
     double cut = is_depth ? options->max_depth_pruning.value : options->max_width_pruning.value;
     size_t least =
         dimension->is_kept ? size : size_max((size_t)ceil((1 - cut) * (double)size - 1e-9), 1);
-    size_t step = !dimension->is_channels ? 1
+    least = size_max(least, dimension->axis.least);
+    size_t step = !dimension->is_channels ? dimension->axis.step
                   : options->divisor      ? options->divisor
                                           : default_divisor(size);
-    step *= size_max(divide_up((size - least) / step, MOST_RUNGS), 1);
+    step *= size_max(divide_up((size - size_min(least, size)) / step, most_rungs), 1);
     size_t top = (size - 1) / step, bottom = divide_up(least, step);
     ladder->count = 1 + (top >= bottom ? top - bottom + 1 : 0);
     TRY(ARENA_ALLOC(arena, ladder->rungs, ladder->count));

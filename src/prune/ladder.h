@@ -18,10 +18,12 @@ struct ladder {
     size_t count;
 };
 
-/* `size` is the dimension's, or one block's. */
+#define MOST_RUNGS ((size_t)256)
+
+/* `size` is the dimension's, or one block's. It has about `most_rungs` cuts at most. */
 pare_status ladder_open(struct ladder *ladder, struct arena *arena,
                         const pare_prune_options *options, const struct dimension *dimension,
-                        size_t size);
+                        size_t size, size_t most_rungs);
 
 /* Marks so many rungs to be measured, evenly spaced, and the lowest among them. */
 void ladder_pick(const struct ladder *ladder, size_t count);

@@ -36,7 +36,7 @@ static pare_status lay_out_step(struct stopwatch *w, const struct block *block) 
     w->pass =
         (struct pass){room->backend,        .tokens = batch,        .positions = positions,
                       .segments = segments, .segment_count = batch, .cache_slots = batch * length,
-                      .slots = slots};
+                      .lane_slots = length, .slots = slots};
     TRY(ON_DEVICE(room, w->pass.scratch, model_scratch_floats(w->study->model, batch)));
     TRY(ON_DEVICE(room, w->pass.residual, batch * block->width));
     return RUN(room->backend, clear, w->pass.residual, batch * block->width * sizeof(float));
@@ -51,18 +51,25 @@ static pare_status load_copy(struct block **copy, struct room *room, const struc
         (*copy)->linears[i].stored.weights.codes = (*copy)->linears[i].bias.stored.codes = zeros;
     for (size_t i = 0; i < block->vector_count; i++)
         (*copy)->vectors[i].stored.codes = zeros;
-    return block_load(*copy, room->backend);
+    return block_load_whole(*copy, room->backend);
+}
+
+static size_t cache_floats_of(const struct stopwatch *w, const struct block *block) {
+    return w->pass.tokens * block_lane_floats(block, w->pass.lane_slots);
 }
 
 static pare_status load_copies(struct stopwatch *w, const struct block *block) {
     const struct model *model = w->study->model;
-    size_t cache_floats = w->pass.cache_slots * block->cache_floats, alike = 0;
+    size_t cache_floats = cache_floats_of(w, block), alike = 0;
     for (size_t i = 0; i < model->block_count; i++)
         alike += model->blocks[i]->kind == block->kind;
     size_t count = size_min(
         alike, divide_up(UNCACHED_BYTES, block_bytes(block) + cache_floats * sizeof(float)));
     uint8_t *zeros;
-    TRY(ON_HOST(&w->room, zeros, block_parameters(block) * sizeof(float)));
+    TRY(ON_HOST(&w->room, zeros,
+                (block_parameters(block) - block_weight_count(block) +
+                 block_weight_count(block_largest_part(block))) *
+                    sizeof(float)));
     TRY(ON_HOST(&w->room, w->copies, count));
     TRY(ON_DEVICE(&w->room, w->caches, count * cache_floats));
     TRY(RUN(w->room.backend, clear, w->caches, count * cache_floats * sizeof(float)));
@@ -75,7 +82,7 @@ static pare_status take_step(struct stopwatch *w) {
     struct pass pass = w->pass;
     for (size_t i = 0; i < w->count; i++) {
         const struct block *copy = w->copies[i];
-        pass.cache = w->caches + i * pass.cache_slots * copy->cache_floats;
+        pass.cache = w->caches + i * cache_floats_of(w, copy);
         TRY(w->logits ? head_logits(copy, pass.backend, w->logits, pass.residual, pass.tokens,
                                     pass.scratch)
                       : copy->kind->forward(copy, &pass));

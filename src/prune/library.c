@@ -3,10 +3,11 @@
 #include <math.h>
 
 #include "model/uneven.h"
-#include "prune/refit.h"
+#include "prune/imitation.h"
 #include "store/folder.h"
 
 #define MEASURED_RUNGS 3
+#define FEW_RUNGS 6 /* where three axes multiply */
 #define MOST_TRIED (MAX_AXES * MEASURED_RUNGS + 1)
 
 static const struct rung *rung_of(const struct variants *variants, size_t variant, size_t axis) {
@@ -23,7 +24,8 @@ static pare_status open_variants(struct variants *variants, const struct search_
     size_t kept = 1;
     for (size_t i = 0; i < block->axis_count; i++) {
         TRY(ladder_open(&variants->ladders[i], &study->arena, study->options,
-                        dimension_of_axis(task->dimensions, block, i), block->axes[i].size));
+                        dimension_of_axis(task->dimensions, block, i), block->axes[i].size,
+                        block->axis_count > 2 ? FEW_RUNGS : MOST_RUNGS));
         ladder_pick(&variants->ladders[i], MEASURED_RUNGS);
         kept *= variants->ladders[i].count;
     }
@@ -74,7 +76,7 @@ struct scorer {
 
 static pare_status try_cut(struct scorer *s, size_t index, struct cut cut, double *rise) {
     struct study *study = s->task->study;
-    if (study->options->distill_blocks && !cut.is_gone)
+    if (study->options->distill_blocks && !cut.is_gone && !study->model->blocks[index]->part_count)
         TRY(ARENA_PRINTF(&study->arena, cut.parcel, "%s/distilled/%zu", study->workplace,
                          s->count));
     TRY(shape_copy(&s->shapes[s->count], &s->library->base, &study->arena));
@@ -137,8 +139,8 @@ static pare_status distill(struct scorer *s, const struct shape *shape, size_t i
     shape->cuts[index].parcel = NULL;
     TRY(carving_open_values(&s->carving, study, shape, index));
     shape->cuts[index].parcel = path;
-    TRY(tune_carving(&(struct tuning_task){study, &s->carving, &s->course, &s->before, &s->after,
-                                           index, .passes = 1}));
+    TRY(tune_carving(
+        &(struct imitation){study, &s->carving, &s->course, &s->before, &s->after, index}, 1));
     TRY(folder_make_parents(path));
     return carving_save(&s->carving, path);
 }

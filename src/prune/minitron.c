@@ -57,7 +57,8 @@ static pare_status open_grid(struct grid_search *g, const struct search_task *ta
     for (size_t i = 0; i < task->dimensions->count; i++) {
         const struct dimension *dimension = &task->dimensions->items[i];
         size_t size = i == DEPTH ? shape_layer_count(&task->whole) : dimension->axis.size;
-        TRY(ladder_open(&g->ladders[i], &study->arena, study->options, dimension, size));
+        TRY(ladder_open(&g->ladders[i], &study->arena, study->options, dimension, size,
+                        MOST_RUNGS));
     }
     return shape_copy(&g->shape, &task->whole, &study->arena);
 }
@@ -131,6 +132,25 @@ static pare_status measure_ladder(struct grid_search *g, size_t i) {
     return PARE_OK;
 }
 
+/* Of some families, transformers refuses certain even shapes. */
+static pare_status stays_even(bool *is_even, struct grid_search *g) {
+    struct arena arena = {0};
+    struct outline outline;
+    json_t *config = NULL;
+    pare_status status = shape_outline(&outline, &g->shape, &arena);
+    if (status == PARE_OK)
+        status = outline_config(&config, &outline);
+    *is_even = status == PARE_OK && (!outline.is_uneven || g->shape.model->is_uneven);
+    json_decref(config);
+    arena_free(&arena);
+    return status == PARE_UNSUPPORTED ? PARE_OK : status;
+}
+
+static pare_status will_do(bool *does, struct grid_search *g) {
+    TRY(fits(does, g));
+    return *does ? stays_even(does, g) : PARE_OK;
+}
+
 /* A shape that could have more of anything is not worth a finalist's place. */
 static pare_status offer_if_full(struct grid_search *g, double kl) {
     bool could_grow = false;
@@ -138,7 +158,7 @@ static pare_status offer_if_full(struct grid_search *g, double kl) {
         if (!g->at[i])
             continue;
         g->at[i]--;
-        TRY(fits(&could_grow, g));
+        TRY(will_do(&could_grow, g));
         g->at[i]++;
     }
     make_shape(g);
@@ -146,16 +166,33 @@ static pare_status offer_if_full(struct grid_search *g, double kl) {
                       : finalists_offer(&g->finalists, &g->task->study->arena, &g->shape, kl);
 }
 
+/* Whether the targets are met with each dimension from `first` on cut as deep as a finalist could
+ * bear. */
+static pare_status is_promising(bool *promising, struct grid_search *g, size_t first, double kl) {
+    size_t count = g->task->dimensions->count;
+    for (size_t i = first; i < count; i++) {
+        g->at[i] = g->ladders[i].count - 1;
+        while (g->at[i] &&
+               !finalists_would_take(&g->finalists, kl + g->ladders[i].rungs[g->at[i]].kl))
+            g->at[i]--;
+    }
+    TRY(fits(promising, g));
+    memset(g->at + first, 0, (count - first) * sizeof *g->at);
+    return PARE_OK;
+}
+
 /* Tries the cuts of one dimension, with each of those of the later ones. */
 static pare_status explore(struct grid_search *g, size_t i, double kl) {
-    bool within = false;
-    if (i == g->task->dimensions->count)
+    bool within = false, promising = false;
+    if (i < g->task->dimensions->count)
+        TRY(is_promising(&promising, g, i, kl));
+    if (!promising)
         return PARE_OK;
     for (; !within && g->at[i] < g->ladders[i].count; g->at[i]++) {
         double sum = kl + g->ladders[i].rungs[g->at[i]].kl;
         if (!finalists_would_take(&g->finalists, sum))
             continue;
-        TRY(fits(&within, g));
+        TRY(will_do(&within, g));
         TRY(within ? offer_if_full(g, sum) : explore(g, i + 1, sum));
     }
     g->at[i] = 0;

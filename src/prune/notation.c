@@ -40,18 +40,24 @@ static pare_status read_size(size_t *size, const json_t *object, const struct ax
  * `largest` is NULL for a block's own section. */
 static pare_status read_axes(struct cut *cut, const struct block *block, const json_t *object,
                              const struct dimensions *largest) {
-    for (size_t i = 0, outer = 1; i < block->axis_count; outer *= cut->sizes[i++]) {
+    for (size_t i = 0, outer = block->axes->runs; i < block->axis_count; outer *= cut->sizes[i++]) {
         const struct axis *axis = &block->axes[i];
         size_t units, most = largest ? dimension_of_axis(largest, block, i)->axis.size : axis->size;
-        TRY(read_size(&units, object, axis, i ? CONFIG_MAX_SIZE : most));
+        size_t runs = axis->states_run ? 1 : outer;
+        TRY(read_size(&units, object, axis,
+                      i && !axis->states_run ? CONFIG_MAX_SIZE : runs * most));
         if (!units)
             continue;
-        if (units % outer || units / outer > most)
+        if (units % runs || units / runs > most)
             return fail(PARE_BAD_OPTION,
                         "%s is %zu, but with %s of %zu must be a multiple of that, up to %zu",
-                        axis->key, units, axis[-1].key, outer, outer * most);
-        cut->sizes[i] = size_min(units / outer, axis->size);
-        cut->sorts[i] |= largest && units == axis_units(block, i);
+                        axis->key, units, i ? axis[-1].key : "a number of groups", runs,
+                        runs * most);
+        if (units / runs < axis->least)
+            return fail(PARE_BAD_OPTION, "%s is %zu, but the router needs %zu to pick from",
+                        axis->key, units, runs * axis->least);
+        cut->sizes[i] = size_min(units / runs, axis->size);
+        cut->sorts[i] |= largest && units == axis_stated(block, i);
     }
     return PARE_OK;
 }
@@ -177,8 +183,8 @@ static pare_status describe_even(json_t *object, const struct outline *outline) 
     for (size_t i = 0; i < model->block_count; i++) {
         const struct block *block = outline->blocks[i];
         for (size_t j = 0; block && j < block->axis_count; j++)
-            if (axis_units(block, j) < axis_units(model->blocks[i], j))
-                TRY(json_put(object, block->axes[j].key, json_count(axis_units(block, j))));
+            if (axis_stated(block, j) < axis_stated(model->blocks[i], j))
+                TRY(json_put(object, block->axes[j].key, json_count(axis_stated(block, j))));
     }
     size_t layers = outline_layers_before(outline, model->layers);
     if (layers == model->layers)

@@ -6,20 +6,18 @@
 #include "prune/regression.h"
 #include "prune/survey.h"
 
-/* It comes with the first five fields, and the room's back end. */
+/* It comes with the first six fields, and the room's back end. */
 struct observation {
     struct study *study;
     struct course *course;
+    size_t index;
     const struct block *block;
     struct findings *findings;
     const struct activations *layer_input; /* NULL unless the block ends its layer */
 
     struct room room;
-    struct regression inputs[MAX_JUNCTIONS]; /* only for a refit */
-    float *weights[MAX_JUNCTIONS];           /* host, for each token */
-    double *squared_means[MAX_JUNCTIONS];    /* host */
-    float *difference;
-    float *row, *sums, *squares; /* host */
+    float *rows;    /* of the stream's width, for a row */
+    float *squares; /* host, three for each token of a row */
 };
 
 /* Takes the course's stream through the block, which must be loaded. */

@@ -10,6 +10,7 @@
 #include "model/family.h"
 #include "numeric/dense.h"
 #include "prune/carving.h"
+#include "prune/regression.h"
 
 #define RUN_VALUES ((size_t)1 << 18)
 
@@ -52,18 +53,26 @@ static pare_status append(struct scribe *s, const char *name, const void *data, 
                            tensor_writer_bytes(s->writer));
 }
 
-/* Declares the tensor, or adds `count` values to it. A vector has no rows. */
-static pare_status put(struct scribe *s, const char *module, const char *part, size_t rows,
-                       size_t columns, const float *device, size_t count) {
+/* It has the source's rank. A convolution keeps its taps, and a matrix has `columns`. */
+static struct tensor resized(const struct tensor *source, const char *name, size_t count,
+                             size_t columns) {
+    struct tensor tensor = {name, source->dtype, source->rank, .shape = {count}};
+    for (size_t i = 1; i < source->rank; i++)
+        tensor.shape[0] /= tensor.shape[i] = source->rank == 2 ? columns : source->shape[i];
+    return tensor;
+}
+
+/* Declares a tensor of `count` values, or adds so many to it. */
+static pare_status put(struct scribe *s, const char *module, const char *part, size_t columns,
+                       const float *device, size_t count) {
     const struct tensor *source = checkpoint_find(&s->study->model->checkpoint, module, part);
     char name[PATH_MAX];
     enum format format = FORMAT_F32;
     format_from_dense_dtype(&format, source->dtype);
     TRY(rename_tensor(name, s, source->name));
+    struct tensor tensor = resized(source, name, count, columns);
     if (!s->is_filling)
-        return tensor_writer_declare(s->writer,
-                                     &(struct tensor){name, source->dtype, rows ? 2 : 1,
-                                                      .shape = {rows ? rows : columns, columns}});
+        return tensor_writer_declare(s->writer, &tensor);
     for (size_t first = 0; first < count; first += RUN_VALUES) {
         size_t run = size_min(RUN_VALUES, count - first);
         TRY(RUN(s->room.backend, download, s->values, device + first, run * sizeof(float)));
@@ -79,8 +88,9 @@ static pare_status put(struct scribe *s, const char *module, const char *part, s
 
 static pare_status put_vector(struct scribe *s, const struct vector *vector) {
     size_t count = vector->stored.columns;
-    return vector->module ? put(s, vector->module, vector->part, 0, count, vector->device, count)
-                          : PARE_OK;
+    return vector->module
+               ? put(s, vector->module, vector->part, s->shape->width, vector->device, count)
+               : PARE_OK;
 }
 
 static pare_status put_block(struct scribe *s, size_t index) {
@@ -92,7 +102,7 @@ static pare_status put_block(struct scribe *s, size_t index) {
     for (size_t i = 0; i < block->linear_count; i++) {
         const struct linear *linear = &block->linears[i];
         const struct weights *weights = &linear->stored.weights;
-        TRY(put(s, linear->stored.module, "weight", weights->rows, weights->columns,
+        TRY(put(s, linear->stored.module, "weight", weights->columns,
                 s->is_filling ? s->carving.values[i] : NULL, linear_weight_count(linear)));
         TRY(put_vector(s, &linear->bias));
     }
@@ -101,12 +111,12 @@ static pare_status put_block(struct scribe *s, size_t index) {
     return PARE_OK;
 }
 
-static pare_status put_table(struct scribe *s, const struct stored_linear *table,
-                             const float *map) {
+static pare_status put_table(struct scribe *s, const struct stored_linear *table, const float *map,
+                             float factor) {
     size_t rows = table->weights.rows, full = table->weights.columns, width = s->shape->width;
     size_t run = size_max(RUN_VALUES / full, 1);
     if (!s->is_filling)
-        return put(s, table->module, "weight", rows, width, NULL, 0);
+        return put(s, table->module, "weight", width, NULL, rows * width);
     float *source, *mapped;
     TRY(ON_DEVICE(&s->room, source, run * full));
     TRY(ON_DEVICE(&s->room, mapped, run * width));
@@ -115,8 +125,8 @@ static pare_status put_table(struct scribe *s, const struct stored_linear *table
         TRY(upload_decoded(s->room.backend, source, &part, table->module, "weight"));
         if (map)
             TRY(CONTRACT(s->room.backend, mapped, plain(source), plain(map), part.rows, width, full,
-                         1, .exact = true));
-        TRY(put(s, table->module, "weight", rows, width, map ? mapped : source, part.rows * width));
+                         factor, .exact = true));
+        TRY(put(s, table->module, "weight", width, map ? mapped : source, part.rows * width));
     }
     return PARE_OK;
 }
@@ -133,8 +143,9 @@ static pare_status put_strangers(struct scribe *s) {
             continue;
         TRY(rename_tensor(name, s, tensor.name));
         tensor.name = name;
-        /* What they expect of the stream is not known. */
-        if (!*name || shape_moves_stream(s->shape))
+        /* What they expect of the stream is not known. A draft head has the config's sizes. */
+        if (!*name || shape_moves_stream(s->shape) ||
+            (strncmp(name, "mtp.", 4) == 0 && !shape_is_whole(s->shape)))
             dropped++;
         else
             TRY(s->is_filling ? append(s, name, tensor.data, tensor.bytes)
@@ -142,7 +153,7 @@ static pare_status put_strangers(struct scribe *s) {
     }
     if (dropped && !s->is_filling)
         report(s->study->reporter, PARE_WARNING,
-               "the output leaves out %zu unknown tensor%s, as their layer or the hidden size has "
+               "the output leaves out %zu unknown tensor%s, as their layer or their sizes have "
                "changed",
                COUNTED(dropped));
     return PARE_OK;
@@ -151,13 +162,19 @@ static pare_status put_strangers(struct scribe *s) {
 static pare_status put_all(struct scribe *s) {
     const struct model *model = s->study->model;
     const struct vector *norm = model->head->vectors;
-    TRY(put_table(s, &model->embedding, s->ends.embedding_map));
+    size_t width = s->shape->width;
+    /* An embedding is scaled, if at all, by the root of the width. The table undoes what that
+     * loses, and the last norm what the table then does to a tied head. */
+    float factor = model->embedding_scale == 1 ? 1 : sqrtf((float)model->width / (float)width);
+    if (s->is_filling && model->tied)
+        TRY(scale_all_gains(&s->room, s->ends.gains, width, norm->offset, 1 / factor));
+    TRY(put_table(s, &model->embedding, s->ends.embedding_map, factor));
     for (size_t i = 0; i < model->block_count; i++)
         if (s->outline.blocks[i])
             TRY(carving_close(&s->carving, put_block(s, i)));
-    TRY(put(s, norm->module, norm->part, 0, s->shape->width, s->ends.gains, s->shape->width));
+    TRY(put(s, norm->module, norm->part, width, s->ends.gains, width));
     if (!model->tied)
-        TRY(put_table(s, &model->head->linears->stored, s->ends.head_map));
+        TRY(put_table(s, &model->head->linears->stored, s->ends.head_map, 1));
     return put_strangers(s);
 }
 

@@ -6,13 +6,14 @@
 #include "checkpoint/manifest.h"
 #include "eval/scores.h"
 #include "model/calibration.h"
-#include "model/family.h"
 #include "model/rewrite.h"
 #include "prune/depth.h"
+#include "prune/grams.h"
 #include "prune/notation.h"
 #include "prune/output.h"
 #include "prune/refit.h"
 #include "prune/search.h"
+#include "prune/survey.h"
 #include "store/folder.h"
 #include "store/workplace.h"
 
@@ -41,10 +42,6 @@ struct run {
 };
 
 static pare_status check_source(const struct model *model) {
-    const struct family *family;
-    TRY(family_find(&family, model->checkpoint.config));
-    if (!family->restate)
-        return fail(PARE_UNSUPPORTED, "pare does not prune the family %s", model->family);
     const char *state = model_has_adapter(model) ? "an adapter"
                         : model->checkpoint.gguf ? "a GGUF file"
                         : model->checkpoint.layout != LAYOUT_DENSE || model_is_quantized(model)
@@ -168,7 +165,7 @@ static uint64_t statistics_bytes(const struct run *run) {
     const struct model *model = run->study.model;
     if (run->request->refit == REFIT_NONE)
         return 0;
-    return survey_bytes(model) + fisher_file_bytes(model, planned_tokens(run), true);
+    return gram_bytes(model) + fisher_file_bytes(model, planned_tokens(run), true);
 }
 
 /* The most that activations take in TMPDIR at one time. */

@@ -220,12 +220,44 @@ static pare_status remove_channels(struct surgery *s, size_t step) {
     return PARE_OK;
 }
 
+/* One channel of every run at a time. Those of different runs are seldom alike. */
+static pare_status remove_from_each_run(struct surgery *s) {
+    struct ranking *ranking = s->ranking;
+    float *squares, *diagonal;
+    TRY(ON_HOST(&s->room, squares, s->channels));
+    TRY(ON_HOST(&s->room, diagonal, s->channels));
+    for (size_t left = ranking->size; left--;) {
+        memset(squares, 0, s->channels * sizeof *squares);
+        TRY(PROFILE(s->room.backend, s->weights, s->outputs, s->channels,
+                    .column_squares = squares));
+        TRY(read_diagonal(s->room.backend, diagonal, s->inverse, s->channels));
+        for (size_t run = 0; run < ranking->runs; run++) {
+            size_t first = run * ranking->size, cheapest = SIZE_MAX;
+            float least = 0;
+            for (size_t i = first; i < first + ranking->size; i++) {
+                float loss = loss_of(s, i, squares[i], diagonal[i]);
+                if (!s->is_gone[i] && (cheapest == SIZE_MAX || loss <= least)) {
+                    cheapest = i;
+                    least = loss;
+                }
+            }
+            s->is_gone[s->picked[run] = (uint32_t)cheapest] = true;
+            ranking->order[first + left] = (uint32_t)(cheapest - first);
+            ranking->losses[left] += least;
+        }
+        TRY(eliminate(s, ranking->runs));
+    }
+    return PARE_OK;
+}
+
 static pare_status operate(struct surgery *s, const struct curvature *curvature) {
     const struct ranking *ranking = s->ranking;
     struct room *room = &s->room;
     bool by_channel = ranking->span == 1 && ranking->runs == 1;
     size_t channels = s->channels, step = size_min(divide_up(channels, STEPS), MOST_AT_ONCE);
-    size_t most = by_channel ? POOL_FACTOR * step : ranking->span;
+    size_t most = by_channel           ? POOL_FACTOR * step
+                  : ranking->span == 1 ? ranking->runs
+                                       : ranking->span;
     TRY(ON_DEVICE(room, s->weights, s->outputs * channels));
     TRY(ON_DEVICE(room, s->inverse, channels * channels));
     TRY(ON_DEVICE(room, s->own_weights, s->outputs * most));
@@ -239,6 +271,8 @@ static pare_status operate(struct surgery *s, const struct curvature *curvature)
     TRY(copy_floats(room->backend, s->inverse, curvature->inverse, channels, channels));
     if (by_channel)
         return remove_channels(s, step);
+    if (ranking->span == 1)
+        return remove_from_each_run(s);
     for (size_t left = ranking->size; left; left--)
         for (size_t run = 0; run < ranking->runs; run++)
             TRY(remove_cheapest_unit(s, run, left));

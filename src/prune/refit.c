@@ -3,10 +3,9 @@
 #include <math.h>
 
 #include "checkpoint/manifest.h"
-#include "fit/tuning.h"
+#include "prune/imitation.h"
 #include "prune/observation.h"
 
-#define TUNING_RATE 5e-3F
 #define TUNING_PASSES 2
 
 struct refitter {
@@ -24,8 +23,8 @@ struct refitter {
 
 /* A norm as the source has it, and as the student does. */
 struct norm_pair {
+    const struct block *source;
     const float *source_gains, *gains;
-    float epsilon;
     const float *map; /* what estimates the first from the second so far; NULL for the identity */
     const float *weights; /* host, for each token */
     bool is_last;         /* then they are the last block's */
@@ -42,10 +41,12 @@ static pare_status add_norm_row(const struct refitter *r, const struct norm_pair
     float *source, *student;
     TRY(stream_rows(&source, &r->course.source, first, tokens));
     TRY(stream_rows(&student, &r->student, first, tokens));
-    TRY(RUN(backend, rms_norm, wanted, source, tokens,
-            (struct norm){pair->source_gains, full, .epsilon = pair->epsilon}));
-    TRY(RUN(backend, rms_norm, given, student, tokens,
-            (struct norm){pair->gains, width, .epsilon = pair->epsilon}));
+    struct norm norm = block_norm(pair->source, pair->source->vectors);
+    norm.gains = pair->source_gains;
+    TRY(RUN(backend, rms_norm, wanted, source, tokens, norm));
+    norm.gains = pair->gains;
+    norm.width = width;
+    TRY(RUN(backend, rms_norm, given, student, tokens, norm));
     TRY(pair->map ? CONTRACT(backend, wanted, plain(given), transposed(pair->map), tokens, full,
                              width, -1, .accumulate = true)
                   : REARRANGE(backend, wanted, given, tokens, full, .subtract = true));
@@ -73,125 +74,20 @@ static pare_status upload_gains(float **gains, struct room *room, const struct v
     return upload_decoded(room->backend, *gains, &norm->stored, norm->module, norm->part);
 }
 
-static pare_status fit_readers(struct refitter *r, size_t index, size_t junction) {
+static pare_status fit_readers(struct refitter *r, size_t index) {
     const struct block *source = r->study->model->blocks[index];
-    const struct junction *group = &source->junctions[junction];
     struct carving *carving = &r->carving;
     struct halves halves;
     struct metric costs = {0};
     float *gains, *weights;
     const float *missed;
-    TRY(upload_gains(&gains, &r->room, group->gains));
-    TRY(fisher_token_weights(&r->study->fisher, group->readers, &r->room, &weights));
-    TRY(fisher_input_costs(&r->study->fisher, group->readers, &r->room, &costs.diagonal));
+    TRY(upload_gains(&gains, &r->room, source->vectors));
+    TRY(study_input_metric(&weights, &costs.diagonal, r->study, index, &r->room));
     TRY(compare_norms(&halves, r,
-                      &(struct norm_pair){gains, carving->block->junctions[junction].gains->device,
-                                          source->epsilon, carving->maps[junction], weights,
-                                          false}));
+                      &(struct norm_pair){source, gains, carving->block->vectors->device,
+                                          carving->map, weights, false}));
     TRY(halves_solve(&missed, &halves, costs));
-    size_t first = (size_t)(group->readers - source->linears);
-    for (size_t i = first; missed && i < first + group->reader_count; i++) {
-        struct selection kept = carving->narrowing.rows[i];
-        float *rows;
-        TRY(source_rows(&rows, &r->room, &source->linears[i], kept));
-        TRY(CONTRACT(r->room.backend, carving->values[i], plain(rows), plain(missed), kept.count,
-                     r->shape->width, source->width, 1, .accumulate = true, .exact = true));
-        TRY(linear_show_values(&carving->block->linears[i], r->room.backend, carving->values[i]));
-    }
-    return PARE_OK;
-}
-
-/* What errors cost in some channels of the stream, after one of the source's blocks. */
-static pare_status stream_costs(struct metric *costs, const struct study *study, struct room *room,
-                                size_t block, struct selection stream) {
-    struct metric all;
-    TRY(fisher_outputs(&study->fisher, block_writer(study->model->blocks[block]), room, &all));
-    TRY(ON_DEVICE(room, costs->square, stream.count * stream.count));
-    TRY(ON_HOST(room, costs->diagonal, stream.count));
-    TRY(REARRANGE(room->backend, costs->square, all.square, stream.count, stream.count, 0,
-                  study->model->width, stream.places, stream.places, .symmetric = true));
-    return read_diagonal(room->backend, costs->diagonal, costs->square, stream.count);
-}
-
-struct writer_fit {
-    struct halves halves;
-    const struct activations *targets;
-    size_t junction;
-    float *gradients, *weights; /* host: for each token, and for those of a row */
-    float *excess;
-};
-
-/* As in tuning, a token's loss is about the root of its squared error. The first of a row can miss
- * by a thousand times what the others do, and would rule. */
-static pare_status weigh_errors(const struct writer_fit *fit, size_t first, size_t tokens) {
-    float typical;
-    TRY(PROFILE(fit->halves.of->backend, fit->excess, tokens, fit->halves.of->outputs,
-                .row_squares = fit->weights));
-    TRY(median_of(&typical, fit->weights, tokens));
-    for (size_t i = 0; i < tokens; i++)
-        fit->weights[i] =
-            typical > 0 ? fit->gradients[first + i] / sqrtf(fit->weights[i] + typical) : 0;
-    return PARE_OK;
-}
-
-static pare_status see_errors(void *user, const struct passage *passage) {
-    const struct writer_fit *fit = user;
-    const struct regression *regression = half_at(&fit->halves, passage->first);
-    size_t tokens = passage->tokens, width = regression->outputs;
-    float *target;
-    TRY(stream_rows(&target, fit->targets, passage->first, tokens));
-    TRY(copy_floats(regression->backend, fit->excess, passage->output, tokens, width));
-    TRY(REARRANGE(regression->backend, fit->excess, target, tokens, width, .subtract = true));
-    TRY(weigh_errors(fit, passage->first, tokens));
-    return regression_add(regression, passage->inputs[fit->junction], fit->excess, fit->weights,
-                          tokens);
-}
-
-static pare_status fit_writer(struct refitter *r, size_t last, const struct activations *targets) {
-    const struct block *block = r->carving.block;
-    struct linear *writer = block_writer(block);
-    float *values = r->carving.values[block->linear_count - 1];
-    size_t inputs = writer->stored.weights.columns;
-    struct writer_fit fit = {.targets = targets, .junction = block->junction_count - 1};
-    TRY(halves_open(&fit.halves, &r->room, inputs, block->width, r->study->rows));
-    TRY(ON_DEVICE(&r->room, fit.excess, r->course.longest * block->width));
-    TRY(ON_HOST(&r->room, fit.weights, r->course.longest));
-    TRY(fisher_token_gradients(&r->study->fisher, block_writer(r->study->model->blocks[last]),
-                               &r->room, &fit.gradients));
-    TRY(course_copy(&r->course, &r->trial, &r->student, all_of(&r->student)));
-    TRY(course_watch(&r->course, &r->trial, block, see_errors, &fit));
-    struct metric costs;
-    const float *excess;
-    TRY(stream_costs(&costs, r->study, &r->room, last, r->carving.narrowing.stream));
-    TRY(halves_solve(&excess, &fit.halves, costs));
-    if (excess)
-        TRY(REARRANGE(r->room.backend, values, excess, block->width, inputs, .subtract = true));
-    return linear_show_values(writer, r->room.backend, values);
-}
-
-static pare_status run_tuner(struct tuner *tuner, struct room *room,
-                             const struct tuning_task *task) {
-    const struct carving *carving = task->carving;
-    const struct linear *last = block_writer(task->study->model->blocks[task->last_block]);
-    float *weights;
-    TRY(stream_costs(&tuner->costs, task->study, room, task->last_block,
-                     carving->narrowing.stream));
-    TRY(fisher_token_gradients(&task->study->fisher, last, room, &weights));
-    tuner->weights = weights;
-    TRY(tuner_open(tuner));
-    for (size_t i = 0; i < carving->block->linear_count; i++)
-        TRY(tuner_add_weights(tuner, &carving->block->linears[i], carving->values[i], TUNING_RATE));
-    TRY(tuner_add_vectors(tuner, TUNING_RATE));
-    return tuner_run(tuner, task->passes);
-}
-
-pare_status tune_carving(const struct tuning_task *task) {
-    struct walker walker = course_walker(task->course, task->inputs);
-    struct tuner tuner = {task->carving->block, &walker, .targets = task->targets};
-    struct room room = {.backend = task->study->model->backend};
-    pare_status status = run_tuner(&tuner, &room, task);
-    tuner_close(&tuner);
-    return room_leave(&room, status);
+    return missed ? carving_add_readers(carving, source, missed) : PARE_OK;
 }
 
 /* The first block after this one that remains, or the end. */
@@ -207,18 +103,17 @@ static pare_status fit_block(struct refitter *r, size_t index, const char *path)
     size_t next = next_kept(r->shape, index);
     TRY(course_advance(&r->course, index));
     TRY(carving_open_values(&r->carving, r->study, r->shape, index));
-    for (size_t i = 0; i < r->carving.block->junction_count; i++)
-        if (r->carving.block->junctions[i].gains && r->shape->width < r->study->model->width)
-            TRY(room_leave(&r->room, fit_readers(r, index, i)));
+    if (r->shape->width < r->study->model->width)
+        TRY(room_leave(&r->room, fit_readers(r, index)));
     TRY(course_advance(&r->course, next));
     if (shape_moves_stream(r->shape)) {
         TRY(course_copy(&r->course, &r->narrowed_source, targets, r->carving.narrowing.stream));
         targets = &r->narrowed_source;
     }
-    TRY(room_leave(&r->room, fit_writer(r, next - 1, targets)));
+    struct imitation task = {r->study, &r->carving, &r->course, &r->student, targets, next - 1};
+    TRY(fit_writers(&task, &r->trial));
     if (r->tunes)
-        TRY(tune_carving(&(struct tuning_task){r->study, &r->carving, &r->course, &r->student,
-                                               targets, next - 1, TUNING_PASSES}));
+        TRY(tune_carving(&task, TUNING_PASSES));
     return carving_save(&r->carving, path);
 }
 
@@ -230,21 +125,12 @@ static pare_status pass_block(struct refitter *r, size_t index) {
 
 /* With a tied head only the norm's gains are free, each by a regression of its own. */
 static pare_status fit_gains(struct refitter *r, const struct halves *halves) {
-    const struct regression *regression = halves->of;
-    struct backend *backend = r->room.backend;
-    size_t width = r->shape->width;
-    float *kept, *missed, *squares;
-    TRY(halves_join(halves));
-    TRY(ON_DEVICE(&r->room, kept, width * width));
-    TRY(ON_HOST(&r->room, missed, width));
-    TRY(ON_HOST(&r->room, squares, width));
-    TRY(REARRANGE(backend, kept, regression->cross, width, width,
-                  .row_order = stream_selection(r->study, r->shape).places));
-    TRY(read_diagonal(backend, missed, kept, width));
-    TRY(read_diagonal(backend, squares, regression->gram, width));
-    for (size_t i = 0; i < width; i++)
-        missed[i] = 1 + (squares[i] > 0 ? missed[i] / squares[i] : 0);
-    return REARRANGE(backend, r->ends.gains, r->ends.gains, 1, width, .column_gains = missed);
+    float *factors;
+    TRY(halves_slopes(&factors, &r->room, halves, stream_selection(r->study, r->shape).places));
+    for (size_t i = 0; i < r->shape->width; i++)
+        factors[i] += 1;
+    return scale_gains(&r->room, r->ends.gains, r->shape->width,
+                       r->study->model->head->vectors->offset, factors);
 }
 
 static pare_status fit_head_map(struct refitter *r, const struct halves *halves) {
@@ -268,11 +154,12 @@ static pare_status fit_head(struct refitter *r, const char *path) {
     float *gains, *weights;
     TRY(course_advance(&r->course, model->block_count));
     TRY(upload_gains(&gains, &r->room, model->head->vectors));
-    TRY(fisher_token_weights(&r->study->fisher, block_writer(model->blocks[model->block_count - 1]),
-                             &r->room, &weights));
-    TRY(compare_norms(&halves, r,
-                      &(struct norm_pair){gains, ends->gains, model->head->epsilon, ends->head_map,
-                                          weights, true}));
+    TRY(fisher_token_weights(&r->study->fisher,
+                             fisher_stream(&r->study->fisher, model->block_count - 1), &r->room,
+                             &weights));
+    TRY(compare_norms(
+        &halves, r,
+        &(struct norm_pair){model->head, gains, ends->gains, ends->head_map, weights, true}));
     TRY(model->tied ? fit_gains(r, &halves) : fit_head_map(r, &halves));
     return ends_save(ends, path);
 }

@@ -42,7 +42,7 @@ static pare_status solve_in(struct room *room, const struct regression *r, float
 pare_status halves_open(struct halves *halves, struct room *room, size_t inputs, size_t outputs,
                         const struct rows *rows) {
     size_t longest = longest_row(rows, rows->count);
-    halves->middle = row_start(rows, divide_up(rows->count, 2));
+    halves->middle = middle_token(rows);
     TRY(regression_open(&halves->of[0], room, inputs, outputs, longest));
     return regression_open(&halves->of[1], room, inputs, outputs, longest);
 }
@@ -133,6 +133,41 @@ pare_status halves_solve(const float **solution, const struct halves *halves, st
         return PARE_OK;
     TRY(halves_join(halves));
     return room_leave(&v.room, solve_in(&v.room, halves->of, damping));
+}
+
+pare_status halves_slopes(float **slopes, struct room *room, const struct halves *halves,
+                          const uint32_t *outputs) {
+    const struct regression *r = halves->of;
+    float *own, *squares;
+    TRY(halves_join(halves));
+    TRY(ON_DEVICE(room, own, r->inputs * r->inputs));
+    TRY(ON_HOST(room, *slopes, r->inputs));
+    TRY(ON_HOST(room, squares, r->inputs));
+    TRY(REARRANGE(r->backend, own, r->cross, r->inputs, r->inputs, .row_order = outputs));
+    TRY(read_diagonal(r->backend, *slopes, own, r->inputs));
+    TRY(read_diagonal(r->backend, squares, r->gram, r->inputs));
+    for (size_t i = 0; i < r->inputs; i++)
+        (*slopes)[i] = squares[i] > 0 ? (*slopes)[i] / squares[i] : 0;
+    return PARE_OK;
+}
+
+pare_status scale_gains(struct room *room, float *gains, size_t count, float offset,
+                        const float *factors) {
+    float *host;
+    TRY(ON_HOST(room, host, count));
+    TRY(RUN(room->backend, download, host, gains, count * sizeof *host));
+    for (size_t i = 0; i < count; i++)
+        host[i] = (host[i] + offset) * factors[i] - offset;
+    return RUN(room->backend, upload, gains, host, count * sizeof *host);
+}
+
+pare_status scale_all_gains(struct room *room, float *gains, size_t count, float offset,
+                            float factor) {
+    float *factors;
+    TRY(ON_HOST(room, factors, count));
+    for (size_t i = 0; i < count; i++)
+        factors[i] = factor;
+    return factor == 1 ? PARE_OK : scale_gains(room, gains, count, offset, factors);
 }
 
 /* Regresses what the lost inputs contribute on the kept ones, and takes it from `narrowed`. With

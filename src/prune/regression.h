@@ -31,6 +31,10 @@ struct halves {
     size_t middle; /* the first token of the second */
 };
 
+static inline size_t middle_token(const struct rows *rows) {
+    return row_start(rows, divide_up(rows->count, 2));
+}
+
 pare_status halves_open(struct halves *halves, struct room *room, size_t inputs, size_t outputs,
                         const struct rows *rows);
 
@@ -45,6 +49,17 @@ pare_status halves_join(const struct halves *halves);
  * best foretells the other. *solution is NULL if zeros do that best. `costs` are of errors in the
  * outputs. */
 pare_status halves_solve(const float **solution, const struct halves *halves, struct metric costs);
+
+/* In host memory: for each input alone, the factor that best gives one output from it. `outputs`
+ * says which. Joins the halves. */
+pare_status halves_slopes(float **slopes, struct room *room, const struct halves *halves,
+                          const uint32_t *outputs);
+
+/* Multiplies gains that count from `offset`. The factors are in host memory. */
+pare_status scale_gains(struct room *room, float *gains, size_t count, float offset,
+                        const float *factors);
+pare_status scale_all_gains(struct room *room, float *gains, size_t count, float offset,
+                            float factor);
 
 /* From values[rows, size] to narrowed[rows, kept.count], which gives nearly the same outputs from
  * the kept inputs alone. Without a Gram matrix, the columns are only selected. */

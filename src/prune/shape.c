@@ -19,8 +19,9 @@ static uint64_t hash_parcel(const char *path, uint64_t hash) {
     return path ? XXH3_64bits_withSeed(path + start, strlen(path + start), hash) : hash;
 }
 
+/* Stored verdicts go by this hash, which must not change when MAX_AXES does. */
 static uint64_t hash_cut(const struct cut *cut, uint64_t hash) {
-    for (size_t i = 0; !cut->is_gone && i < MAX_AXES; i++)
+    for (size_t i = 0; !cut->is_gone && i < MAX_AXES && (i < 2 || cut->sizes[i]); i++)
         hash = random_mix(hash + 2 * cut->sizes[i] + cut->sorts[i]);
     return cut->is_gone ? random_mix(hash) : hash_parcel(cut->parcel, hash);
 }

@@ -42,6 +42,24 @@ pare_status study_need_fisher(struct study *study) {
     return shelf_close(&shelf, status);
 }
 
+pare_status study_input_metric(float **weights, float **costs, const struct study *study,
+                               size_t block, struct room *room) {
+    const struct block *own = study->model->blocks[block];
+    TRY(fisher_token_weights(&study->fisher,
+                             own->part_count ? fisher_stream(&study->fisher, block) : own->linears,
+                             room, weights));
+    TRY(ON_HOST(room, *costs, own->width));
+    for (size_t i = 0; i < own->linear_count; i++) {
+        float *group;
+        if (!block_reads_stream(own, i) || own->linears[i].group != own->linears[i].index)
+            continue;
+        TRY(fisher_input_costs(&study->fisher, &own->linears[i], room, &group));
+        for (size_t c = 0; c < own->width; c++)
+            (*costs)[c] += group[c];
+    }
+    return PARE_OK;
+}
+
 void study_close(struct study *study) {
     fisher_close(&study->fisher);
     json_decref(study->identity);

@@ -36,6 +36,11 @@ pare_status study_cached_bytes(uint64_t *bytes, const struct study *study);
 /* Measures it the first time. */
 pare_status study_need_fisher(struct study *study);
 
+/* In host memory, for the normed stream that enters a block: how much each token counts, and what
+ * an error in each channel costs. */
+pare_status study_input_metric(float **weights, float **costs, const struct study *study,
+                               size_t block, struct room *room);
+
 void study_close(struct study *study);
 
 json_t *rows_identity(const struct rows *rows, size_t count);

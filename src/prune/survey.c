@@ -7,51 +7,6 @@ static struct block *block_or_head(const struct model *model, size_t index) {
     return index < model->block_count ? model->blocks[index] : model->head;
 }
 
-/* The head has no junctions, but one Gram matrix. */
-static size_t gram_count(const struct block *block) {
-    return size_max(block->junction_count, 1);
-}
-
-static size_t gram_size(const struct block *block, size_t junction) {
-    return block->junction_count ? junction_width(&block->junctions[junction]) : block->width;
-}
-
-uint64_t survey_bytes(const struct model *model) {
-    uint64_t floats = 0;
-    for (size_t i = 0; i <= model->block_count; i++)
-        for (size_t j = 0; j < gram_count(block_or_head(model, i)); j++) {
-            size_t size = gram_size(block_or_head(model, i), j);
-            floats += size * (size + 1) / 2;
-        }
-    return floats * sizeof(float);
-}
-
-struct gram {
-    float *square;
-    size_t size;
-    char path[PATH_MAX];
-};
-
-static pare_status gram_contents(struct parcel *parcel, void *user) {
-    const struct gram *gram = user;
-    return parcel_triangle(parcel, gram->square, gram->size);
-}
-
-static pare_status locate_gram(struct gram *gram, const struct study *study, size_t block,
-                               size_t junction) {
-    gram->size = gram_size(block_or_head(study->model, block), junction);
-    return path_format(gram->path, "%s/gram-%zu-%zu", study->survey->folder, block, junction);
-}
-
-pare_status survey_gram(float **square, const struct study *study, struct room *room, size_t block,
-                        size_t junction) {
-    struct gram gram;
-    TRY(locate_gram(&gram, study, block, junction));
-    TRY(ON_DEVICE(room, gram.square, gram.size * gram.size));
-    *square = gram.square;
-    return parcel_read(gram.path, room->backend, gram_contents, &gram);
-}
-
 struct record {
     const struct block *block;
     struct findings *findings;
@@ -61,8 +16,11 @@ struct record {
 static pare_status record_contents(struct parcel *parcel, void *user) {
     const struct block *block = ((struct record *)user)->block;
     struct findings *findings = ((struct record *)user)->findings;
-    for (size_t i = 0; i < block->junction_count; i++)
-        TRY(parcel_host(parcel, findings->scores[i], gram_size(block, i) * sizeof(float)));
+    if (block->kind) {
+        TRY(parcel_host(parcel, findings->stream_scores, block->width * sizeof(float)));
+        TRY(parcel_host(parcel, findings->scores, block_inner(block) * sizeof(float)));
+        TRY(parcel_host(parcel, findings->part_scores, block->part_count * sizeof(float)));
+    }
     for (size_t i = 0; i < block->axis_count; i++) {
         const struct ranking *ranking = &findings->axes[1][i];
         TRY(parcel_host(parcel, ranking->order, ranking->runs * ranking->size * sizeof(uint32_t)));
@@ -77,11 +35,11 @@ static pare_status open_record(struct record *record, struct study *study, size_
     const struct block *block = record->block = block_or_head(study->model, index);
     struct findings *findings = record->findings = &study->survey->blocks[index];
     struct arena *arena = &study->arena;
-    for (size_t i = 0; i < block->junction_count; i++)
-        TRY(ARENA_ALLOC(arena, findings->scores[i], gram_size(block, i)));
+    TRY(ARENA_ALLOC(arena, findings->stream_scores, block->width));
+    TRY(ARENA_ALLOC(arena, findings->scores, block_inner(block)));
+    TRY(ARENA_ALLOC(arena, findings->part_scores, block->part_count));
     for (size_t i = 0; i < 2 * block->axis_count; i++)
-        TRY(ranking_open(&findings->axes[i % 2][i / 2], arena,
-                         axis_units(block, i / 2) / block->axes[i / 2].size,
+        TRY(ranking_open(&findings->axes[i % 2][i / 2], arena, block->axes[i / 2].runs,
                          block->axes[i / 2].size, axis_span(block, i / 2)));
     TRY(ARENA_ALLOC(arena, findings->shares, block->width));
     TRY(ARENA_ALLOC(arena, findings->stream_losses, block->width));
@@ -124,25 +82,18 @@ static pare_status approach(struct surveyor *s, size_t index) {
     return course_advance(&s->course, index);
 }
 
-static pare_status observe(struct surveyor *s, struct observation *o, size_t index) {
+static pare_status observe(struct surveyor *s, struct observation *o) {
     const struct model *model = s->study->model;
-    struct block *block = block_or_head(model, index);
-    TRY(approach(s, index));
+    struct block *block = block_or_head(model, o->index);
+    TRY(approach(s, o->index));
     if (block == model->head) {
         TRY(vector_load(block->vectors, model->backend));
-        TRY(observe_head(o));
-    } else {
-        if (index + 1 == model->block_count || model->blocks[index + 1]->layer != block->layer)
-            o->layer_input = &s->layer_input;
-        TRY(block_load(block, model->backend));
-        TRY(observe_block(o));
+        return observe_head(o);
     }
-    for (size_t i = 0; i < gram_count(block) && o->inputs[i].gram; i++) {
-        struct gram gram = {.square = o->inputs[i].gram};
-        TRY(locate_gram(&gram, s->study, index, i));
-        TRY(parcel_write(gram.path, model->backend, gram_contents, &gram));
-    }
-    return PARE_OK;
+    if (o->index + 1 == model->block_count || model->blocks[o->index + 1]->layer != block->layer)
+        o->layer_input = &s->layer_input;
+    TRY(block_load(block, model->backend));
+    return observe_block(o);
 }
 
 static pare_status survey_block(struct surveyor *s, size_t index) {
@@ -151,12 +102,36 @@ static pare_status survey_block(struct surveyor *s, size_t index) {
     TRY(open_record(&record, s->study, index));
     if (path_is_file(record.path))
         return parcel_read(record.path, backend, record_contents, &record);
-    struct observation o = {s->study, &s->course, record.block, record.findings,
-                            .room = {.backend = backend}};
-    pare_status status = room_leave(&o.room, observe(s, &o, index));
+    struct observation o = {s->study,     &s->course,      index,
+                            record.block, record.findings, .room = {.backend = backend}};
+    pare_status status = room_leave(&o.room, observe(s, &o));
     block_unload(block_or_head(s->study->model, index), backend);
     TRY(status);
     return parcel_write(record.path, backend, record_contents, &record);
+}
+
+/* Minitron gives the channels of all of Mamba's heads one order. */
+static pare_status rank_pooled(struct ranking *ranking, const float *scores, struct arena *arena) {
+    size_t count = ranking->runs * ranking->size;
+    float *squares;
+    TRY(ARENA_ALLOC(arena, squares, count));
+    for (size_t i = 0; i < count; i++)
+        squares[i % ranking->size] += scores[i] * scores[i] / (float)ranking->runs;
+    for (size_t i = ranking->size; i < count; i++)
+        squares[i] = squares[i % ranking->size];
+    return rank_by_losses(ranking, squares);
+}
+
+pare_status rank_plainly(struct ranking *ranking, const struct block *block, size_t axis,
+                         const struct findings *findings, struct arena *arena) {
+    if (block->part_count && !axis) {
+        struct ranking experts = *ranking;
+        experts.span = 1;
+        return rank_by_scores(&experts, findings->part_scores, arena);
+    }
+    return block->axes[axis].states_run && !block->part_count
+               ? rank_pooled(ranking, findings->scores, arena)
+               : rank_by_scores(ranking, findings->scores + axis_start(block, axis), arena);
 }
 
 static pare_status sum_up(struct study *study) {
@@ -170,14 +145,12 @@ static pare_status sum_up(struct study *study) {
     for (size_t i = 0; i <= model->block_count; i++) {
         const struct block *block = block_or_head(model, i);
         struct findings *findings = &survey->blocks[i];
-        for (size_t c = 0; findings->stream_losses && c < model->width; c++)
+        for (size_t c = 0; findings->stream_losses && c < model->width; c++) {
             losses[c] += findings->stream_losses[c];
-        for (size_t j = 0; j < block->junction_count; j++)
-            for (size_t c = 0; block->junctions[j].gains && c < model->width; c++)
-                survey->stream_scores[c] += findings->scores[j][c];
+            survey->stream_scores[c] += findings->stream_scores[c];
+        }
         for (size_t j = 0; j < block->axis_count; j++)
-            TRY(rank_by_scores(&findings->axes[0][j], findings->scores[block->junction_count - 1],
-                               arena));
+            TRY(rank_plainly(&findings->axes[0][j], block, j, findings, arena));
         if (block != model->head)
             survey->layer_scores[block->layer] += findings->distance;
     }

@@ -11,8 +11,9 @@
 
 /* Of one block, or of the head. In host memory. */
 struct findings {
-    float *scores[MAX_JUNCTIONS]; /* Minitron's, for each channel of each group's input */
-    float distance;               /* Minitron's score of the layer, in its last block; else 0 */
+    float *stream_scores, *scores; /* Minitron's, of the normed stream and of the inner channels */
+    float *part_scores;
+    float distance;       /* Minitron's score of the layer, in its last block; else 0 */
     float *shares;        /* each channel's mean share of the incoming stream's squared norm */
     float *stream_losses; /* what the loss of each channel of the stream would cost here */
     struct ranking axes[2][MAX_AXES]; /* plain, and solved */
@@ -28,11 +29,8 @@ struct survey {
 /* Sets study->survey. Takes from the cache what is there. */
 pare_status survey_run(struct study *study);
 
-/* The lower triangle of the Gram matrix of a group's inputs. `block` may be the head's index. */
-pare_status survey_gram(float **square, const struct study *study, struct room *room, size_t block,
-                        size_t junction);
-
-/* Of the Gram matrices. */
-uint64_t survey_bytes(const struct model *model);
+/* By Minitron's scores. */
+pare_status rank_plainly(struct ranking *ranking, const struct block *block, size_t axis,
+                         const struct findings *findings, struct arena *arena);
 
 #endif

@@ -1,5 +1,7 @@
 #include "quant/parts.h"
 
+#include "model/roster.h"
+
 /* An expert with fewer tokens than this would get scales that the next token outgrows. It is
  * calibrated on the first rows as well, as if they had come to it. */
 #define LEAST_TOKENS ((size_t)32)
@@ -24,45 +26,24 @@ struct parting {
     struct sweep *sweep;
     const struct bench_task *task;
     struct arena arena;
-    uint32_t *choices; /* [tokens, picks] */
-    /* Of one part. Its rows have no ids, and only cut its tokens into batches. */
-    uint32_t *places;
-    struct rows rows;
+    struct roster roster;
+    struct rows rows; /* of one part; they have no ids, and only cut its tokens into batches */
 };
 
 static pare_status route_all(struct parting *p) {
-    struct sweep *sweep = p->sweep;
-    const struct block *block = p->task->block;
-    size_t tokens = sweep->rows->tokens.count, batch = sweep->walker.batch_tokens;
-    TRY(ARENA_ALLOC(&p->arena, p->choices, tokens * block->picks));
-    TRY(ARENA_ALLOC(&p->arena, p->places, tokens));
-    TRY(ARENA_ALLOC(&p->arena, p->rows.ends, divide_up(tokens, ROW_TOKENS)));
-    if (sweep->rows->is_context)
-        TRY(ARENA_ALLOC(&p->arena, p->rows.is_context, tokens));
-    for (size_t first = 0; first < tokens; first += batch) {
-        struct pass pass = {.backend = sweep->stream.backend,
-                            .residual = activations_at(&sweep->stream, first),
-                            .tokens = size_min(batch, tokens - first),
-                            .scratch = sweep->walker.scratch};
-        TRY(activations_fetch(&sweep->stream, first, pass.tokens));
-        TRY(block->kind->route(block, &pass, p->choices + first * block->picks));
-    }
-    return PARE_OK;
+    const struct rows *all = p->sweep->rows;
+    TRY(ARENA_ALLOC(&p->arena, p->rows.ends, divide_up(all->tokens.count, ROW_TOKENS)));
+    if (all->is_context)
+        TRY(ARENA_ALLOC(&p->arena, p->rows.is_context, all->tokens.count));
+    return roster_open(&p->roster, &p->arena, &p->sweep->walker, p->task->block);
 }
 
-/* Takes the part's tokens and the first `stand_ins` of all. */
 static void list_tokens(struct parting *p, size_t part, size_t stand_ins) {
-    const struct rows *all = p->sweep->rows;
-    size_t picks = p->task->block->picks, count = 0;
-    for (size_t token = 0; token < all->tokens.count; token++) {
-        bool is_taken = token < stand_ins;
-        for (size_t i = 0; i < picks; i++)
-            is_taken |= p->choices[token * picks + i] == part;
-        if (is_taken && all->is_context)
-            p->rows.is_context[count] = all->is_context[token];
-        if (is_taken)
-            p->places[count++] = (uint32_t)token;
-    }
+    const bool *is_context = p->sweep->rows->is_context;
+    roster_list(&p->roster, part, stand_ins);
+    size_t count = p->roster.count;
+    for (size_t i = 0; is_context && i < count; i++)
+        p->rows.is_context[i] = is_context[p->roster.places[i]];
     p->rows.tokens.count = count;
     p->rows.count = divide_up(count, ROW_TOKENS);
     for (size_t i = 0; i < p->rows.count; i++)
@@ -74,11 +55,11 @@ static pare_status gather_stream(const struct parting *p, struct sweep *own) {
     own->walk =
         (struct walk){.model = own->plan->model, .rows = own->rows, .row_count = own->rows->count};
     TRY(walker_open_empty(&own->walker, &own->walk, &own->stream));
-    for (size_t i = 0; i < p->rows.tokens.count; i++) {
-        TRY(activations_fetch(all, p->places[i], 1));
-        TRY(copy_floats(all->backend, activations_at(&own->stream, i),
-                        activations_at(all, p->places[i]), 1, all->width));
-        TRY(activations_keep(&own->stream, i, 1));
+    for (size_t row = 0; row < p->rows.count; row++) {
+        size_t first = row_start(&p->rows, row), count = row_length(&p->rows, row);
+        TRY(activations_gather(activations_at(&own->stream, first), all, p->roster.places + first,
+                               count));
+        TRY(activations_keep(&own->stream, first, count));
     }
     return PARE_OK;
 }
@@ -93,7 +74,7 @@ static pare_status work_on_part(struct parting *p, struct sweep *own, size_t ind
         list_tokens(p, index, ROW_TOKENS);
     TRY(gather_stream(p, own));
     bool weighs = p->task->needs_fisher && count >= LEAST_TOKENS;
-    TRY(work_on(own, p->task, part, weighs ? p->sweep->fisher : NULL, p->places));
+    TRY(work_on(own, p->task, part, weighs ? p->sweep->fisher : NULL, p->roster.places));
     if (count < LEAST_TOKENS)
         own->plan->fates[part->linears->index].setback = count ? SETBACK_RARE : SETBACK_UNSEEN;
     return meter_advance(&p->sweep->meter, 0);

@@ -42,9 +42,14 @@ static size_t needed_multiple(const struct plan *plan, const struct scheme *sche
     return rounding_multiple(plan_layer_as(plan, scheme, layer).weights.rounding);
 }
 
+/* The inputs that a format's blocks must fill. */
+static size_t run_of(const struct plan *plan, const struct stored_linear *layer) {
+    return plan->formats->is_for_gguf && layer->gguf_run ? layer->gguf_run : layer->weights.columns;
+}
+
 const struct scheme *plan_fitting_scheme(const struct plan *plan, const struct scheme *scheme,
                                          size_t layer) {
-    size_t columns = source_layer(plan, layer)->weights.columns;
+    size_t columns = run_of(plan, source_layer(plan, layer));
     while (scheme && columns % needed_multiple(plan, scheme, layer))
         if (!scheme->fallback || scheme_find(&scheme, scheme->fallback) != PARE_OK)
             return NULL;
@@ -229,10 +234,11 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
                     example->module, example->weights.columns, multiple,
                     fitting_group(example->weights.columns, multiple), multiple, misfits.count);
     report(reporter, PARE_WARNING,
-           "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu", misfits.count,
+           "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu%s", misfits.count,
            misfits.got ? "fall back to formats such as " : "stay unquantized",
            misfits.got ? misfits.got->name : "", misfits.wanted->name, multiple, example->module,
-           example->weights.columns);
+           run_of(plan, example),
+           run_of(plan, example) < example->weights.columns ? " for each head" : "");
     return PARE_OK;
 }
 

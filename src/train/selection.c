@@ -14,7 +14,7 @@ static pare_status add(struct parameters *parameters, struct parameter parameter
 
 static pare_status add_vector(struct parameters *parameters, enum parameter_kind kind,
                               struct vector *vector) {
-    if (!vector->module)
+    if (!vector->module || vector->is_never_trained)
         return PARE_OK;
     return add(parameters, (struct parameter){.kind = kind,
                                               .module = vector->module,
@@ -86,9 +86,10 @@ static bool names_module(pare_names patterns, const char *module) {
     return matches_any(patterns, module) || (dot && matches_any(patterns, dot + 1));
 }
 
-/* PEFT cannot load adapters on routed experts, so they get none unasked. */
+/* PEFT loads no adapter on a routed expert or on Mamba's last linear, so they get none unasked. */
 static bool is_target(pare_names targets, const struct stored_linear *layer) {
-    return targets.count ? names_module(targets, layer->module) : !is_expert(layer);
+    return targets.count ? names_module(targets, layer->module)
+                         : !is_expert(layer) && !strstr(layer->module, ".mixer.out_proj");
 }
 
 static pare_status add_adapters(struct parameters *parameters, const struct selection *selection) {

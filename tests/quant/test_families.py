@@ -39,8 +39,12 @@ def test_folds_change_nothing(case, of_family, quantize, probe, tmp_path):
 @pytest.mark.parametrize("case", quick_and_slow(families.EVEN_CASES, NEMOTRON))
 @pytest.mark.parametrize("options", [{"effort": "best", "calib_size": 2}, {"target_bits": 6}])
 def test_on_the_guarded_device(options, case, of_family, build, quantize_arguments, tmp_path):
-    arguments = quantize_arguments(of_family(case), tmp_path / "out", algorithm=None, **options)
-    assert Command(build / "pare_guarded").json(*arguments, device="guard")["kl"] < 0.2
+    for device in "guard", "cpu":
+        arguments = quantize_arguments(
+            of_family(case), tmp_path / device, algorithm=None, **options
+        )
+        Command(build / "pare_guarded").run(*arguments, device=device).succeeded()
+    checkpoint.assert_same_bits(*(checkpoint.read_tensors(tmp_path / d) for d in ("guard", "cpu")))
 
 
 def test_each_expert_has_the_scale_of_its_own_tokens(of_family, quantize, tmp_path):
@@ -56,7 +60,9 @@ def test_each_expert_has_the_scale_of_its_own_tokens(of_family, quantize, tmp_pa
     for layer, (inputs, picks, _) in enumerate(seen):
         for expert in range(4):
             own = inputs[(picks == expert).any(-1)]
-            scale = tensors[f"model.layers.{layer}.block_sparse_moe.experts.{expert}.w1.input_scale"]
+            scale = tensors[
+                f"model.layers.{layer}.block_sparse_moe.experts.{expert}.w1.input_scale"
+            ]
             assert len(own) >= 32
             assert float(scale) == pytest.approx(float(own.abs().max()) / 448, rel=1e-4)
 
@@ -94,9 +100,3 @@ def test_what_steers_a_recurrence_stays_dense(of_family, quantize, tmp_path):
     settings = checkpoint.read_json(tmp_path / "out/hf_quant_config.json")["quantization"]
     spared = [f"model.layers.0.linear_attn.in_proj_{leaf}" for leaf in "ab"]
     assert settings["exclude_modules"] == ["lm_head", *spared]
-
-
-def test_what_is_not_done_yet_is_refused(of_family, pare, prune, tmp_path):
-    model = of_family(NEMOTRON)
-    prune(model, tmp_path / "out", {"hidden_size": 32}).failed("nemotron_h")
-    pare.run("export", model, "-o", tmp_path / "out", to="gguf").failed("nemotron_h")

@@ -39,12 +39,16 @@ EVEN_NEMOTRON |= {"moe_shared_expert_intermediate_size": 64}
 EVEN_HYBRID = {"linear_num_value_heads": 4, "linear_value_head_dim": 16, "linear_key_head_dim": 8}
 EVEN_EXPERTS = {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 64}
 GEMMA = {"sliding_window": 9, "sliding_window_pattern": 2, "query_pre_attn_scalar": 20}
+GEMMA |= {"pad_token_id": None}  # or token 0 would get no gradient
 LINEAR_ROPE = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "rope_local_base_freq": 50.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 
 CASES = {
     "mixtral": ("mixtral", AWKWARD | {"num_local_experts": 5, "num_experts_per_tok": 2}),
-    "qwen3_moe": ("qwen3_moe", AWKWARD | EXPERTS | {"num_hidden_layers": 3, "mlp_only_layers": [1]}),
+    "qwen3_moe": (
+        "qwen3_moe",
+        AWKWARD | EXPERTS | {"num_hidden_layers": 3, "mlp_only_layers": [1]},
+    ),
     "qwen3_next": ("qwen3_next", AWKWARD | EXPERTS | SHARED | DELTA | {"attention_bias": True}),
     "qwen3_5": ("qwen3_5_text", AWKWARD | DELTA | {"rope_scaling": YARN}),
     "qwen3_5_moe": ("qwen3_5_moe_text", AWKWARD | EXPERTS | SHARED | DELTA),
@@ -82,13 +86,14 @@ def _randomized(network):
     return network
 
 
-def write(folder, case, **saving):
+def write(folder, case, **changes):
     """In F32. config.json holds just what is given, so that pare must know the defaults."""
     model_type, settings = CASES[case]
-    config = {"model_type": model_type} | models.SETTINGS | settings
+    config = {"model_type": model_type} | models.SETTINGS | settings | changes
+    folder.mkdir(exist_ok=True)
     checkpoint.write_json(folder / "config.json", config)
     network = _randomized(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)))
-    network.save_pretrained(folder, **saving)
+    network.save_pretrained(folder)
     config["architectures"] = [type(network).__name__]
     checkpoint.write_json(folder / "config.json", config)
     models.write_companions(folder)

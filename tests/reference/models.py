@@ -78,7 +78,8 @@ def write_multimodal(folder):
 
 def load(folder, kind=AutoModelForCausalLM, dtype=torch.float32, **options):
     """Fails where transformers would invent or ignore a weight."""
-    network, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
+    options |= {"output_loading_info": True, "experts_implementation": "eager"}  # takes any sizes
+    network, report = kind.from_pretrained(folder, dtype=dtype, **options)
     assert not any(report.values()), report
     return network.eval().requires_grad_(False)
 

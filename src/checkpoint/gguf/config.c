@@ -1,66 +1,10 @@
 /* From a file's keys to the config that Hugging Face would give the model. */
+#include "checkpoint/gguf/derivation.h"
 #include "checkpoint/gguf/gguf.h"
-#include "checkpoint/gguf/source.h"
 #include "checkpoint/modeling.h"
-
-#define LARGEST_SIZE ((json_int_t)1 << 24)
-#define MOST_LAYERS 4096
-
-struct derivation {
-    struct gguf_source *source;
-    const json_t *keys; /* the architecture's */
-    json_t *config;
-};
-
-/* A key that is absent leaves *size as it is, unless that is 0. */
-static pare_status read_size(const struct derivation *d, const char *key, size_t *size) {
-    const json_t *value = json_field(d->keys, key);
-    if (!value && *size)
-        return PARE_OK;
-    if (json_integer_value(value) < 1 || json_integer_value(value) > LARGEST_SIZE)
-        return fail(PARE_BAD_INPUT, "the key %s%s must be one whole number from 1 to %d",
-                    d->source->architecture->prefix, key, (int)LARGEST_SIZE);
-    *size = (size_t)json_integer_value(value);
-    return PARE_OK;
-}
-
-static pare_status read_positive(const struct derivation *d, const char *key, double *number) {
-    const json_t *value = json_field(d->keys, key);
-    if (value)
-        *number = json_number_value(value);
-    if (*number <= 0)
-        return fail(PARE_BAD_INPUT, "the key %s%s must be a positive number",
-                    d->source->architecture->prefix, key);
-    return PARE_OK;
-}
-
-static pare_status put_size(const struct derivation *d, const char *name, size_t size) {
-    return json_put(d->config, name, json_integer((json_int_t)size));
-}
-
-static pare_status carry_size(const struct derivation *d, const char *name, const char *key,
-                              size_t *size) {
-    TRY(read_size(d, key, size));
-    return put_size(d, name, *size);
-}
-
-/* From a list, or from one number for all layers. */
-static pare_status read_layer_size(const struct derivation *d, const char *key, size_t layer,
-                                   size_t *size) {
-    const json_t *all = json_field(d->keys, key);
-    const json_t *value = json_is_array(all) ? json_array_get(all, layer) : all;
-    json_int_t whole = json_is_integer(value) ? json_integer_value(value) : -1;
-    if (whole < 0 || whole > LARGEST_SIZE)
-        return fail(PARE_BAD_INPUT, "the key %s%s must give each layer a whole number up to %d",
-                    d->source->architecture->prefix, key, (int)LARGEST_SIZE);
-    *size = (size_t)whole;
-    return PARE_OK;
-}
 
 /* *heads are the first layer's. */
 static pare_status derive_layers(const struct derivation *d, size_t count, size_t *heads) {
-    if (count > MOST_LAYERS)
-        return fail(PARE_UNSUPPORTED, "it has %zu layers, and pare takes %d", count, MOST_LAYERS);
     json_t *list = json_array();
     TRY(json_put(d->config, BLOCK_CONFIGS, list));
     for (size_t i = 0; i < count; i++) {
@@ -87,31 +31,41 @@ static pare_status derive_layers(const struct derivation *d, size_t count, size_
 }
 
 static pare_status derive_even_layers(const struct derivation *d, size_t *heads) {
-    TRY(carry_size(d, "intermediate_size", "feed_forward_length", &(size_t){0}));
+    if (!d->architecture->has_experts || json_field(d->keys, "feed_forward_length"))
+        TRY(carry_size(d, "intermediate_size", "feed_forward_length", &(size_t){0}));
     TRY(carry_size(d, "num_attention_heads", "attention.head_count", heads));
     return carry_size(d, "num_key_value_heads", "attention.head_count_kv", &(size_t){*heads});
 }
 
 static pare_status derive_sizes(const struct derivation *d) {
-    size_t layers = 0, width = 0, heads = 0, *head_size = &d->source->head_size;
+    size_t layers = 0, width = 0, heads = 0, *head_size = &d->source->geometry.head_size;
     TRY(carry_size(d, "num_hidden_layers", "block_count", &layers));
     TRY(carry_size(d, "max_position_embeddings", "context_length", &(size_t){0}));
     TRY(carry_size(d, "hidden_size", "embedding_length", &width));
-    TRY(d->source->architecture->is_uneven ? derive_layers(d, layers, &heads)
-                                           : derive_even_layers(d, &heads));
+    if (layers > MOST_LAYERS)
+        return fail(PARE_UNSUPPORTED, "it has %zu layers, and pare takes %d", layers, MOST_LAYERS);
+    enum mixer mixer = d->architecture->mixer;
+    TRY(d->architecture->is_uneven ? derive_layers(d, layers, &heads)
+        : mixer == MAMBA_TOO       ? derive_pattern(d, layers, &heads)
+                                   : derive_even_layers(d, &heads));
+    d->source->geometry.width = width;
     if (!heads)
         return fail(PARE_UNSUPPORTED, "its first layer has no attention, which llama.cpp needs");
     *head_size = width / heads;
     TRY(carry_size(d, "head_dim", "attention.key_length", head_size));
     size_t values = width / heads, rotated = *head_size;
     TRY(read_size(d, "attention.value_length", &values));
-    TRY(read_size(d, "rope.dimension_count", &rotated));
-    if (values != *head_size || rotated != *head_size || *head_size % 2)
+    if (mixer != MAMBA_TOO)
+        TRY(read_size(d, "rope.dimension_count", &rotated));
+    if (mixer == DELTA_TOO)
+        TRY(json_put(d->config, "partial_rotary_factor",
+                     json_real((double)rotated / (double)*head_size)));
+    if (values != *head_size || (mixer != DELTA_TOO && rotated != *head_size) || *head_size % 2)
         return fail(PARE_UNSUPPORTED,
                     "its keys have %zu values a head, its values %zu, and %zu are rotated; pare "
                     "needs one even number for all three",
                     *head_size, values, rotated);
-    return PARE_OK;
+    return derive_blocks(d, layers, heads);
 }
 
 /* Whether a key gives YaRN another gain, or other bounds, than it has by default. */
@@ -132,7 +86,7 @@ static bool tunes_yarn(const struct derivation *d) {
 
 static pare_status derive_scaling(const struct derivation *d, json_t *scaling, double theta) {
     const struct gguf_tensor *factors =
-        gguf_file_find(&d->source->file, ROPE_FACTORS_STEM, "weight");
+        gguf_file_find(&d->source->file, ROPE_FACTORS_STEM ".weight");
     const json_t *named = json_field(d->keys, "rope.scaling.type");
     const char *type = json_text(named) ? json_text(named) : "linear";
     double factor = json_number_value(json_field(d->keys, "rope.scaling.factor"));
@@ -145,9 +99,9 @@ static pare_status derive_scaling(const struct derivation *d, json_t *scaling, d
                     "its RoPE scaling is not supported; pare knows one of linear, yarn "
                     "and " ROPE_FACTORS_STEM " at a time, without an attn_factor or betas");
     if (factors && (factors->type->format != FORMAT_F32 || factors->rows != 1 ||
-                    factors->columns != d->source->head_size / 2))
+                    factors->columns != d->source->geometry.head_size / 2))
         return fail(PARE_BAD_INPUT, "%s must hold %zu values in f32", factors->name,
-                    d->source->head_size / 2);
+                    d->source->geometry.head_size / 2);
     if (factors)
         return derive_llama3_scaling(scaling, factors, theta);
     if (!scales)
@@ -165,6 +119,8 @@ static pare_status derive_scaling(const struct derivation *d, json_t *scaling, d
 static pare_status derive_numbers(const struct derivation *d) {
     double epsilon = 0, theta = 10000;
     TRY(read_positive(d, "attention.layer_norm_rms_epsilon", &epsilon));
+    if (d->architecture->mixer == MAMBA_TOO)
+        return json_put(d->config, "layer_norm_epsilon", json_real(epsilon));
     TRY(read_positive(d, "rope.freq_base", &theta));
     TRY(json_put(d->config, "rms_norm_eps", json_real(epsilon)));
     TRY(json_put(d->config, "rope_theta", json_real(theta)));
@@ -176,24 +132,27 @@ static pare_status derive_numbers(const struct derivation *d) {
     return PARE_OK;
 }
 
-static pare_status put_presence(const struct derivation *d, const char *name, const char *stem) {
-    return json_put(d->config, name, json_boolean(gguf_file_find(&d->source->file, stem, "bias")));
+static pare_status put_presence(const struct derivation *d, const char *name, const char *ending) {
+    bool is_there = false;
+    for (size_t i = 0; i < d->source->file.tensor_count; i++)
+        is_there |= strstr(d->source->file.tensors[i].name, ending) != NULL;
+    return json_put(d->config, name, json_boolean(is_there));
 }
 
 /* What no key says, and only the tensors show. */
 static pare_status derive_from_tensors(const struct derivation *d) {
     const struct gguf_file *file = &d->source->file;
-    const struct gguf_tensor *embedding = gguf_file_find(file, EMBEDDING_STEM, "weight");
+    const struct gguf_tensor *embedding = gguf_file_find(file, EMBEDDING_STEM ".weight");
     if (!embedding)
         return fail(PARE_BAD_INPUT, "the tensor " EMBEDDING_STEM ".weight is missing");
     enum format format = embedding->type->format;
     TRY(put_size(d, "vocab_size", embedding->rows));
     TRY(json_put(d->config, "tie_word_embeddings",
-                 json_boolean(!gguf_file_find(file, HEAD_STEM, "weight"))));
-    if (d->source->architecture->takes_output_bias) {
-        TRY(put_presence(d, "attention_bias", "blk.0.attn_q"));
-        TRY(put_presence(d, "mlp_bias", "blk.0.ffn_up"));
-    }
+                 json_boolean(!gguf_file_find(file, HEAD_STEM ".weight"))));
+    if (d->architecture->takes_output_bias)
+        TRY(put_presence(d, "attention_bias", ".attn_q.bias"));
+    if (d->architecture->takes_output_bias || d->architecture->mixer == MAMBA_TOO)
+        TRY(put_presence(d, "mlp_bias", ".ffn_up.bias"));
     return json_put(d->config, "torch_dtype",
                     json_string(format == FORMAT_BF16  ? "bfloat16"
                                 : format == FORMAT_F16 ? "float16"
@@ -207,23 +166,25 @@ static pare_status derive(const struct derivation *d) {
 }
 
 static const char *uneven_family(const struct gguf_file *file) {
-    bool is_qwen2 = gguf_file_find(file, "blk.0.attn_q", "bias") &&
-                    !gguf_file_find(file, "blk.0.attn_output", "bias");
+    bool is_qwen2 = gguf_file_find(file, "blk.0.attn_q.bias") &&
+                    !gguf_file_find(file, "blk.0.attn_output.bias");
     return is_qwen2 ? "qwen2" : "llama";
 }
 
 pare_status derive_config(json_t **config, struct gguf_source *source) {
-    const struct architecture *architecture = source->architecture;
+    const struct architecture *architecture = source->geometry.architecture;
+    char prefix[GGUF_NAME_MAX];
+    snprintf(prefix, sizeof prefix, "%s.", architecture->name);
     /* json_put reports a failure of this. */
     *config =
         architecture->is_uneven
             ? json_pack("{ss ss}", "model_type", uneven_family(&source->file), "hidden_act", "silu")
             : json_pack("{s[s] ss ss}", "architectures", architecture->hugging_face_class,
-                        "model_type", architecture->name, "hidden_act", "silu");
+                        "model_type", architecture->family, "hidden_act", "silu");
     json_t *keys;
-    pare_status status = gguf_file_keys(&keys, &source->file, architecture->prefix);
+    pare_status status = gguf_file_keys(&keys, &source->file, prefix);
     if (status == PARE_OK)
-        status = derive(&(struct derivation){source, keys, *config});
+        status = derive(&(struct derivation){source, architecture, keys, *config});
     json_decref(keys);
     return status;
 }

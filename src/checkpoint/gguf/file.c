@@ -84,10 +84,11 @@ static pare_status take_tensor(struct span *rest, struct gguf_tensor *tensor) {
                     "the tensor %.*s has a name of over %d bytes or a rank over %d; the file is "
                     "damaged",
                     SPAN_QUOTED(name), GGUF_NAME_MAX - 1, MOST_RANK);
-    *tensor = (struct gguf_tensor){.rank = rank, .rows = 1, .columns = 1};
+    *tensor = (struct gguf_tensor){.rank = rank, .rows = 1, .columns = 1, .matrices = 1};
     memcpy(tensor->name, name.text, name.size);
     for (size_t i = 0; i < rank; i++) {
         TRY(take_number(rest, &size, 8));
+        tensor->matrices = i == 2 ? size : tensor->matrices;
         size_t *product = i ? &tensor->rows : &tensor->columns;
         if (!size || !size_multiply(product, *product, size))
             return fail(PARE_BAD_INPUT,
@@ -283,9 +284,8 @@ pare_status gguf_file_place_tensors(struct gguf_file *file) {
     return PARE_OK;
 }
 
-const struct gguf_tensor *gguf_file_find(const struct gguf_file *file, const char *stem,
-                                         const char *part) {
+const struct gguf_tensor *gguf_file_find(const struct gguf_file *file, const char *name) {
     struct gguf_tensor key;
-    snprintf(key.name, sizeof key.name, "%s.%s", stem, part);
+    snprintf(key.name, sizeof key.name, "%s", name);
     return bsearch(&key, file->tensors, file->tensor_count, sizeof key, by_name);
 }

@@ -40,6 +40,7 @@ struct gguf_tensor {
     char name[GGUF_NAME_MAX];
     uint32_t type_id;
     size_t rank, rows, columns; /* a vector is one row */
+    size_t matrices;            /* of rank 3: those that share its rows */
     uint64_t offset;
     /* Set by gguf_file_place_tensors. */
     const struct ggml_type *type;
@@ -66,8 +67,7 @@ pare_status gguf_file_keys(json_t **object, const struct gguf_file *file, const 
 /* Checks the tensors' types and places, and sorts them by name. Errors do not name the file. */
 pare_status gguf_file_place_tensors(struct gguf_file *file);
 
-/* The placed tensor `stem`.`part`, or NULL. */
-const struct gguf_tensor *gguf_file_find(const struct gguf_file *file, const char *stem,
-                                         const char *part);
+/* The placed tensor of this name, or NULL. */
+const struct gguf_tensor *gguf_file_find(const struct gguf_file *file, const char *name);
 
 #endif

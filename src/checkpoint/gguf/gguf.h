@@ -15,8 +15,6 @@ pare_status gguf_check_layers(const struct stored_linear *layers, size_t count,
 /* Of a layer's blocks and scales. One that GGUF cannot hold counts as it is in memory. */
 uint64_t gguf_layer_bytes(const struct stored_linear *layer);
 
-pare_status gguf_check_family(const char *family, bool is_uneven);
-
 struct gguf_rope {
     const char *type; /* as config.json names it */
     double theta, factor;
@@ -28,23 +26,50 @@ struct gguf_rope {
 /* 0 for a block that the layer lacks. */
 struct gguf_layer {
     size_t heads, kv_heads, inner;
+    bool is_recurrent, is_sparse, slides;
+};
+
+struct gguf_experts {
+    size_t count, picks, inner, shared_inner, groups, picked_groups;
+    float scale;
+    bool normalizes;
+};
+
+struct gguf_recurrence {
+    size_t heads, groups, key_size, value_size, taps;
+    float least_step;
+    bool bias, convolution_bias;
+};
+
+struct gguf_vector {
+    const char *module, *part;
+    struct weights values;
 };
 
 /* What a file's keys say of a model. */
 struct gguf_model {
     const char *family;
-    size_t layers, width, vocabulary, context, head_size;
+    size_t layers, width, vocabulary, context, head_size, rotated;
     const struct gguf_layer *sizes; /* of each layer */
     bool is_uneven;
     size_t window; /* the shortest; 0 for none */
-    float epsilon;
-    bool qkv_bias, output_bias, mlp_bias, rotations_differ;
-    struct gguf_rope rope;
+    float epsilon, attention_scale;
+    bool qkv_bias, output_bias, mlp_bias;
+    bool has_own_activation;             /* another than its family's usual one */
+    struct gguf_rope rope, sliding_rope; /* without a type if no layer has them */
+    bool rotations_differ;
+    struct gguf_experts experts;
+    struct gguf_recurrence recurrence;
+    const struct gguf_vector *vectors;
+    size_t vector_count;
     /* A source that is GGUF itself passes its keys on, and needs none of these. */
     const struct tokenizer *tokenizer;
     int32_t bos;
     const struct tokens *stops; /* EOS first */
 };
+
+/* Fails where llama.cpp would compute otherwise than the model. Needs no vectors or tokenizer. */
+pare_status gguf_check_model(const struct gguf_model *model);
 
 /* As folder_writer_open. `model` need not outlive the call. */
 pare_status gguf_writer_open(struct checkpoint_writer **opened, const struct checkpoint_plan *plan,

@@ -81,8 +81,10 @@ void header_tensor(struct header *header, const struct gguf_tensor *tensor) {
     header_add_text(header, (struct span){tensor->name, strlen(tensor->name)});
     add_number(header, tensor->rank, 4);
     add_number(header, tensor->columns, 8);
-    if (tensor->rank == 2)
-        add_number(header, tensor->rows, 8);
+    if (tensor->rank > 1)
+        add_number(header, tensor->rank == 3 ? tensor->rows / tensor->matrices : tensor->rows, 8);
+    if (tensor->rank == 3)
+        add_number(header, tensor->matrices, 8);
     add_number(header, tensor->type->id, 4);
     add_number(header, tensor->offset, 8);
 }

@@ -9,9 +9,16 @@
 /* Where llama.cpp cannot do without a block, the file has a small one of zeros. */
 struct gguf_layer layer_in_file(const struct gguf_model *model, size_t layer);
 
-/* Each fails where llama.cpp would compute or tokenize otherwise than the source. */
-pare_status add_model_keys(struct header *header, const struct gguf_model *model,
-                           const struct architecture *architecture);
+pare_status find_architecture(const struct architecture **architecture,
+                              const struct gguf_model *model);
+
+/* One over the square of the scale that llama.cpp gives Gemma 3's attention. */
+size_t gemma_query_divisor(size_t layers, size_t width, size_t heads, size_t head_size);
+
+void add_model_keys(struct header *header, const struct gguf_model *model,
+                    const struct architecture *architecture);
+
+/* Fails where llama.cpp would tokenize otherwise than the source. */
 pare_status add_tokenizer_keys(struct header *header, const struct gguf_model *model);
 
 /* In place of both, for a model that comes from a GGUF file. */

@@ -1,69 +1,11 @@
 #include "checkpoint/gguf/names.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define LAYERS ".layers."
 #define BLOCKS "blk."
-
-static const struct architecture architectures[] = {
-    {"llama", "llama.", "LlamaForCausalLM", .interleaves = true, .takes_rope_factors = true,
-     .takes_output_bias = true, .takes_any_head_size = true},
-    {"qwen2", "qwen2.", "Qwen2ForCausalLM", .drops_mlp_scales = true},
-    {"qwen3", "qwen3.", "Qwen3ForCausalLM", .takes_any_head_size = true},
-    {"deci", "deci.", .is_uneven = true, .interleaves = true, .takes_rope_factors = true,
-     .takes_output_bias = true, .takes_any_head_size = true, .drops_mlp_scales = true},
-};
-
-struct spelling {
-    const char *module, *stem;
-};
-
-static const struct spelling ends[] = {
-    {"model.embed_tokens", EMBEDDING_STEM}, {"model.norm", "output_norm"}, {"lm_head", HEAD_STEM}};
-
-static const struct spelling within_layer[] = {
-    {"input_layernorm", "attn_norm"},    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},      {"self_attn.v_proj", "attn_v"},
-    {"self_attn.o_proj", "attn_output"}, {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"}, {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},       {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-};
-
-static const struct architecture *find_architecture(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        if (strcmp(architectures[i].name, name) == 0)
-            return &architectures[i];
-    return NULL;
-}
-
-pare_status architecture_by_name(const struct architecture **found, const char *name) {
-    if (!(*found = find_architecture(name)))
-        return fail(
-            PARE_UNSUPPORTED,
-            "the architecture '%.80s' is not supported; pare knows llama, qwen2, qwen3 and deci",
-            name);
-    return PARE_OK;
-}
-
-pare_status architecture_of_family(const struct architecture **found, const char *family,
-                                   bool is_uneven) {
-    bool is_mistral = strcmp(family, "mistral") == 0 || strcmp(family, "ministral") == 0;
-    *found = find_architecture(is_mistral ? "llama" : family);
-    if (!*found || (*found)->is_uneven)
-        return fail(
-            PARE_UNSUPPORTED,
-            "pare writes GGUF for llama, mistral, qwen2 and qwen3, but not for %.80s; choose "
-            "another layout, or llama.cpp's own converter",
-            family);
-    if (is_uneven && strcmp(family, "qwen3") == 0)
-        return fail(PARE_UNSUPPORTED, "llama.cpp has no architecture with both uneven layers and "
-                                      "the head norms of qwen3; choose another layout");
-    if (is_uneven)
-        *found = find_architecture("deci");
-    return PARE_OK;
-}
 
 static const char *last_part(const char *name) {
     const char *dot = strrchr(name, '.');
@@ -71,46 +13,127 @@ static const char *last_part(const char *name) {
 }
 
 /* What follows the number and the dot at the start of `text`; empty if there are none. */
-static const char *after_number(const char *text, unsigned *number) {
+static const char *after_number(const char *text, size_t *number) {
     size_t digits = strspn(text, "0123456789");
     if (!digits || digits > 6 || text[digits] != '.' || (text[0] == '0' && digits > 1))
         return "";
-    *number = (unsigned)strtoul(text, NULL, 10);
+    *number = strtoul(text, NULL, 10);
     return text + digits + 1;
 }
 
+/* What a name has besides one side of a spelling: nothing, or a dot and a part. NULL if they
+ * differ. */
+static const char *beyond(const char *name, const char *pattern, unsigned form, size_t *expert) {
+    size_t length = strcspn(pattern, "#");
+    if (strncmp(name, pattern, length) != 0)
+        return NULL;
+    name += length;
+    if (pattern[length])
+        return beyond(after_number(name, expert), pattern + length + strlen("#."), form, expert);
+    return (form & FORM_OWN_PART ? !*name : *name == '.' && !strchr(name + 1, '.')) ? name : NULL;
+}
+
+/* Sets the spelling and the expert, and gives what lies beyond. */
+static const char *find_spelling(struct place *place, const struct spelling *const *lists,
+                                 const char *name, bool is_in_file) {
+    for (; *lists; lists++)
+        for (const struct spelling *at = *lists; at->module; at++) {
+            const char *rest =
+                beyond(name, is_in_file ? at->stem : at->module, at->form, &place->expert);
+            if (rest) {
+                place->spelling = at;
+                place->is_stacked = strchr(at->module, '#');
+                return rest;
+            }
+        }
+    return NULL;
+}
+
 /* Multimodal wrappers put words of their own before the names. */
-struct tensor_name stem_of_module(const char *module) {
-    struct tensor_name stem = {""};
-    unsigned layer = 0;
+struct place place_of(const struct architecture *architecture, const char *module,
+                      const char *part) {
+    struct place place = {0};
+    char name[PATH_MAX];
+    size_t layer = 0;
     const char *layers = strstr(module, LAYERS);
-    const char *rest = layers ? after_number(layers + strlen(LAYERS), &layer) : "";
-    for (size_t i = 0; !layers && i < COUNT_OF(ends); i++)
-        if (strcmp(last_part(module), last_part(ends[i].module)) == 0)
-            snprintf(stem.text, sizeof stem.text, "%s", ends[i].stem);
-    for (size_t i = 0; i < COUNT_OF(within_layer); i++)
-        if (strcmp(rest, within_layer[i].module) == 0)
-            snprintf(stem.text, sizeof stem.text, BLOCKS "%u.%s", layer, within_layer[i].stem);
-    return stem;
+    for (const struct spelling *at = architecture->ends; !layers && at->module; at++)
+        if (strcmp(last_part(module), last_part(at->module)) == 0) {
+            place.spelling = at;
+            snprintf(place.name, sizeof place.name, "%s.%.12s", at->stem, part);
+        }
+    if (!layers)
+        return place;
+    snprintf(name, sizeof name, "%s.%s", after_number(layers + strlen(LAYERS), &layer), part);
+    const char *rest = find_spelling(&place, architecture->within_layer, name, false);
+    if (rest)
+        snprintf(place.name, sizeof place.name, BLOCKS "%zu.%s%.13s", layer, place.spelling->stem,
+                 rest);
+    return place;
 }
 
-struct tensor_name module_of_stem(const char *stem) {
-    struct tensor_name module = {""};
-    unsigned layer = 0;
-    bool in_layer = strncmp(stem, BLOCKS, strlen(BLOCKS)) == 0;
-    const char *rest = in_layer ? after_number(stem + strlen(BLOCKS), &layer) : "";
-    for (size_t i = 0; i < COUNT_OF(ends); i++)
-        if (strcmp(stem, ends[i].stem) == 0)
-            snprintf(module.text, sizeof module.text, "%s", ends[i].module);
-    for (size_t i = 0; i < COUNT_OF(within_layer); i++)
-        if (strcmp(rest, within_layer[i].stem) == 0)
-            snprintf(module.text, sizeof module.text, "model" LAYERS "%u.%s", layer,
-                     within_layer[i].module);
-    return module;
+struct place place_named(char name[static PATH_MAX], const struct architecture *architecture,
+                         const char *in_file, size_t expert) {
+    struct place place = {.expert = expert};
+    size_t layer = 0;
+    bool in_layer = strncmp(in_file, BLOCKS, strlen(BLOCKS)) == 0;
+    const char *rest =
+        in_layer ? find_spelling(&place, architecture->within_layer,
+                                 after_number(in_file + strlen(BLOCKS), &layer), true)
+                 : find_spelling(&place, (const struct spelling *[]){architecture->ends, NULL},
+                                 in_file, true);
+    const char *module = rest ? place.spelling->module : "", *mark = strchr(module, '#');
+    if (mark)
+        snprintf(name, PATH_MAX, "%s%zu.%.*s%zu%s%s", architecture->layers, layer,
+                 (int)(mark - module), module, expert, mark + 1, rest);
+    else if (in_layer && rest)
+        snprintf(name, PATH_MAX, "%s%zu.%s%s", architecture->layers, layer, module, rest);
+    else
+        snprintf(name, PATH_MAX, "%s%s", module, rest ? rest : "");
+    return place;
 }
 
-size_t interleaved_heads(const struct architecture *architecture, const char *stem,
-                         size_t head_size) {
-    bool rotated = strcmp(last_part(stem), "attn_q") == 0 || strcmp(last_part(stem), "attn_k") == 0;
-    return architecture->interleaves && rotated ? head_size : 0;
+struct reordering reordering_of(const struct geometry *g, const struct spelling *spelling,
+                                size_t columns) {
+    enum order order = spelling->order;
+    if (order == ORDER_ROTATED && g->architecture->interleaves)
+        return (struct reordering){0, columns, 2, g->head_size / 2};
+    if (order <= ORDER_ROTATED || !g->architecture->tiles || g->heads == g->groups ||
+        g->groups == 1)
+        return (struct reordering){0};
+    size_t unit =
+        (order == ORDER_HEADS ? 1 : g->key_size) * (order == ORDER_VALUE_COLUMNS ? 1 : columns);
+    return (struct reordering){order == ORDER_CONVOLVED ? 2 * g->groups * unit : 0, unit, g->groups,
+                               g->heads / g->groups};
+}
+
+size_t reordered(size_t *together, struct reordering r, size_t index) {
+    if (!r.unit || index < r.start) {
+        *together = r.unit ? r.start - index : SIZE_MAX;
+        return index;
+    }
+    size_t run = (index - r.start) / r.unit, within = (index - r.start) % r.unit;
+    size_t cell = run % (r.outer * r.inner);
+    *together = r.unit - within;
+    return r.start + (run - cell + cell % r.inner * r.outer + cell / r.inner) * r.unit + within;
+}
+
+bool reordering_fits(struct reordering r, size_t count, const struct ggml_type *type) {
+    return !r.unit ||
+           (r.unit % type->values == 0 && count >= r.start && (count - r.start) % r.unit == 0 &&
+            (count - r.start) / r.unit % (r.outer * r.inner) == 0);
+}
+
+bool form_changes_values(const struct geometry *g, const struct spelling *spelling) {
+    return spelling->form & FORM_RATES ||
+           (spelling->form & FORM_GAINS && g->architecture->offsets_gains);
+}
+
+float value_in_file(const struct geometry *g, const struct spelling *spelling, float value) {
+    if (spelling->form & FORM_RATES)
+        return -expf(value);
+    return (value + 1) * (spelling->form & FORM_QUERIES ? g->query_gain : 1);
+}
+
+float value_from_file(const struct spelling *spelling, float value) {
+    return spelling->form & FORM_RATES ? logf(-value) : value - 1;
 }

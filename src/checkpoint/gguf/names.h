@@ -1,48 +1,52 @@
-/* How llama.cpp names and arranges what Hugging Face's models hold. A stem is a tensor's name
- * without its part, such as blk.0.attn_q. */
+/* Where a GGUF file holds each of Hugging Face's tensors, and in what order and form. */
 #ifndef PARE_CHECKPOINT_GGUF_NAMES_H
 #define PARE_CHECKPOINT_GGUF_NAMES_H
 
+#include "checkpoint/gguf/architectures.h"
 #include "checkpoint/gguf/file.h"
 
-#define EMBEDDING_STEM "token_embd"
-#define HEAD_STEM "output"
-#define ROPE_FACTORS_STEM "rope_freqs"
-
-struct architecture {
-    const char *name;   /* also the model_type that it is read as, unless it is uneven */
-    const char *prefix; /* of its keys */
-    const char *hugging_face_class;
-    bool is_uneven; /* its sizes are lists, with an entry for each layer */
-    /* It rotates neighbouring outputs of a head, where Hugging Face pairs the head's two halves. */
-    bool interleaves;
-    bool takes_rope_factors, takes_output_bias, takes_any_head_size;
-    bool drops_mlp_scales; /* in builds that are still about */
+struct place {
+    const struct spelling *spelling; /* NULL for what llama.cpp has no place for */
+    char name[GGUF_NAME_MAX];        /* in the file */
+    bool is_stacked;
+    size_t expert;
 };
 
-/* Each fails with a message that lists the known ones. */
-pare_status architecture_by_name(const struct architecture **found, const char *name);
-pare_status architecture_of_family(const struct architecture **found, const char *family,
-                                   bool is_uneven);
+struct place place_of(const struct architecture *architecture, const char *module,
+                      const char *part);
 
-struct tensor_name {
-    char text[GGUF_NAME_MAX];
+/* The other way. `name` is Hugging Face's, with its part; that of a stack has this expert's number.
+ */
+struct place place_named(char name[static PATH_MAX], const struct architecture *architecture,
+                         const char *in_file, size_t expert);
+
+/* The sizes that orders and forms depend on. */
+struct geometry {
+    const struct architecture *architecture;
+    size_t width, head_size;
+    size_t groups, heads, key_size, taps; /* of recurrent blocks */
+    float query_gain;
 };
 
-/* Both give an empty name for what llama.cpp has no place for. */
-struct tensor_name stem_of_module(const char *module);
-struct tensor_name module_of_stem(const char *stem);
+/* From `start` on, a tensor's values lie in runs of `unit`, and those in tables of [outer, inner],
+ * which the file transposes. Zeroed, it moves nothing. */
+struct reordering {
+    size_t start, unit, outer, inner;
+};
 
-/* The size of the heads whose rows the file interleaves; 0 if it keeps the tensor's order. */
-size_t interleaved_heads(const struct architecture *architecture, const char *stem,
-                         size_t head_size);
+/* `columns` is the length of the tensor's rows in Hugging Face, and 1 for a plain vector. */
+struct reordering reordering_of(const struct geometry *geometry, const struct spelling *spelling,
+                                size_t columns);
 
-/* Where the file keeps a row, by the result of the above. */
-static inline size_t row_in_file(size_t row, size_t head_size) {
-    if (!head_size)
-        return row;
-    size_t within = row % head_size, half = head_size / 2;
-    return row - within + within % half * 2 + within / half;
-}
+/* Where the file has a value, and how many from there on stay together. */
+size_t reordered(size_t *together, struct reordering reordering, size_t index);
+
+/* Whether it maps a tensor of `count` values onto itself, and keeps a type's blocks whole. */
+bool reordering_fits(struct reordering reordering, size_t count, const struct ggml_type *type);
+
+/* The two after it are only for a form that does. */
+bool form_changes_values(const struct geometry *geometry, const struct spelling *spelling);
+float value_in_file(const struct geometry *geometry, const struct spelling *spelling, float value);
+float value_from_file(const struct spelling *spelling, float value);
 
 #endif

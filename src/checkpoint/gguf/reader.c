@@ -5,11 +5,15 @@
 
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/gguf/source.h"
+#include "numeric/dense.h"
+
+#define MOST_STACKED ((size_t)1 << 16)
 
 struct block_packing {
     struct packing base;
-    const struct gguf_tensor *tensor;
-    size_t head_size; /* for row_in_file */
+    const struct ggml_type *type;
+    const uint8_t *data;
+    struct reordering reordering;
 };
 
 static pare_status read_architecture(struct gguf_source *source, const json_t *general,
@@ -22,7 +26,10 @@ static pare_status read_architecture(struct gguf_source *source, const json_t *g
         return fail(PARE_UNSUPPORTED, "its general.type is not \"model\"; name a model's file");
     if (!name)
         return fail(PARE_BAD_INPUT, "the key general.architecture is missing");
-    return architecture_by_name(&source->architecture, name);
+    bool has_experts = false;
+    for (size_t i = 0; i < source->file.tensor_count; i++)
+        has_experts |= strstr(source->file.tensors[i].name, "_exps.") != NULL;
+    return architecture_by_name(&source->geometry.architecture, name, has_experts);
 }
 
 static pare_status identify(struct gguf_source *source) {
@@ -37,74 +44,109 @@ static pare_status identify(struct gguf_source *source) {
     return status;
 }
 
-/* Vectors are read in place, so a bias needs a copy in Hugging Face's order. */
-static pare_status reorder_bias(struct tensor *bias, size_t head_size, struct arena *arena) {
-    if (bias->rank != 1 || bias->elements % head_size)
-        return PARE_OK; /* its shape is refused later */
-    size_t width = bias->bytes / bias->elements;
-    uint8_t *copy;
-    TRY(ARENA_ALLOC(arena, copy, bias->bytes));
-    for (size_t i = 0; i < bias->elements; i++)
-        memcpy(copy + i * width, bias->data + row_in_file(i, head_size) * width, width);
-    bias->data = copy;
+/* Vectors are read in place, so one that the file reorders or changes needs a copy. */
+static pare_status restore_vector(struct tensor *vector, const struct gguf_tensor *stored,
+                                  const struct geometry *geometry, const struct spelling *spelling,
+                                  struct arena *arena) {
+    struct reordering reordering =
+        reordering_of(geometry, spelling, spelling->form & FORM_TAPS ? stored->columns : 1);
+    bool changes = form_changes_values(geometry, spelling);
+    if (!format_is_dense(stored->type->format) ||
+        !reordering_fits(reordering, vector->elements, stored->type))
+        return fail(PARE_BAD_INPUT, "%s has not the type or the size that the keys call for",
+                    stored->name);
+    if (!reordering.unit && !changes)
+        return PARE_OK;
+    float *copy;
+    TRY(ARENA_ALLOC(arena, copy, vector->elements));
+    for (size_t i = 0, together; i < vector->elements; i++) {
+        dense_decode(stored->type->format, &copy[i],
+                     stored->data + reordered(&together, reordering, i) * stored->type->bytes, 1);
+        copy[i] = changes ? value_from_file(spelling, copy[i]) : copy[i];
+    }
+    vector->dtype = DTYPE_F32;
+    vector->bytes = vector->elements * sizeof *copy;
+    vector->data = (const uint8_t *)copy;
     return PARE_OK;
 }
 
-/* Blocks show as rows of bytes. */
-static struct tensor as_stored(const struct gguf_tensor *tensor, const char *path) {
+/* One of its matrices, in Hugging Face's shape. Blocks show as rows of bytes. */
+static struct tensor as_stored(const struct gguf_tensor *tensor, unsigned form, size_t index,
+                               const char *path) {
     bool dense = format_is_dense(tensor->type->format);
-    size_t columns = dense ? tensor->columns : tensor->bytes / tensor->rows;
-    return (struct tensor){
-        .dtype = dense ? format_traits(tensor->type->format)->dense_type : DTYPE_U8,
-        .rank = tensor->rank,
-        .shape = {tensor->rank == 1 ? columns : tensor->rows, tensor->rank == 1 ? 0 : columns},
-        .elements = tensor->rows * columns,
-        .bytes = tensor->bytes,
-        .data = tensor->data,
-        .file = path,
-    };
+    size_t rows = tensor->rows / tensor->matrices, bytes = tensor->bytes / tensor->matrices;
+    size_t columns = dense ? tensor->columns : bytes / rows;
+    struct tensor listed = {.dtype =
+                                dense ? format_traits(tensor->type->format)->dense_type : DTYPE_U8,
+                            .rank = 2,
+                            .shape = {rows, columns},
+                            .elements = rows * columns,
+                            .bytes = bytes,
+                            .data = tensor->data + index * bytes,
+                            .file = path};
+    if (form & FORM_TAPS) {
+        listed.shape[listed.rank++] = columns;
+        listed.shape[1] = 1;
+    } else if (form & (FORM_COLUMN | FORM_GROUPS) ||
+               (tensor->rank == 1 && !(form & (FORM_ONE_ROW | FORM_ROUTER)))) {
+        listed.shape[--listed.rank] = 0;
+        listed.shape[0] = listed.elements;
+    }
+    return listed;
 }
 
+struct listing {
+    struct tensor *tensors;
+    size_t count, capacity;
+};
+
 /* Leaves out the tensors that go into the config, or into a layer's rounding. */
-static pare_status list_tensor(struct checkpoint *checkpoint, struct tensor *list, size_t *count,
-                               const struct gguf_tensor *tensor) {
+static pare_status list_tensor(struct checkpoint *checkpoint, struct listing *list,
+                               const struct gguf_tensor *tensor, size_t expert) {
     const struct gguf_source *source = checkpoint->gguf;
-    struct tensor_name stem;
-    memcpy(stem.text, tensor->name, sizeof stem.text);
-    char *dot = strrchr(stem.text, '.');
-    const char *part = dot ? dot + 1 : "";
-    if (dot)
-        *dot = 0;
-    struct tensor_name module = module_of_stem(stem.text);
-    bool is_bias = strcmp(part, "bias") == 0;
-    bool is_scale = strcmp(part, "scale") == 0 || strcmp(part, "input_scale") == 0;
-    if ((is_scale && *module.text) ||
-        (source->architecture->takes_rope_factors && strcmp(stem.text, ROPE_FACTORS_STEM) == 0))
+    const struct architecture *architecture = source->geometry.architecture;
+    char name[PATH_MAX];
+    struct place place = place_named(name, architecture, tensor->name, expert);
+    const char *part = strrchr(tensor->name, '.') ? strrchr(tensor->name, '.') : "";
+    if ((place.spelling && (strcmp(part, ".scale") == 0 || strcmp(part, ".input_scale") == 0)) ||
+        (architecture->takes_rope_factors &&
+         strcmp(tensor->name, ROPE_FACTORS_STEM ".weight") == 0))
         return PARE_OK;
-    if (!*module.text || (!is_bias && strcmp(part, "weight") != 0) || tensor->rank < 1 ||
-        tensor->rank > 2)
-        return fail(PARE_UNSUPPORTED, "pare's %s has no tensor such as %s",
-                    source->architecture->name, tensor->name);
-    struct tensor *listed = &list[(*count)++];
-    *listed = as_stored(tensor, source->file.path);
-    TRY(ARENA_PRINTF(&checkpoint->arena, listed->name, "%s.%s", module.text, part));
-    size_t head_size = interleaved_heads(source->architecture, stem.text, source->head_size);
-    return is_bias && head_size ? reorder_bias(listed, head_size, &checkpoint->arena) : PARE_OK;
+    bool is_bias = strcmp(part, ".bias") == 0;
+    if (!place.spelling ||
+        (!is_bias && strcmp(part, ".weight") != 0 && !(place.spelling->form & FORM_OWN_PART)) ||
+        (place.is_stacked ? tensor->rank != 3 || tensor->matrices > MOST_STACKED
+                          : tensor->rank < 1 || tensor->rank > 2))
+        return fail(PARE_UNSUPPORTED, "pare's %s has no tensor such as %s", architecture->name,
+                    tensor->name);
+    TRY(RESERVE(list->tensors, list->capacity, list->count + 1));
+    struct tensor *listed = &list->tensors[list->count++];
+    *listed = as_stored(tensor, place.spelling->form, expert, source->file.path);
+    TRY(ARENA_PRINTF(&checkpoint->arena, listed->name, "%s", name));
+    return is_bias || place.spelling->form ? restore_vector(listed, tensor, &source->geometry,
+                                                            place.spelling, &checkpoint->arena)
+                                           : PARE_OK;
+}
+
+static pare_status list_tensors(struct checkpoint *checkpoint, struct listing *list) {
+    const struct gguf_file *file = &checkpoint->gguf->file;
+    for (const struct gguf_tensor *tensor = file->tensors;
+         tensor < file->tensors + file->tensor_count; tensor++)
+        for (size_t i = 0; i < size_min(tensor->matrices, MOST_STACKED); i++)
+            TRY(list_tensor(checkpoint, list, tensor, i));
+    TRY(tensor_set_from(&checkpoint->tensors, list->tensors, list->count, file->mapping.size));
+    return ALLOC(checkpoint->claimed, list->count);
 }
 
 static pare_status read_source(struct checkpoint *checkpoint) {
     struct gguf_source *source = checkpoint->gguf;
-    const struct gguf_file *file = &source->file;
+    struct listing list = {0};
     TRY(identify(source));
     TRY(gguf_file_place_tensors(&source->file));
     TRY(derive_config(&checkpoint->config, source));
-    struct tensor *list;
-    size_t count = 0;
-    TRY(ARENA_ALLOC(&checkpoint->arena, list, file->tensor_count));
-    for (size_t i = 0; i < file->tensor_count; i++)
-        TRY(list_tensor(checkpoint, list, &count, &file->tensors[i]));
-    TRY(tensor_set_from(&checkpoint->tensors, list, count, file->mapping.size));
-    return ALLOC(checkpoint->claimed, count);
+    pare_status status = list_tensors(checkpoint, &list);
+    mem_free(list.tensors);
+    return status;
 }
 
 pare_status gguf_open(struct checkpoint *checkpoint, const char *path) {
@@ -133,17 +175,23 @@ uint64_t gguf_hash(const struct gguf_source *source) {
 static void unpack_row(const struct packing *base, const struct weights *shape, size_t row,
                        uint8_t *codes, uint8_t *block_scales) {
     const struct block_packing *packing = (const struct block_packing *)base;
-    const struct gguf_tensor *tensor = packing->tensor;
-    size_t at = row_in_file(row, packing->head_size) * ggml_row_bytes(tensor->type, shape->columns);
-    ggml_unpack_row(codes, block_scales, tensor->type, tensor->data + at, shape->columns);
+    for (size_t done = 0, size; done < shape->columns; done += size) {
+        size_t at = reordered(&size, packing->reordering, row * shape->columns + done);
+        size = size_min(size, shape->columns - done);
+        ggml_unpack_row(codes + format_code_bytes(packing->type->format, done),
+                        block_scales ? block_scales + rounding_scale_bytes(shape->rounding, done)
+                                     : NULL,
+                        packing->type, packing->data + ggml_row_bytes(packing->type, at), size);
+    }
 }
 
-static pare_status read_scale(struct rounding *rounding, const struct gguf_tensor *tensor) {
+static pare_status read_scale(struct rounding *rounding, const struct gguf_tensor *tensor,
+                              size_t index, size_t count) {
     float scale = 1;
-    if (tensor && (tensor->type->format != FORMAT_F32 || tensor->bytes != sizeof scale))
-        return fail(PARE_BAD_INPUT, "%s must be one value in f32", tensor->name);
+    if (tensor && (tensor->type->format != FORMAT_F32 || tensor->bytes != count * sizeof scale))
+        return fail(PARE_BAD_INPUT, "%s must be one value in f32 for each matrix", tensor->name);
     if (tensor)
-        memcpy(&scale, tensor->data, sizeof scale);
+        memcpy(&scale, tensor->data + index * sizeof scale, sizeof scale);
     if (tensor && (!isnormal(scale) || scale < 0))
         return fail(PARE_BAD_INPUT, "%s is %g, and no scale; the file is damaged", tensor->name,
                     scale);
@@ -158,25 +206,35 @@ static pare_status read_scale(struct rounding *rounding, const struct gguf_tenso
 static pare_status read_linear(struct checkpoint *checkpoint, struct stored_linear *linear) {
     const struct gguf_source *source = checkpoint->gguf;
     struct weights *weights = &linear->weights;
-    struct tensor_name stem = stem_of_module(linear->module);
-    const struct gguf_tensor *tensor = gguf_file_find(&source->file, stem.text, "weight");
-    if (!tensor)
-        return fail(PARE_BAD_INPUT, "the tensor %s.weight is missing, but the keys call for it",
-                    stem.text);
-    if (tensor->rank != 2 || tensor->rows != weights->rows || tensor->columns != weights->columns)
+    struct place place = place_of(source->geometry.architecture, linear->module, "weight");
+    const struct gguf_tensor *tensor = gguf_file_find(&source->file, place.name);
+    if (!tensor || place.expert >= tensor->matrices)
+        return fail(PARE_BAD_INPUT, "the tensor %s is missing%s, but the keys call for it",
+                    place.name, tensor ? " an expert" : "");
+    size_t rows = tensor->rows / tensor->matrices;
+    if (tensor->rank < 2 || rows != weights->rows || tensor->columns != weights->columns)
         return fail(PARE_BAD_INPUT, "%s has %zu rows of %zu, but the keys call for %zu of %zu",
-                    tensor->name, tensor->rows, tensor->columns, weights->rows, weights->columns);
+                    tensor->name, rows, tensor->columns, weights->rows, weights->columns);
     checkpoint_claim(checkpoint, checkpoint_find(checkpoint, linear->module, "weight"));
     weights->rounding = (struct rounding){.format = tensor->type->format};
-    TRY(read_scale(&weights->rounding, gguf_file_find(&source->file, stem.text, "scale")));
-    size_t head_size = interleaved_heads(source->architecture, stem.text, source->head_size);
-    if (!is_quantized(linear) && !head_size) {
-        weights->codes = tensor->data;
+    struct place scale = place_of(source->geometry.architecture, linear->module, "scale");
+    TRY(read_scale(&weights->rounding, gguf_file_find(&source->file, scale.name), place.expert,
+                   tensor->matrices));
+    struct reordering reordering =
+        reordering_of(&source->geometry, place.spelling, tensor->columns);
+    const uint8_t *data = tensor->data + place.expert * (tensor->bytes / tensor->matrices);
+    if (!reordering_fits(reordering, rows * tensor->columns, tensor->type))
+        return fail(PARE_UNSUPPORTED,
+                    "the blocks of %s, in %s, span several heads, and pare cannot put those back "
+                    "in their order",
+                    tensor->name, format_traits(tensor->type->format)->name);
+    if (!is_quantized(linear) && !reordering.unit) {
+        weights->codes = data;
         return PARE_OK;
     }
     struct block_packing *packing;
     TRY(ARENA_ALLOC(&checkpoint->arena, packing, 1));
-    *packing = (struct block_packing){{unpack_row}, tensor, head_size};
+    *packing = (struct block_packing){{unpack_row}, tensor->type, data, reordering};
     linear->packing = &packing->base;
     return PARE_OK;
 }

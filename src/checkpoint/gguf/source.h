@@ -6,11 +6,10 @@
 
 struct gguf_source {
     struct gguf_file file;
-    const struct architecture *architecture;
-    size_t head_size;
+    struct geometry geometry;
 };
 
-/* Makes the config.json that the keys and the placed tensors stand for, and sets the head size. The
+/* Makes the config.json that the keys and the placed tensors stand for, and sets the geometry. The
  * caller owns *config, also on failure. */
 pare_status derive_config(json_t **config, struct gguf_source *source);
 

@@ -87,7 +87,10 @@ static pare_status read_space_prefix(bool *prefixes, const struct conversion *c)
     const json_t *part = c->pre_tokenizer.count == 1 ? c->pre_tokenizer.items[0] : NULL;
     *prefixes = old->count == 2 && part_is(old->items[0], "Prepend") &&
                 json_is_text(json_field(old->items[0], "prepend"), SPACE_MARK);
-    if (!c->pre_tokenizer.count && old->count == (*prefixes ? 2 : 1) &&
+    /* Gemma's splits at spaces, of which none are left by then. */
+    bool is_idle = part && part_is(part, "Split") && !has_flag(part, "invert", false) &&
+                   json_is_text(json_field(json_field(part, "pattern"), "String"), " ");
+    if ((!c->pre_tokenizer.count || is_idle) && old->count == (*prefixes ? 2 : 1) &&
         marks_spaces(old->items[old->count - 1]))
         return PARE_OK;
     if (old->count || !part || !part_is(part, "Metaspace") || has_flag(part, "split", true) ||
@@ -124,7 +127,7 @@ static pare_status add_sentencepiece(struct conversion *c) {
     if (has_prefixed_token(c))
         header_caveat(c->header, "this tokenizer finds its normalized added tokens only after a "
                                  "space, but llama.cpp finds them anywhere");
-    TRY(ALLOC(c->scores, c->model->vocabulary));
+    TRY(ALLOC(c->scores, size_max(c->model->vocabulary, c->bpe->vocabulary->size)));
     TRY(scores_from_merges(c->scores, c->bpe, merges_of(c)));
     header_name(c->header, "ggml.model", SENTENCEPIECE_MODEL);
     header_name(c->header, "ggml.pre", "default");
@@ -137,7 +140,7 @@ static pare_status add_sentencepiece(struct conversion *c) {
 static pare_status find_types(struct conversion *c) {
     const struct vocabulary *vocabulary = c->bpe->vocabulary;
     const json_t *added = json_field(c->file, "added_tokens");
-    TRY(ALLOC(c->types, c->model->vocabulary));
+    TRY(ALLOC(c->types, size_max(c->model->vocabulary, vocabulary->size)));
     for (size_t id = 0; id < c->model->vocabulary; id++)
         c->types[id] = vocabulary_has(vocabulary, (json_int_t)id) ? TOKEN_NORMAL : TOKEN_UNUSED;
     for (size_t i = 0; i < json_array_size(added); i++) {
@@ -248,7 +251,14 @@ static pare_status convert(struct conversion *c) {
 }
 
 static pare_status read_and_convert(struct conversion *c, const char *folder) {
-    if (c->bpe->vocabulary->size > c->model->vocabulary)
+    /* The text-only Gemma 3 has a token for images, and no row for it. */
+    size_t needed = c->bpe->vocabulary->size;
+    while (needed > c->model->vocabulary && c->bpe->vocabulary->tokens[needed - 1].special)
+        needed--;
+    if (needed < c->bpe->vocabulary->size)
+        header_caveat(c->header,
+                      "the file leaves out special tokens that the model has no rows for");
+    if (needed > c->model->vocabulary)
         return fail(PARE_BAD_INPUT,
                     "%s has %zu tokens but only %zu rows of embedding, and GGUF needs a row for "
                     "each; remove the tokens that the model lacks",

@@ -3,6 +3,9 @@
 #define LLAMA3_WORDS(digits)                                                                       \
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                     \
     "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define WORDS_WITH_MARKS                                                                           \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N}"                    \
+    "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define TEKKEN_WORD(upper, lower)                                                                  \
     "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]" upper                             \
     "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]" lower "|"
@@ -17,7 +20,8 @@ static const struct splitter splitters[] = {
      .adds_bos = true},
     {{"smaug-bpe", "dbrx"}, .pattern = LLAMA3_WORDS("{1,3}")},
     {{"qwen2", "deepseek-r1-qwen"}, .pattern = LLAMA3_WORDS("")},
-    {{"tekken"},
+    {{"qwen35"}, .pattern = WORDS_WITH_MARKS},
+    {{"tekken", "pixtral"},
      TEKKEN_WORD("*", "+") TEKKEN_WORD("+", "*") TEKKEN_REST,
      .ignores_merges = true,
      .adds_bos = true},

@@ -4,7 +4,9 @@
 
 #include "backend/fitting.h"
 #include "backend/training.h"
+#include "model/config.h"
 #include "model/narrowing.h"
+#include "model/uneven.h"
 
 enum {
     QUERY,
@@ -292,9 +294,10 @@ static void declare(struct attention_block *self) {
         (struct junction){&self->linears[OUTPUT], 1, .source = &self->linears[VALUE],
                           .span = shape->head_size, .repeats = shape->heads / shape->kv_heads};
     self->block.junction_count = shape->is_gated ? 1 : 2; /* gates would have to follow a fold */
-    self->block.axes[0] = (struct axis){"num_key_value_heads", "num_query_groups", shape->kv_heads};
-    self->block.axes[1] =
-        (struct axis){"num_attention_heads", "num_attention_heads", shape->heads / shape->kv_heads};
+    self->block.axes[0] =
+        (struct axis){"num_key_value_heads", "num_query_groups", shape->kv_heads, 1, .step = 1};
+    self->block.axes[1] = (struct axis){"num_attention_heads", "num_attention_heads",
+                                        shape->heads / shape->kv_heads, shape->kv_heads, .step = 1};
     self->block.axis_count = 2;
 }
 
@@ -305,16 +308,13 @@ static pare_status narrow(struct block *copy, struct narrowing *narrowing) {
     shape->kv_heads = narrowing->sizes[0];
     shape->heads = narrowing->sizes[0] * narrowing->sizes[1];
     declare(self);
-    const uint32_t *queries = narrowing->inner.places;
-    uint32_t *keys = NULL;
-    if (queries)
-        TRY(ARENA_ALLOC(narrowing->arena, keys, key_width(shape)));
-    for (size_t i = 0; keys && i < key_width(shape); i++) {
-        size_t group = queries[i / size * narrowing->sizes[1] * size] / old_group;
-        keys[i] = (uint32_t)(group * size + i % size);
-    }
-    narrowing->rows[QUERY] = narrowing->inner;
-    narrowing->rows[KEY] = narrowing->rows[VALUE] = (struct selection){keys, key_width(shape)};
+    struct selection *rows = narrowing->rows;
+    TRY(selection_units(&rows[QUERY], narrowing->inner, size, size, narrowing->arena));
+    TRY(selection_expand(&rows[QUERY], shape->is_gated ? 2 * size : size, narrowing->arena));
+    TRY(selection_units(&rows[KEY], narrowing->inner, narrowing->sizes[1] * size, old_group,
+                        narrowing->arena));
+    TRY(selection_expand(&rows[KEY], size, narrowing->arena));
+    rows[VALUE] = rows[KEY];
     return PARE_OK;
 }
 
@@ -330,9 +330,9 @@ const struct block_kind attention_kind = {
     .narrow = narrow,
 };
 
-pare_status add_attention(struct builder *builder, const char *layer,
-                          const struct attention_names *names,
-                          const struct attention_shape *shape) {
+static pare_status add_sized(struct builder *builder, const char *layer,
+                             const struct attention_names *names,
+                             const struct attention_shape *shape) {
     const char *module;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct attention_block *self = builder_add_block(builder, &attention_kind, module);
@@ -361,4 +361,21 @@ pare_status add_attention(struct builder *builder, const char *layer,
     if (names->output_norm)
         TRY(builder_norm(builder, &self->vectors[OUTPUT_NORM], layer, names->output_norm, width));
     return builder_norm(builder, &self->vectors[NORM], layer, names->norm, width);
+}
+
+pare_status attention_check(const struct attention_shape *shape) {
+    return config_divides("num_key_value_heads", shape->kv_heads, "num_attention_heads",
+                          shape->heads);
+}
+
+pare_status add_attention(struct builder *builder, const char *layer,
+                          const struct attention_names *names,
+                          const struct attention_shape *shape) {
+    struct attention_shape own = *shape;
+    const struct own_size sizes[] = {{"num_attention_heads", &own.heads, CONFIG_MAX_SIZE},
+                                     {"num_key_value_heads", &own.kv_heads, CONFIG_MAX_SIZE}};
+    bool is_absent;
+    TRY(uneven_section(&is_absent, builder, &attention_kind, sizes, COUNT_OF(sizes)));
+    TRY(within_entry(builder, attention_check(&own)));
+    return is_absent ? PARE_OK : add_sized(builder, layer, names, &own);
 }

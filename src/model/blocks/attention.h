@@ -25,6 +25,8 @@ struct attention_names {
 
 extern const struct block_kind attention_kind;
 
+pare_status attention_check(const struct attention_shape *shape);
+
 pare_status add_attention(struct builder *builder, const char *layer,
                           const struct attention_names *names, const struct attention_shape *shape);
 

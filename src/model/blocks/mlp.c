@@ -1,6 +1,8 @@
 #include "model/blocks/mlp.h"
 
+#include "model/config.h"
 #include "model/narrowing.h"
+#include "model/uneven.h"
 
 enum {
     NORM,
@@ -145,7 +147,8 @@ static void declare(struct mlp_block *self) {
         (struct junction){self->linears, mlp_readers(&self->shape), .gains = &self->vectors[NORM]};
     block->junction_count = 1;
     declare_linears(self, self->linears);
-    block->axes[0] = (struct axis){"intermediate_size", "ffn_hidden_size", self->shape.inner};
+    block->axes[0] =
+        (struct axis){"intermediate_size", "ffn_hidden_size", self->shape.inner, .runs = 1};
     block->axis_count = 1;
 }
 
@@ -169,8 +172,8 @@ const struct block_kind mlp_kind = {
     .narrow = narrow,
 };
 
-static pare_status read_linears(struct builder *builder, const struct block *block,
-                                const char *const names[3]) {
+pare_status mlp_read_linears(struct builder *builder, const struct block *block,
+                             const char *const names[3]) {
     const struct mlp_shape *shape = mlp_shape_of(block);
     size_t readers = mlp_readers(shape);
     for (size_t i = 0; i < readers; i++)
@@ -183,31 +186,36 @@ static pare_status read_linears(struct builder *builder, const struct block *blo
 
 pare_status add_mlp(struct builder *builder, const char *layer, const struct mlp_names *names,
                     const struct mlp_shape *shape) {
+    struct mlp_shape own = *shape;
     const char *module;
+    bool is_absent;
+    TRY(uneven_section(&is_absent, builder, &mlp_kind,
+                       &(struct own_size){"intermediate_size", &own.inner, CONFIG_MAX_SIZE}, 1));
+    if (is_absent)
+        return PARE_OK;
     TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->module));
     struct mlp_block *self = builder_add_block(builder, &mlp_kind, module);
     if (!self)
         return PARE_NO_MEMORY;
-    self->shape = *shape;
+    self->shape = own;
     self->has_output_norm = names->output_norm;
     declare(self);
-    TRY(read_linears(builder, &self->block, names->linears));
+    TRY(mlp_read_linears(builder, &self->block, names->linears));
     if (names->output_norm)
         TRY(builder_norm(builder, &self->vectors[OUTPUT_NORM], layer, names->output_norm,
                          self->block.width));
     return builder_norm(builder, &self->vectors[NORM], layer, names->norm, self->block.width);
 }
 
-pare_status mlp_read_part(struct block **part, struct builder *builder, const struct block *owner,
-                          struct linear *linears, const char *module, const char *const names[3],
-                          const struct mlp_shape *shape) {
+pare_status mlp_make_part(struct block **part, struct arena *arena, const struct block *owner,
+                          struct linear *linears, const struct mlp_shape *shape) {
     struct mlp_block *self;
-    TRY(ARENA_ALLOC(&builder->model->arena, self, 1));
+    TRY(ARENA_ALLOC(arena, self, 1));
     *part = &self->block;
     self->block =
-        (struct block){&mlp_kind, module, owner->layer, owner->width, .epsilon = owner->epsilon};
+        (struct block){&mlp_kind, NULL, owner->layer, owner->width, .epsilon = owner->epsilon};
     self->shape = *shape;
     self->gains = owner->vectors;
     declare_linears(self, linears);
-    return read_linears(builder, *part, names);
+    return PARE_OK;
 }

@@ -32,10 +32,11 @@ static inline size_t mlp_readers(const struct mlp_shape *shape) {
     return shape->lacks_gate ? 1 : 2;
 }
 
-/* Reads `linears`, and makes them a part of `owner`, behind its first norm. */
-pare_status mlp_read_part(struct block **part, struct builder *builder, const struct block *owner,
-                          struct linear *linears, const char *module, const char *const names[3],
-                          const struct mlp_shape *shape);
+/* Makes `linears` a part of `owner`, behind its first norm. It has no name yet. */
+pare_status mlp_make_part(struct block **part, struct arena *arena, const struct block *owner,
+                          struct linear *linears, const struct mlp_shape *shape);
+pare_status mlp_read_linears(struct builder *builder, const struct block *block,
+                             const char *const names[3]);
 
 const struct mlp_shape *mlp_shape_of(const struct block *block);
 

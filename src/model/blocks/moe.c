@@ -1,26 +1,6 @@
-#include "model/blocks/moe.h"
-
 #include "backend/fitting.h"
 #include "backend/training.h"
-
-#define MOST_EXPERTS ((size_t)1 << 16)
-
-enum {
-    NORM,
-    ROUTER,
-    SHARED_GATE,
-    VECTORS
-};
-
-struct moe_block {
-    struct block block;
-    struct moe_shape shape;
-    struct vector vectors[VECTORS];
-};
-
-static const struct moe_shape *shape_of(const struct block *block) {
-    return &((const struct moe_block *)block)->shape;
-}
+#include "model/blocks/moe_block.h"
 
 static size_t widened(const struct mlp_shape *shape) {
     return mlp_readers(shape) * shape->inner;
@@ -194,11 +174,14 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     return status;
 }
 
-static pare_status route(const struct block *block, const struct pass *pass, uint32_t *choices) {
+static pare_status route(const struct block *block, const struct pass *pass, uint32_t *choices,
+                         float *weights) {
     struct dealt d = dealt_for(block, pass);
     pare_status status = deal(&d, false);
-    if (status == PARE_OK)
-        memcpy(choices, d.routing.choices, pass->tokens * block->picks * sizeof *choices);
+    for (size_t i = 0; status == PARE_OK && i < pass->tokens * block->picks; i++) {
+        choices[i] = d.routing.choices[i];
+        weights[i] = d.routing.weights[d.routing.pairs[i]];
+    }
     arena_free(&d.routing.arena);
     return status;
 }
@@ -253,90 +236,5 @@ const struct block_kind moe_kind = {
     .backward_floats = backward_floats,
     .backward = backward,
     .route = route,
+    .narrow = moe_narrow,
 };
-
-pare_status moe_check(const struct moe_shape *shape) {
-    const struct router *router = &shape->router;
-    size_t eligible = router->experts;
-    if (router->experts > MOST_EXPERTS)
-        return fail(PARE_UNSUPPORTED, "a layer may have %zu experts at most", MOST_EXPERTS);
-    if (router->groups > 1) {
-        if (router->experts % router->groups || router->experts < 2 * router->groups ||
-            router->picked_groups > router->groups)
-            return fail(PARE_BAD_INPUT, "n_group must divide the experts into groups of two or "
-                                        "more, and be at least topk_group");
-        eligible = eligible / router->groups * router->picked_groups;
-    }
-    if (router->picks > eligible)
-        return fail(PARE_BAD_INPUT,
-                    "num_experts_per_tok is %zu, but there are only %zu to pick from",
-                    router->picks, eligible);
-    return PARE_OK;
-}
-
-/* The bias is never trained, and only the host needs it. */
-static pare_status read_bias(struct builder *builder, struct router *router, const char *module,
-                             const char *part) {
-    struct vector stored;
-    float *bias;
-    TRY(builder_tensor(builder, &stored, module, part, 1, &router->experts));
-    TRY(ARENA_ALLOC(&builder->model->arena, bias, router->experts));
-    router->bias = bias;
-    if (!stored.stored.codes)
-        return PARE_OK;
-    weights_decode(bias, &stored.stored);
-    return codes_are_finite(&stored.stored) ? PARE_OK : fail_vector_not_finite(module, part);
-}
-
-static pare_status read_router(struct builder *builder, struct moe_block *self,
-                               const struct moe_names *names) {
-    struct router *router = &self->shape.router;
-    for (size_t i = 0; i <= router->gates_shared; i++) {
-        const char *module;
-        TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", self->block.name,
-                         i ? names->shared_gate : "gate"));
-        TRY(builder_tensor(builder, &self->vectors[ROUTER + i], module, "weight", 2,
-                           (size_t[]){i ? 1 : router->experts, self->block.width}));
-    }
-    self->vectors[ROUTER].is_router = true;
-    return names->bias ? read_bias(builder, router, self->vectors[ROUTER].module, names->bias)
-                       : PARE_OK;
-}
-
-static pare_status read_experts(struct builder *builder, struct block *block,
-                                const struct moe_names *names) {
-    const struct moe_shape *shape = shape_of(block);
-    struct arena *arena = &builder->model->arena;
-    size_t each = mlp_readers(&shape->expert) + 1;
-    TRY(ARENA_ALLOC(arena, block->parts, block->part_count = router_parts(&shape->router)));
-    TRY(ARENA_ALLOC(arena, block->linears, block->linear_count = block->part_count * each));
-    for (size_t i = 0; i < block->part_count; i++) {
-        bool is_shared = i == shape->router.experts;
-        const char *module;
-        TRY(is_shared ? ARENA_PRINTF(arena, module, "%s.%s", block->name, names->shared)
-                      : ARENA_PRINTF(arena, module, "%s.experts.%zu", block->name, i));
-        TRY(mlp_read_part(&block->parts[i], builder, block, block->linears + i * each, module,
-                          names->mlp.linears, is_shared ? &shape->shared : &shape->expert));
-    }
-    block->idle_weights =
-        (shape->router.experts - shape->router.picks) * block_weight_count(block->parts[0]);
-    return PARE_OK;
-}
-
-pare_status add_moe(struct builder *builder, const char *layer, const struct moe_names *names,
-                    const struct moe_shape *shape) {
-    const char *module;
-    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, names->mlp.module));
-    struct moe_block *self = builder_add_block(builder, &moe_kind, module);
-    if (!self)
-        return PARE_NO_MEMORY;
-    self->shape = *shape;
-    self->shape.router.has_shared = names->shared;
-    self->shape.router.gates_shared = names->shared_gate;
-    self->block.vectors = self->vectors;
-    self->block.vector_count = VECTORS;
-    self->block.picks = router_picks(&self->shape.router);
-    TRY(read_experts(builder, &self->block, names));
-    TRY(read_router(builder, self, names));
-    return builder_norm(builder, &self->vectors[NORM], layer, names->mlp.norm, self->block.width);
-}

@@ -14,6 +14,7 @@ struct moe_shape {
  * of those may be NULL. */
 struct moe_names {
     struct mlp_names mlp;
+    const char *keys[3]; /* of the config: the experts, their width, and any shared one's */
     const char *shared, *shared_gate;
     const char *bias; /* a part of the router */
 };
@@ -24,5 +25,8 @@ pare_status moe_check(const struct moe_shape *shape);
 
 pare_status add_moe(struct builder *builder, const char *layer, const struct moe_names *names,
                     const struct moe_shape *shape);
+
+/* `block` must have come from add_moe. */
+const struct moe_shape *moe_shape_of(const struct block *block);
 
 #endif

@@ -1,41 +1,11 @@
-#include "model/blocks/recurrent.h"
-
 #include <math.h>
 
 #include "backend/fitting.h"
 #include "backend/recurrence.h"
 #include "backend/training.h"
+#include "model/blocks/recurrent_block.h"
 
 #define LENGTH_EPSILON 1e-6F
-
-enum {
-    NORM,
-    TAPS,
-    TAP_BIAS,
-    STEP_BIAS,
-    LOG_RATES,
-    SKIPS,
-    INNER_NORM,
-    VECTORS
-};
-
-struct recurrent_block {
-    struct block block;
-    const struct recurrent_layout *layout;
-    struct recurrent_shape shape;
-    size_t sizes[SIGNALS], channels[CONVOLVED_SIGNALS]; /* each one's first, in the convolution */
-    size_t projected, convolved;                        /* the sums of sizes */
-    struct linear linears[MOST_PROJECTIONS + 1];
-    struct vector vectors[VECTORS];
-};
-
-static const struct recurrent_block *self_of(const struct block *block) {
-    return (const struct recurrent_block *)block;
-}
-
-static size_t inner_size(const struct recurrent_block *self) {
-    return self->sizes[SIGNAL_VALUES];
-}
 
 static size_t kept_floats(const struct block *block, size_t tokens) {
     const struct recurrent_block *self = self_of(block);
@@ -190,6 +160,8 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
         for (size_t i = 0; i < projection.count; i++)
             TRY(transfer(self, pass, &t, first++, projection.outputs[i], false));
     }
+    if (pass->observer && pass->observer->see_values && !self->layout->is_delta)
+        TRY(pass->observer->see_values(pass->observer, t.signals[SIGNAL_VALUES], pass->tokens));
     for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
         struct convolution convolution = convolution_of(self, pass, &t, i);
         TRY(RUN(pass->backend, convolve, &convolution));
@@ -289,7 +261,7 @@ static pare_status fork_state(const struct block *block, const struct pass *pass
 }
 
 const struct block_kind recurrent_kind = {
-    .section = "mamba",
+    .section = "linear_attention",
     .bytes = sizeof(struct recurrent_block),
     .scratch_floats = scratch_floats,
     .forward = forward,
@@ -297,81 +269,5 @@ const struct block_kind recurrent_kind = {
     .backward_floats = backward_floats,
     .backward = backward,
     .fork = fork_state,
+    .narrow = recurrent_narrow,
 };
-
-/* Fills in all that follows from the shape. */
-static void declare(struct recurrent_block *self) {
-    const struct recurrent_shape *shape = &self->shape;
-    struct block *block = &self->block;
-    size_t *sizes = self->sizes;
-    sizes[SIGNAL_QUERIES] = sizes[SIGNAL_KEYS] = shape->groups * shape->key_size;
-    sizes[SIGNAL_VALUES] = sizes[SIGNAL_GATES] = shape->heads * shape->value_size;
-    sizes[SIGNAL_STEPS] = shape->heads;
-    sizes[SIGNAL_STRENGTHS] = self->layout->is_delta ? shape->heads : 0;
-    for (enum signal i = 0; i < SIGNALS; i++)
-        self->projected += sizes[i];
-    for (size_t i = 0; i < CONVOLVED_SIGNALS; i++) {
-        self->channels[self->layout->convolved[i]] = self->convolved;
-        self->convolved += sizes[self->layout->convolved[i]];
-    }
-    block->linears = self->linears;
-    block->vectors = self->vectors;
-    block->vector_count = VECTORS;
-    block->state_floats = self->convolved * (shape->taps - 1) + inner_size(self) * shape->key_size;
-    /* In DeltaNet two groups read the first norm, and all heads share the second. */
-    block->junction_count = self->layout->is_delta ? 0 : 2;
-    block->junctions[0] = (struct junction){&self->linears[0], 1, .gains = &self->vectors[NORM]};
-    block->junctions[1] =
-        (struct junction){&self->linears[1], 1, .gains = &self->vectors[INNER_NORM]};
-}
-
-static pare_status read_linears(struct builder *builder, struct recurrent_block *self) {
-    struct block *block = &self->block;
-    const struct projection_layout *layouts = self->layout->projections;
-    for (size_t i = 0; i < MOST_PROJECTIONS && layouts[i].name; i++) {
-        struct linear_shape shape = {0, block->width, self->shape.bias,
-                                     i && layouts[i].role == layouts[i - 1].role, layouts[i].role};
-        for (size_t j = 0; j < layouts[i].signal_count; j++)
-            shape.outputs += self->sizes[layouts[i].signals[j]];
-        TRY(builder_linear(builder, &self->linears[block->linear_count++], block->name,
-                           layouts[i].name, shape));
-    }
-    return builder_linear(
-        builder, &self->linears[block->linear_count++], block->name, "out_proj",
-        (struct linear_shape){block->width, inner_size(self), .bias = self->shape.bias});
-}
-
-static pare_status read_vectors(struct builder *builder, struct recurrent_block *self) {
-    static const char *const parts[] = {
-        [STEP_BIAS] = "dt_bias", [LOG_RATES] = "A_log", [SKIPS] = "D"};
-    const char *module = self->block.name, *convolution;
-    struct vector *vectors = self->vectors;
-    bool is_delta = self->layout->is_delta;
-    TRY(ARENA_PRINTF(&builder->model->arena, convolution, "%s.conv1d", module));
-    TRY(builder_tensor(builder, &vectors[TAPS], convolution, "weight", 3,
-                       (size_t[]){self->convolved, 1, self->shape.taps}));
-    if (self->shape.convolution_bias)
-        TRY(builder_tensor(builder, &vectors[TAP_BIAS], convolution, "bias", 1, &self->convolved));
-    for (size_t i = STEP_BIAS; i <= (is_delta ? LOG_RATES : SKIPS); i++)
-        TRY(builder_tensor(builder, &vectors[i], module, parts[i], 1, &self->shape.heads));
-    TRY(builder_norm(builder, &vectors[INNER_NORM], module, "norm",
-                     is_delta ? self->shape.value_size : inner_size(self)));
-    vectors[INNER_NORM].offset = 0; /* whatever the family's other norms do */
-    return PARE_OK;
-}
-
-pare_status add_recurrent(struct builder *builder, const char *layer,
-                          const struct recurrent_layout *layout,
-                          const struct recurrent_shape *shape) {
-    const char *module;
-    TRY(ARENA_PRINTF(&builder->model->arena, module, "%s.%s", layer, layout->module));
-    struct recurrent_block *self = builder_add_block(builder, &recurrent_kind, module);
-    if (!self)
-        return PARE_NO_MEMORY;
-    self->layout = layout;
-    self->shape = *shape;
-    declare(self);
-    TRY(read_linears(builder, self));
-    TRY(read_vectors(builder, self));
-    return builder_norm(builder, &self->vectors[NORM], layer, layout->norm, self->block.width);
-}

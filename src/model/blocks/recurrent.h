@@ -28,7 +28,8 @@ struct projection_layout {
 };
 
 struct recurrent_layout {
-    const char *norm, *module;                              /* within the layer */
+    const char *norm, *module; /* within the layer */
+    const char *keys[3];       /* of the config: the groups, the heads, and Mamba's head size */
     struct projection_layout projections[MOST_PROJECTIONS]; /* up to one without a name */
     enum signal convolved[CONVOLVED_SIGNALS];               /* in the order of its channels */
     bool is_by_group; /* a projection has all its signals for one group, and then for the next */
@@ -50,5 +51,8 @@ extern const struct block_kind recurrent_kind;
 pare_status add_recurrent(struct builder *builder, const char *layer,
                           const struct recurrent_layout *layout,
                           const struct recurrent_shape *shape);
+
+/* `block` must have come from add_recurrent. */
+const struct recurrent_shape *recurrent_shape_of(const struct block *block);
 
 #endif

@@ -24,14 +24,14 @@ static pare_status read_gemma(struct transformer *t, struct builder *builder) {
     t->attention.scale = (float)(1 / sqrt(divisor));
     builder->norm_offset = 1;
     builder->model->embedding_scale = sqrtf((float)builder->model->width);
-    t->full_period = 6;
-    return config_size(config, "sliding_window_pattern", &t->full_period);
+    return PARE_OK;
 }
 
 static const struct transformer_traits gemma3 = {
     .windows = ALL_WINDOWS,
     .reads_attention_bias = true,
     .head_norms = true,
+    .heads_divide_width = true,
     .context = 131072,
     .heads = 8,
     .kv_heads = 4,
@@ -40,6 +40,8 @@ static const struct transformer_traits gemma3 = {
     .tied = true,
     .rope = {.theta = 1e6},
     .sliding_rope = {.theta = 1e4, .own_theta_key = "rope_local_base_freq"},
+    .period_key = "sliding_window_pattern",
+    .period = 6,
     .activation_key = "hidden_activation",
     .activation = ACTIVATION_GELU,
     .attention_names = &attention_names,
@@ -47,4 +49,5 @@ static const struct transformer_traits gemma3 = {
     .read_own = read_gemma,
 };
 
-const struct family gemma3_family = {"gemma3_text", transformer_build, &gemma3, .falls_back = true};
+const struct family gemma3_family = {"gemma3_text", transformer_build, &gemma3, transformer_restate,
+                                     .falls_back = true};

@@ -4,11 +4,14 @@
 #include "model/families/transformer.h"
 
 static const struct moe_names mixtral_names = {
-    .mlp = {"post_attention_layernorm", "block_sparse_moe", .linears = {"w1", "w3", "w2"}}};
+    {"post_attention_layernorm", "block_sparse_moe", .linears = {"w1", "w3", "w2"}},
+    .keys = {"num_local_experts", "intermediate_size"}};
 static const struct moe_names qwen_names = {
-    .mlp = {"post_attention_layernorm", "mlp", .linears = {"gate_proj", "up_proj", "down_proj"}}};
+    {"post_attention_layernorm", "mlp", .linears = {"gate_proj", "up_proj", "down_proj"}},
+    .keys = {"num_experts", "moe_intermediate_size"}};
 static const struct moe_names hybrid_names = {
     {"post_attention_layernorm", "mlp", .linears = {"gate_proj", "up_proj", "down_proj"}},
+    {"num_experts", "moe_intermediate_size", "shared_expert_intermediate_size"},
     "shared_expert",
     .shared_gate = "shared_expert_gate"};
 
@@ -52,8 +55,6 @@ static pare_status read_hybrid(struct transformer *t, struct builder *builder) {
     *shape = (struct recurrent_shape){32, 16, 128, 128, .taps = 4};
     builder->norm_offset = 1;
     t->attention.is_gated = true;
-    t->full_period = 4;
-    TRY(config_size(config, "full_attention_interval", &t->full_period));
     TRY(config_integer(config, "linear_num_value_heads", &shape->heads, 1, MAX_HEAD_SIZE));
     TRY(config_integer(config, "linear_num_key_heads", &shape->groups, 1, MAX_HEAD_SIZE));
     TRY(config_integer(config, "linear_key_head_dim", &shape->key_size, 1, MAX_HEAD_SIZE));
@@ -90,7 +91,7 @@ static const struct transformer_traits qwen3_moe = {.windows = ASKED_WINDOWS,
 
 #define HYBRID_TRAITS                                                                              \
     .reads_attention_bias = true, .head_norms = true, .context = 32768, .head_size = 256,          \
-    .rope = {.share = 0.25}
+    .rope = {.share = 0.25}, .period_key = "full_attention_interval", .period = 4
 
 static const struct transformer_traits qwen3_next = {
     HYBRID_TRAITS, .kv_heads = 2, .moe_names = &hybrid_names,
@@ -101,12 +102,11 @@ static const struct transformer_traits qwen3_5_moe = {
     HYBRID_TRAITS, .kv_heads = 2, .moe_names = &hybrid_names,
     .recurrent_layout = &split_delta_layout, .read_own = read_sparse_hybrid};
 
-const struct family mixtral_family = {"mixtral", transformer_build, &mixtral, .falls_back = true};
-const struct family qwen3_moe_family = {"qwen3_moe", transformer_build, &qwen3_moe,
-                                        .falls_back = true};
-const struct family qwen3_next_family = {"qwen3_next", transformer_build, &qwen3_next,
-                                         .falls_back = true};
-const struct family qwen3_5_family = {"qwen3_5_text", transformer_build, &qwen3_5,
-                                      .falls_back = true};
-const struct family qwen3_5_moe_family = {"qwen3_5_moe_text", transformer_build, &qwen3_5_moe,
-                                          .falls_back = true};
+#define FAMILY(type, traits)                                                                       \
+    { type, transformer_build, &(traits), transformer_restate, true }
+
+const struct family mixtral_family = FAMILY("mixtral", mixtral);
+const struct family qwen3_moe_family = FAMILY("qwen3_moe", qwen3_moe);
+const struct family qwen3_next_family = FAMILY("qwen3_next", qwen3_next);
+const struct family qwen3_5_family = FAMILY("qwen3_5_text", qwen3_5);
+const struct family qwen3_5_moe_family = FAMILY("qwen3_5_moe_text", qwen3_5_moe);

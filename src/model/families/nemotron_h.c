@@ -3,6 +3,8 @@
 #include "backend/recurrence.h"
 #include "model/config.h"
 #include "model/families/transformer.h"
+#include "model/outline.h"
+#include "model/uneven.h"
 
 #define PATTERN "hybrid_override_pattern"
 
@@ -95,7 +97,8 @@ static pare_status read_settings(struct nemotron *n, struct builder *builder) {
     TRY(transformer_read_heads(&n->attention, config, &heads, model->width));
     TRY(read_mamba(&n->mamba, config));
     TRY(read_experts(n, config));
-    return read_layer_types(n, config, &model->layers);
+    TRY(read_layer_types(n, config, &model->layers));
+    return uneven_read(builder);
 }
 
 /* Its letter in a pattern; 0 for an unknown name. */
@@ -113,6 +116,7 @@ static pare_status add_layer(struct builder *builder, const struct nemotron *n) 
         "norm", "mixer", .linears = {"q_proj", "k_proj", "v_proj", "o_proj"}};
     static const struct moe_names names = {
         {"norm", "mixer", .linears = {NULL, "up_proj", "down_proj"}},
+        {"n_routed_experts", "moe_intermediate_size", "moe_shared_expert_intermediate_size"},
         "shared_experts",
         .bias = "e_score_correction_bias"};
     size_t layer = builder->layer;
@@ -150,10 +154,30 @@ static pare_status build(struct builder *builder, const void *traits) {
     TRY(within_config(builder, read_settings(&n, builder)));
     struct model_ends ends = builder_find_place(builder, places, COUNT_OF(places));
     TRY(checkpoint_unstack_experts(&model->checkpoint, model->layer_stack));
-    for (; builder->layer < model->layers; builder->layer++)
+    for (; builder->layer < model->layers; builder->layer++) {
         TRY(add_layer(builder, &n));
+        if (model->block_count == builder->layer)
+            return within_entry(
+                builder,
+                fail(PARE_UNSUPPORTED,
+                     "a layer of this family cannot be a no_op; leave it out of the pattern"));
+    }
     ends.tied = n.tied;
     return builder_finish(builder, &ends);
 }
 
-const struct family nemotron_h_family = {"nemotron_h", build, .falls_back = true};
+static pare_status restate(json_t *config, struct outline *outline, const void *traits) {
+    const char *old = json_text(json_field(config, PATTERN));
+    char pattern[MAX_LAYERS + 1] = {0};
+    (void)traits;
+    outline_cut_list(outline, config, "layers_block_type");
+    outline_cut_list(outline, config, "layer_types");
+    for (size_t layer = 0, count = 0; old && old[layer]; layer++)
+        if (outline_keeps_layer(outline, layer))
+            pattern[count++] = old[layer];
+    if (old)
+        TRY(json_put(config, PATTERN, json_string(pattern)));
+    return outline->is_uneven ? PARE_OK : config_respell(config, "n_groups", "mamba_n_groups");
+}
+
+const struct family nemotron_h_family = {"nemotron_h", build, NULL, restate, .falls_back = true};

@@ -3,11 +3,6 @@
 #include "model/config.h"
 #include "model/uneven.h"
 
-static pare_status check_groups(const struct attention_shape *shape) {
-    return config_divides("num_key_value_heads", shape->kv_heads, "num_attention_heads",
-                          shape->heads);
-}
-
 pare_status transformer_read_heads(struct attention_shape *shape, const json_t *config,
                                    const struct transformer_traits *traits, size_t width) {
     shape->heads = traits->heads;
@@ -15,7 +10,7 @@ pare_status transformer_read_heads(struct attention_shape *shape, const json_t *
     bool absent = !json_object_get(config, "num_key_value_heads");
     shape->kv_heads = absent && traits->kv_heads ? traits->kv_heads : shape->heads;
     TRY(config_size(config, "num_key_value_heads", &shape->kv_heads));
-    TRY(check_groups(shape));
+    TRY(attention_check(shape));
     shape->head_size = traits->head_size ? traits->head_size : width / shape->heads;
     TRY(config_integer(config, "head_dim", &shape->head_size, 1, MAX_HEAD_SIZE));
     if (traits->reads_attention_bias)
@@ -23,6 +18,12 @@ pare_status transformer_read_heads(struct attention_shape *shape, const json_t *
     shape->qkv_bias = traits->qkv_bias || shape->output_bias;
     shape->head_norms = traits->head_norms;
     return PARE_OK;
+}
+
+pare_status transformer_read_period(size_t *period, const json_t *config,
+                                    const struct transformer_traits *traits) {
+    *period = traits->period;
+    return traits->period_key ? config_size(config, traits->period_key, period) : PARE_OK;
 }
 
 static pare_status read_windows(struct transformer *settings, const json_t *config,
@@ -100,8 +101,7 @@ static pare_status read_settings(struct transformer *settings, struct builder *b
     TRY(read_activation(settings, config));
     TRY(refuse_unknown_behaviour(config));
     TRY(uneven_read(builder));
-    if (model->is_uneven && traits->read_own)
-        return fail(PARE_UNSUPPORTED, BLOCK_CONFIGS " is not supported in this family");
+    TRY(transformer_read_period(&settings->full_period, config, traits));
     TRY(transformer_read_heads(&settings->attention, config, traits, model->width));
     model->has_odd_heads = heads_are_odd(&settings->attention, traits, model->width);
     TRY(read_windows(settings, config, traits, model->layers));
@@ -138,7 +138,7 @@ static pare_status read_attention(struct attention_shape *shape, const struct bu
     return rope_from_config(&shape->rope, &request, &builder->model->arena);
 }
 
-static bool is_sparse(const struct transformer *settings, size_t layer) {
+bool transformer_is_sparse(const struct transformer *settings, size_t layer) {
     bool sparse = settings->sparse_period && (layer + 1) % settings->sparse_period == 0;
     for (size_t i = 0; i < json_array_size(settings->dense_layers); i++)
         sparse &= json_number_value(json_array_get(settings->dense_layers, i)) != (double)layer;
@@ -148,29 +148,19 @@ static bool is_sparse(const struct transformer *settings, size_t layer) {
 struct layer {
     struct attention_shape attention;
     struct mlp_shape mlp;
-    bool lacks_attention, lacks_mlp, is_recurrent, is_sparse;
+    bool is_recurrent, is_sparse;
 };
-
-static pare_status read_own_sizes(struct layer *layer, const struct builder *builder) {
-    const json_t *own;
-    TRY(uneven_section(&own, &layer->lacks_attention, builder, &attention_kind));
-    TRY(config_size(own, "num_attention_heads", &layer->attention.heads));
-    TRY(config_size(own, "num_key_value_heads", &layer->attention.kv_heads));
-    TRY(check_groups(&layer->attention));
-    TRY(uneven_section(&own, &layer->lacks_mlp, builder, &mlp_kind));
-    return layer->is_sparse ? PARE_OK : config_size(own, "intermediate_size", &layer->mlp.inner);
-}
 
 static pare_status read_layer(struct layer *layer, const struct builder *builder,
                               const struct transformer *settings) {
     bool is_full;
-    *layer = (struct layer){.mlp = settings->mlp, .is_sparse = is_sparse(settings, builder->layer)};
+    *layer = (struct layer){.mlp = settings->mlp,
+                            .is_sparse = transformer_is_sparse(settings, builder->layer)};
     TRY(read_layer_type(&is_full, settings, builder->layer));
     layer->is_recurrent = !is_full && settings->traits->recurrent_layout;
     TRY(read_attention(&layer->attention, builder, settings, !is_full && !layer->is_recurrent));
-    if (!layer->is_sparse)
-        TRY(config_size(builder->config, "intermediate_size", &layer->mlp.inner));
-    return error_within(read_own_sizes(layer, builder), BLOCK_CONFIGS "[%zu]", builder->layer);
+    return layer->is_sparse ? PARE_OK
+                            : config_size(builder->config, "intermediate_size", &layer->mlp.inner);
 }
 
 static pare_status add_layer(struct builder *builder, const struct transformer *settings) {
@@ -189,16 +179,13 @@ static pare_status add_layer(struct builder *builder, const struct transformer *
     TRY(within_config(builder, read_layer(&layer, builder, settings)));
     if (layer.is_recurrent)
         TRY(add_recurrent(builder, name, traits->recurrent_layout, &settings->recurrent));
-    else if (!layer.lacks_attention)
+    else
         TRY(add_attention(builder, name,
                           traits->attention_names ? traits->attention_names : &attention_names,
                           &layer.attention));
     if (layer.is_sparse)
         return add_moe(builder, name, traits->moe_names, &settings->moe);
-    return layer.lacks_mlp
-               ? PARE_OK
-               : add_mlp(builder, name, traits->mlp_names ? traits->mlp_names : &mlp_names,
-                         &layer.mlp);
+    return add_mlp(builder, name, traits->mlp_names ? traits->mlp_names : &mlp_names, &layer.mlp);
 }
 
 pare_status transformer_build(struct builder *builder, const void *traits) {

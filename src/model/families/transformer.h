@@ -38,6 +38,7 @@ struct transformer_traits {
     bool reads_attention_bias, reads_mlp_bias;
     bool qkv_bias, head_norms;
     bool heads_divide_width; /* or transformers refuses the config */
+    bool may_be_mistral;     /* which has no such rule */
     bool heads_fill_width;   /* or runtimes other than transformers take another head_dim */
     /* Defaults; 0 where they follow from other keys, are required, or are Llama's. */
     size_t context, heads, kv_heads, head_size, vocabulary;
@@ -45,6 +46,8 @@ struct transformer_traits {
     bool tied;
     struct rope_defaults rope, sliding_rope;
 
+    const char *period_key; /* for full_period; may be NULL */
+    size_t period;
     const char *activation_key;
     enum activation activation;
     const struct attention_names *attention_names;
@@ -56,9 +59,14 @@ struct transformer_traits {
 };
 
 pare_status transformer_build(struct builder *builder, const void *traits);
+pare_status transformer_restate(json_t *config, struct outline *outline, const void *traits);
 
 pare_status transformer_read_heads(struct attention_shape *shape, const json_t *config,
                                    const struct transformer_traits *traits, size_t width);
+
+pare_status transformer_read_period(size_t *period, const json_t *config,
+                                    const struct transformer_traits *traits);
+bool transformer_is_sparse(const struct transformer *settings, size_t layer);
 
 static inline bool heads_are_odd(const struct attention_shape *heads,
                                  const struct transformer_traits *traits, size_t width) {
