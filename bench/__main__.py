@@ -15,7 +15,7 @@ from bench.errors import BenchError
 GROUPS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(groups.__path__)]
 # These take up to hours.
 ON_REQUEST = ["accuracy", "accuracy-360m", "default-effort", "recovery-2m"]
-ON_REQUEST += ["packing", "prune", "prune-recovery", "prune-search"]
+ON_REQUEST += ["large-experts", "packing", "prune", "prune-recovery", "prune-search"]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -34,6 +34,8 @@ static const struct option options[] = {
      .help = "cosine (default), linear or constant"},
     {"warmup-steps", "N", FIELD(optimizer.warmup_steps), OPTION_GIVEN_AMOUNT,
      .help = "default: 5% of the steps"},
+    {"decay-steps", "N", FIELD(optimizer.decay_steps), OPTION_COUNT,
+     .help = "reach min-lr after N steps, the warm-up included (default: at the end)"},
     {"optimizer", "NAME", FIELD(optimizer.name), OPTION_TEXT,
      .help = "adamw (default), or adamw8bit with a quarter of the state"},
     {"beta1", "X", FIELD(optimizer.beta1), OPTION_GIVEN_NUMBER, .help = "default 0.9"},

@@ -46,11 +46,11 @@ def measure(context: Context) -> Iterator[Row]:
         )
 
 
-def score(context: Context, model: Path) -> Sample:
+def score(context: Context, model: Path, windows: int = WINDOWS) -> Sample:
     command = pare.command(
         context,
         *("eval", model, "--task", "ppl", "--data", context.wikitext),
-        *("--seq-length", ROW_TOKENS, "--samples", WINDOWS),
+        *("--seq-length", ROW_TOKENS, "--samples", windows),
     )
     reply = json.loads(process.run(command))
     return Sample(reply["seconds"], reply)

@@ -18,10 +18,21 @@ def settings(dtypes: list[str]) -> list[Setting]:
     return grid(dtype=dtypes, attention=["sdpa", "eager"], batch=[1, 2, 4])
 
 
-def score(model: Path, rows: list[list[int]], *, dtype: str, attention: str, batch: int) -> Sample:
+def score(
+    model: Path,
+    rows: list[list[int]],
+    *,
+    dtype: str,
+    attention: str,
+    batch: int,
+    experts: str | None = None,
+) -> Sample:
     """Time the scoring alone. The result has the keys of `pare eval`."""
     network = transformers.AutoModelForCausalLM.from_pretrained(
-        model, dtype=getattr(torch, dtype), attn_implementation=attention
+        model,
+        dtype=getattr(torch, dtype),
+        attn_implementation=attention,
+        experts_implementation=experts,
     )
     batches = torch.tensor(rows).split(batch)
 

@@ -30,9 +30,11 @@ class Trainer:
         self.bf16 = bf16
         self.losses: list[float] = []
 
-    def step(self, *, attention: str, micro_batch: int) -> Sample:
+    def step(self, *, attention: str, micro_batch: int, experts: str | None = None) -> Sample:
         """The result is the number of tokens."""
         self.network.set_attn_implementation(attention)
+        if experts:
+            self.network.set_experts_implementation(experts)
         ids = next(self.batches)
         parts = ids.split(micro_batch)
         start = time.perf_counter()

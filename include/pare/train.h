@@ -22,6 +22,7 @@ typedef struct pare_optimizer_options {
     double weight_decay;      /* of matrices */
     pare_number clip;         /* the largest norm of the gradient; 1 by default, 0 for no limit */
     bool offload;             /* map the optimizer's state from the disk */
+    size_t decay_steps;       /* where min_lr is reached, the warm-up included; 0 for the end */
 } pare_optimizer_options;
 
 typedef struct pare_lora_options {

@@ -37,6 +37,7 @@ static json_t *describe_options(const pare_train_options *o) {
         {"min-lr", json_real(adam->min_lr)},
         {"schedule", json_string(adam->schedule)},
         {"warmup-steps", amount(adam->warmup_steps)},
+        {"decay-steps", json_count(adam->decay_steps)},
         {"beta1", number(adam->beta1)},
         {"beta2", number(adam->beta2)},
         {"epsilon", number(adam->epsilon)},

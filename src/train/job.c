@@ -154,6 +154,7 @@ static pare_status plan_optimizer(struct optimizer_settings *settings, const str
         .steps = steps,
         .warmup_steps =
             options->warmup_steps.given ? options->warmup_steps.value : divide_up(steps, 20),
+        .decay_steps = options->decay_steps ? options->decay_steps : steps,
         .beta1 = number_or(options->beta1, 0.9),
         .beta2 = number_or(options->beta2, 0.95),
         .epsilon = number_or(options->epsilon, 1e-8),
@@ -162,6 +163,10 @@ static pare_status plan_optimizer(struct optimizer_settings *settings, const str
         .narrow = job->narrow_moments,
         .offload = options->offload,
     };
+    if (options->decay_steps && options->decay_steps < settings->warmup_steps)
+        return fail(PARE_BAD_OPTION,
+                    "decay-steps counts the %zu steps of warm-up too, and cannot be fewer",
+                    settings->warmup_steps);
     if (steps && settings->warmup_steps > steps)
         report(job->reporter, PARE_WARNING, "the run ends before its %zu steps of warm-up do",
                settings->warmup_steps);

@@ -73,8 +73,10 @@ void optimizer_close(struct optimizer *optimizer) {
 static double schedule_at(const struct optimizer_settings *settings, size_t step) {
     if (step < settings->warmup_steps)
         return (double)(step + 1) / (double)settings->warmup_steps;
-    double progress = (double)(step - settings->warmup_steps) /
-                      (double)(settings->steps - settings->warmup_steps);
+    double progress = step >= settings->decay_steps
+                          ? 1
+                          : (double)(step - settings->warmup_steps) /
+                                (double)(settings->decay_steps - settings->warmup_steps);
     double shape = settings->schedule == SCHEDULE_COSINE   ? (1 + cos(M_PI * progress)) / 2
                    : settings->schedule == SCHEDULE_LINEAR ? 1 - progress
                                                            : 1;

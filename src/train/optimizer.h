@@ -14,7 +14,7 @@ struct optimizer_settings {
     double rate, least_rate;
     double scale_rate; /* the peak for block scales, which follow the same schedule */
     enum schedule schedule;
-    size_t steps, warmup_steps;
+    size_t steps, warmup_steps, decay_steps;
     double beta1, beta2, epsilon, weight_decay;
     double clip; /* 0 for none */
     bool narrow; /* eight-bit moments */

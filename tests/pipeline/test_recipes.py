@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from reference import checkpoint
+
 RECIPES = Path(__file__).resolve().parents[2] / "recipes"
 OFFLINE = RECIPES / "offline_kd_qad.yaml"
 
@@ -63,6 +65,23 @@ def test_end_to_end(name, method, with_data, shop, small, path):
     rows = {row.split()[0]: row for row in table if row}
     assert all(" cached " in rows[stage] for stage in stages if stage != "engine")
     assert "held-out" in rows["train"]
+
+
+def test_nemotron_3_nano(shop, of_family, documents, path):
+    words = [
+        f"model={of_family('even nemotron_h')}",
+        f"data={documents}",
+        "samples=16",
+        "calib_size=4",
+    ]
+    words += ["seq_length=32", "calib_seq_length=32", "eval_seq_length=32", "eval_samples=4"]
+    stages = shop.stages(*words, recipe=RECIPES / "nemotron_3_nano_qad.yaml", environment=path)
+    trained = stages["train"]["result"]
+    assert (trained["method"], trained["steps"], trained["lr"]) == ("qad", 2, 5e-5)
+    assert min(stages[name]["result"]["kl"] for name in ("baseline", "evaluate")) > 0
+    tensors = checkpoint.read_tensors(shop.home / "runs/nemotron_3_nano_qad/export")
+    leaves = {module.rpartition(".")[2] for module in checkpoint.quantized_modules(tensors)}
+    assert leaves == {"up_proj", "down_proj"}
 
 
 @pytest.mark.parametrize("name", ["prune_distill_qad", "puzzle"])

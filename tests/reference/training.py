@@ -173,10 +173,10 @@ def gradients(network, rows, loss=cross_entropy, parameters=None):
     return value.item(), dict(zip(parameters, found, strict=True))
 
 
-def rate(step, steps, lr, min_lr=0, warmup_steps=0, schedule="cosine"):
+def rate(step, steps, lr, min_lr=0, warmup_steps=0, schedule="cosine", decay_steps=None):
     if step < warmup_steps:
         return lr * (step + 1) / warmup_steps
-    done = (step - warmup_steps) / (steps - warmup_steps)
+    done = min((step - warmup_steps) / ((decay_steps or steps) - warmup_steps), 1)
     left = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}
     return min_lr + (lr - min_lr) * left[schedule]
 
@@ -196,7 +196,8 @@ def run(network, rows, options, loss=cross_entropy, log_scales=None, before_step
     betas = options.get("beta1", 0.9), options.get("beta2", 0.95)
     optimizer = torch.optim.AdamW(groups, 1, betas, options.get("epsilon", 1e-8), weight_decay=0)
     everything = [p for group in groups for p in group["params"]]
-    schedule = {k: v for k, v in options.items() if k in ("min_lr", "warmup_steps", "schedule")}
+    keys = "min_lr", "warmup_steps", "decay_steps", "schedule"
+    schedule = {k: v for k, v in options.items() if k in keys}
 
     records = []
     for step in range(options["steps"]):

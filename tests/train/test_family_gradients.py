@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from reference import checkpoint, families, models, training
+from reference.cases import quick_and_slow
 from reference.command import Command
 from reference.trainer import REVEALING, revealed_gradients
 
@@ -69,3 +70,11 @@ def test_peft_loads_the_adapter(case, of_family, train, probe):
     expected = models.logits(training.adapted(models.load(model), trained.folder), rows).detach()
     assert not torch.allclose(expected, models.logits(models.load(model), rows), atol=0.01)
     assert torch.allclose(probe.logits(trained.folder, rows), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("case", quick_and_slow(families.EVEN_CASES, "even qwen3_next"))
+def test_distillation_wins_back_what_quantizing_lost(case, of_family, quantize, train, tmp_path):
+    quantize(of_family(case), tmp_path / "nvfp4", keep_latents=True).succeeded()
+    options = {"teacher": of_family(case), "samples": 2, "batch_size": 2, "steps": 12, "lr": 3e-4}
+    losses = train(tmp_path / "nvfp4", **options).losses
+    assert losses[-1] < 0.7 * losses[0]

@@ -36,6 +36,7 @@ def assert_follows_pytorch(train, model, options, network=None, **flags):
         {"schedule": "linear", "clip": 0, "warmup_steps": 0},
         {"schedule": "constant", "beta1": 0.5, "beta2": 0.999, "clip": 100},
         {"warmup_steps": 6, "clip": 0.25},
+        {"decay_steps": 4, "min_lr": 1e-3},
     ],
     ids=str,
 )
