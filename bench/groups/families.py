@@ -1,4 +1,4 @@
-"""A forward pass and a training step of a random hybrid and a random mixture, against transformers."""
+"""Forward passes and training steps of a random hybrid and mixture, against transformers."""
 
 import shutil
 from collections.abc import Iterator

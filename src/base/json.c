@@ -8,6 +8,11 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
+/* Python writes Infinity, which JSON lacks, as the upper bound of a range such as Mamba's
+ * time_step_limit. In memory, this number stands for it. */
+#define UNBOUNDED "Infinity"
+#define STAND_IN "9.8765e307"
+
 static pare_status out_of_memory(void) {
     return fail(PARE_NO_MEMORY, "out of memory while building JSON");
 }
@@ -35,14 +40,29 @@ static bool is_huge_integer(const char *token, size_t length) {
                                      : length > strlen(largest);
 }
 
+static bool is_open_bound(const char *text, size_t size) {
+    size_t at = strlen(UNBOUNDED);
+    if (size < at || memcmp(text, UNBOUNDED, at) != 0)
+        return false;
+    while (at < size && isspace((uint8_t)text[at]))
+        at++;
+    return at < size && text[at] == ']';
+}
+
 /* Jansson refuses integers beyond 64 bits, but transformers writes 10^30 for "no limit" into many a
- * tokenizer_config.json. This parses a copy in which ".0" follows each. */
-static pare_status parse_with_huge_integers(json_t **value, const char *text, size_t size,
-                                            json_error_t *error) {
+ * tokenizer_config.json. This parses a copy in which ".0" follows each, and bounds have their
+ * stand-in. */
+static pare_status parse_leniently(json_t **value, const char *text, size_t size,
+                                   json_error_t *error) {
     char *copy;
-    TRY(ALLOC(copy, size + size / 8));
+    TRY(ALLOC(copy, size + size / 4));
     size_t used = 0;
     for (size_t at = 0, length; at < size; at += length) {
+        if (is_open_bound(text + at, size - at)) {
+            length = strlen(UNBOUNDED);
+            used = (size_t)((char *)mempcpy(copy + used, STAND_IN, strlen(STAND_IN)) - copy);
+            continue;
+        }
         length = token_length(text + at, size - at);
         memcpy(copy + used, text + at, length);
         used += length;
@@ -73,8 +93,9 @@ static pare_status parse_object(json_t **object, const struct mapping *file, con
         return fail(PARE_BAD_INPUT, "%s is binary or UTF-16; it must be JSON in UTF-8", path);
     json_error_t error;
     json_t *value = json_loadb(text, size, JSON_ALLOW_NUL, &error);
-    if (!value && json_error_code(&error) == json_error_numeric_overflow)
-        TRY(parse_with_huge_integers(&value, text, size, &error));
+    if (!value &&
+        (json_error_code(&error) == json_error_numeric_overflow || strstr(error.text, UNBOUNDED)))
+        TRY(parse_leniently(&value, text, size, &error));
     if (!value)
         return fail(PARE_BAD_INPUT, "%s, line %d: not valid JSON: %s", path, error.line,
                     error.text);
@@ -106,6 +127,21 @@ static char *dump(size_t *size, const json_t *value, int digits) {
     return NULL;
 }
 
+/* Gives the new size, which is no larger. The stand-in may have gained digits. */
+static size_t restore_bounds(char *text, size_t size) {
+    size_t used = 0;
+    for (size_t at = 0, length; at < size; at += length) {
+        length = token_length(text + at, size - at);
+        bool stands_in = length >= strlen(STAND_IN) &&
+                         memcmp(text + at, STAND_IN, strlen("9.876")) == 0 &&
+                         memcmp(text + at + length - strlen("e307"), "e307", strlen("e307")) == 0;
+        size_t kept = stands_in ? strlen(UNBOUNDED) : length;
+        memmove(text + used, stands_in ? UNBOUNDED : text + at, kept);
+        used += kept;
+    }
+    return used;
+}
+
 pare_status json_write(const char *path, const json_t *value) {
     /* All 17 digits only if a number needs them: they turn 1e-5 into 1.0000000000000001e-5. */
     size_t size;
@@ -118,6 +154,7 @@ pare_status json_write(const char *path, const json_t *value) {
     json_decref(reread);
     if (!text)
         return out_of_memory();
+    size = restore_bounds(text, size);
     text[size] = '\n';
     pare_status status = file_write(path, text, size + 1);
     mem_free(text);

@@ -1,5 +1,7 @@
 #include "model/outline.h"
 
+#include "model/blocks/attention.h"
+#include "model/blocks/recurrent.h"
 #include "model/family.h"
 #include "model/gguf_export.h"
 #include "model/narrowing.h"
@@ -129,8 +131,19 @@ pare_status outline_config(json_t **config, struct outline *outline) {
     return put_layers(own, outline);
 }
 
+bool outline_loses_attention(const struct outline *outline) {
+    bool is_hybrid = false, had = false, has = false;
+    for (size_t i = 0; i < outline->source->block_count; i++) {
+        const struct block *block = outline->source->blocks[i];
+        is_hybrid |= block->kind == &recurrent_kind;
+        had |= block->kind == &attention_kind;
+        has |= block->kind == &attention_kind && outline_keeps_layer(outline, block->layer);
+    }
+    return is_hybrid && had && !has;
+}
+
 bool outline_suits_servers(const struct outline *outline) {
-    return !outline->is_uneven && !outline->has_odd_heads;
+    return !outline->is_uneven && !outline->has_odd_heads && !outline_loses_attention(outline);
 }
 
 struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf) {

@@ -32,6 +32,9 @@ void outline_cut_list(const struct outline *outline, json_t *config, const char 
 /* The entry of block_configs for one of the source's layers. */
 json_t *outline_describe_layer(const struct outline *outline, size_t layer);
 
+/* Whether a hybrid loses all its layers of attention, without which transformers has no cache. */
+bool outline_loses_attention(const struct outline *outline);
+
 /* Once outline_config has run: whether vLLM and TensorRT-LLM load these sizes, and all that do. */
 bool outline_suits_servers(const struct outline *outline);
 struct name_list outline_runtimes(const struct outline *outline, bool source_has_gguf);

@@ -132,15 +132,16 @@ static pare_status measure_ladder(struct grid_search *g, size_t i) {
     return PARE_OK;
 }
 
-/* Of some families, transformers refuses certain even shapes. */
-static pare_status stays_even(bool *is_even, struct grid_search *g) {
+/* Of some families, transformers refuses certain even shapes, or cannot generate from them. */
+static pare_status stays_usual(bool *is_usual, struct grid_search *g) {
     struct arena arena = {0};
     struct outline outline;
     json_t *config = NULL;
     pare_status status = shape_outline(&outline, &g->shape, &arena);
     if (status == PARE_OK)
         status = outline_config(&config, &outline);
-    *is_even = status == PARE_OK && (!outline.is_uneven || g->shape.model->is_uneven);
+    *is_usual = status == PARE_OK && !outline_loses_attention(&outline) &&
+                (!outline.is_uneven || g->shape.model->is_uneven);
     json_decref(config);
     arena_free(&arena);
     return status == PARE_UNSUPPORTED ? PARE_OK : status;
@@ -148,7 +149,7 @@ static pare_status stays_even(bool *is_even, struct grid_search *g) {
 
 static pare_status will_do(bool *does, struct grid_search *g) {
     TRY(fits(does, g));
-    return *does ? stays_even(does, g) : PARE_OK;
+    return *does ? stays_usual(does, g) : PARE_OK;
 }
 
 /* A shape that could have more of anything is not worth a finalist's place. */

@@ -131,6 +131,11 @@ static pare_status put_table(struct scribe *s, const struct stored_linear *table
     return PARE_OK;
 }
 
+/* Such a head has the config's sizes. */
+static bool loses_draft_head(const struct shape *shape) {
+    return shape_moves_stream(shape) || !shape_is_whole(shape);
+}
+
 /* Old files hold rotary frequencies, which follow from the config. */
 static pare_status put_strangers(struct scribe *s) {
     const struct checkpoint *source = &s->study->model->checkpoint;
@@ -143,9 +148,9 @@ static pare_status put_strangers(struct scribe *s) {
             continue;
         TRY(rename_tensor(name, s, tensor.name));
         tensor.name = name;
-        /* What they expect of the stream is not known. A draft head has the config's sizes. */
+        /* What they expect of the stream is not known. */
         if (!*name || shape_moves_stream(s->shape) ||
-            (strncmp(name, "mtp.", 4) == 0 && !shape_is_whole(s->shape)))
+            (strncmp(name, "mtp.", 4) == 0 && loses_draft_head(s->shape)))
             dropped++;
         else
             TRY(s->is_filling ? append(s, name, tensor.data, tensor.bytes)
@@ -186,6 +191,11 @@ static pare_status write_config(struct scribe *s, const char *folder) {
         TRY(json_put(s->config, "tie_word_embeddings", json_false()));
         TRY(json_put((json_t *)language_config(s->config), "tie_word_embeddings", json_false()));
     }
+    static const char *const draft_keys[] = {"mtp_num_hidden_layers", "num_nextn_predict_layers"};
+    json_t *own = (json_t *)language_config(s->config);
+    for (size_t i = 0; loses_draft_head(s->shape) && i < COUNT_OF(draft_keys); i++)
+        if (json_field(own, draft_keys[i]))
+            TRY(json_put(own, draft_keys[i], json_integer(0)));
     TRY(copy_companions(folder, model->checkpoint.location.folder));
     TRY(modeling_settle(folder, s->config));
     TRY(path_join(path, folder, "config.json"));

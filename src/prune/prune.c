@@ -26,7 +26,7 @@ struct run {
     const struct prune_request *request;
     pare_prune_result *result;
     const char *inputs[3]; /* besides the model, which the output must spare */
-    bool has_gguf_form, suits_servers;
+    bool has_gguf_form, suits_servers, loses_attention;
     char new_type[64]; /* the model_type, if it is not the source's */
     struct study study;
     struct dimensions dimensions;
@@ -92,6 +92,7 @@ static pare_status describe_shape(struct run *run, const struct shape *shape) {
     json_decref(config);
     TRY(status);
     result->is_uneven = outline.is_uneven;
+    run->loses_attention = outline_loses_attention(&outline);
     run->suits_servers = outline_suits_servers(&outline);
     TRY(ARENA_PRINTF(&run->study.model->arena, result->runtimes, "%s",
                      outline_runtimes(&outline, run->has_gguf_form).text));
@@ -103,10 +104,13 @@ static void report_runtimes(const struct run *run) {
         report(run->request->reporter, PARE_NOTE,
                "this shape is written with the model_type %s, which computes the same",
                run->new_type);
-    if (!run->suits_servers)
+    if (!run->suits_servers || (run->has_gguf_form && !strstr(run->result->runtimes, "llama.cpp")))
         report(run->request->reporter, PARE_WARNING, "a model of this shape loads only in %s%s",
                run->result->runtimes,
                run->result->is_uneven ? "; transformers needs trust_remote_code" : "");
+    if (run->loses_attention)
+        report(run->request->reporter, PARE_WARNING,
+               "this shape keeps no attention, so transformers runs it only with use_cache=False");
 }
 
 /* Until the layers are ranked, the last ones stand in for those that go. */

@@ -104,14 +104,19 @@ static bool is_wanted(const struct plan *plan, const struct stored_linear *layer
 /* llama.cpp's mix: the values and the last projection of the MLP, in the first and last eighth of
  * the layers and in every third between. */
 static bool gets_more_bits(const struct model *model, size_t layer) {
-    const char *module = model->linears[layer]->stored.module, *kind = strrchr(module, '.');
-    if (!kind || (strcmp(kind, ".v_proj") != 0 && strcmp(kind, ".down_proj") != 0))
+    const char *module = model->linears[layer]->stored.module;
+    const char *kind = strrchr(module, '.');
+    if (!kind || (strcmp(kind, ".v_proj") != 0 && strcmp(kind, ".down_proj") != 0 &&
+                  strcmp(kind, ".w2") != 0))
         return false;
     size_t place = 0, count = 0;
-    for (size_t i = 0; i < model->linear_count; i++) {
-        const char *other = strrchr(model->linears[i]->stored.module, '.');
-        count += other && strcmp(other, kind) == 0;
-        place = i == layer ? count - 1 : place;
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        bool has_kind = false;
+        for (size_t j = 0; !has_kind && j < block->linear_count; j++)
+            has_kind = strcmp(strrchr(block->linears[j].stored.module, '.'), kind) == 0;
+        count += has_kind;
+        place = has_kind && block->linears->index <= layer ? count - 1 : place;
     }
     return place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2;
 }
@@ -234,8 +239,9 @@ static pare_status report_misfits(const struct plan *plan, struct misfits misfit
                     example->module, example->weights.columns, multiple,
                     fitting_group(example->weights.columns, multiple), multiple, misfits.count);
     report(reporter, PARE_WARNING,
-           "%zu layers %s%s: %s needs a multiple of %zu inputs, and %s has %zu%s", misfits.count,
-           misfits.got ? "fall back to formats such as " : "stay unquantized",
+           "%zu layer%s %s%s %s%s: %s needs a multiple of %zu inputs, and %s has %zu%s",
+           COUNTED(misfits.count), misfits.got ? "fall" : "stay", misfits.count == 1 ? "s" : "",
+           misfits.got ? "back to formats such as " : "unquantized",
            misfits.got ? misfits.got->name : "", misfits.wanted->name, multiple, example->module,
            run_of(plan, example),
            run_of(plan, example) < example->weights.columns ? " for each head" : "");

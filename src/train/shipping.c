@@ -95,8 +95,11 @@ static pare_status list_targets(json_t *targets, const struct model *model) {
                 all &= adapter_exists(&model->linears[j]->adapter);
                 first &= j >= i;
             }
+        /* transformers renames Nemotron-H's backbone, and PEFT goes by a name's end. */
+        const char *backbone = strstr(module, "backbone.");
+        const char *name = backbone ? backbone + strlen("backbone.") : module;
         if (first || !all)
-            TRY(json_push(targets, json_string(all ? last_part(module) : module)));
+            TRY(json_push(targets, json_string(all ? last_part(module) : name)));
     }
     return PARE_OK;
 }

@@ -69,6 +69,12 @@ def test_quantized(qformat, name, source, quantize, probe, prose, tmp_path):
     assert near < far / 3 or "ignores the nvfp4 scales" in outcome.warnings
 
 
+@pytest.mark.parametrize("name", quick_and_slow(["mixtral", "nemotron_h_moe"], "nemotron_h_moe"))
+def test_a_mix_gives_a_layers_experts_one_type(name, source, quantize, pare, tmp_path):
+    quantize(source(name), tmp_path / "out", qformat="q4_k_m").succeeded()
+    assert {"q5_0", "q8_0"} <= pare.json("inspect", tmp_path / "out")["formats"].keys()
+
+
 def test_blocks_never_span_reordered_heads(quantize, pare, tmp_path):
     sizes = WIDE | DELTA | {"hidden_size": 256, "linear_num_value_heads": 4, "rope_scaling": None}
     model = families.write(tmp_path / "model", "qwen3_5", **sizes)
@@ -81,9 +87,11 @@ def test_blocks_never_span_reordered_heads(quantize, pare, tmp_path):
     [
         ("qwen3_moe", {"norm_topk_prob": True}, "plain MLP"),
         ("qwen3_moe", {"mlp_only_layers": []}, "norm_topk_prob"),
-        ("qwen3_5", {}, "one size"),
+        ("qwen3_5", {}, "differ in size"),
         ("gemma3", {"layer_types": ["full_attention", "sliding_attention"]}, "period"),
+        ("gemma3", {"layer_types": ["sliding_attention"] * 2}, "period"),
         ("nemotron_h", {}, "plain MLP"),
+        ("nemotron_h", {"hybrid_override_pattern": "ME*EM"}, "ssm_state_size"),
     ],
 )
 def test_what_llama_cpp_would_compute_otherwise(case, changes, words, of_family, pare, tmp_path):
@@ -94,4 +102,4 @@ def test_what_llama_cpp_would_compute_otherwise(case, changes, words, of_family,
 def test_a_pruned_shape_says_whether_llama_cpp_runs_it(source, prune, tmp_path):
     for shape, runs in ({"moe_intermediate_size": 32}, True), ({"dropped_layers": [0]}, False):
         reply = prune(source("nemotron_h_moe"), tmp_path / "out", shape, dry_run=True, json=True)
-        assert ("llama.cpp" in reply.json["runtimes"]) == runs
+        assert ("llama.cpp" in reply.json["runtimes"]) == runs == ("loads only" not in reply.stderr)

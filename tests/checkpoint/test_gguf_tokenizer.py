@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 from reference import checkpoint, corpus, gguf_files, llama_cpp, models
@@ -99,6 +99,22 @@ def test_llama_cpp_gives_the_same_ids(name, source, export, tmp_path):
     reference, text = styled(source, name), sample(name)
     export().succeeded()
     assert llama_cpp.tokenize(tmp_path / "gguf" / FILE, text) == reference.encode(text).ids
+
+
+@llama_cpp.needed
+def test_gemmas_ways(pare, source, export, tmp_path):
+    """A split that does nothing, added runs of spaces, and a special token without a row."""
+    tokenizer, text = styled(source, "llama2"), "the  fox\n    the"
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.add_tokens([AddedToken("▁▁", normalized=False)])
+    tokenizer.add_special_tokens([f"<{i}>" for i in range(ROWS + 1 - tokenizer.get_vocab_size())])
+    tokenizer.save(str(source / "tokenizer.json"))
+    assert "no rows" in export().succeeded().warnings
+    (data := tmp_path / "text").write_text(text)
+    ids = llama_cpp.tokenize(tmp_path / "gguf" / FILE, text)
+    assert [ids] == [tokenizer.encode(text).ids] == tokenize(pare, tmp_path / "gguf", data)
+    assert tokenizer.token_to_id("▁▁") in ids
 
 
 @pytest.mark.parametrize(

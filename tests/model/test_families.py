@@ -122,3 +122,11 @@ def test_what_cannot_run_is_still_quantized_by_its_tensors(of_family, pare, tmp_
         config["moe_latent_size"] = 32
     outcome = pare.run("quantize", folder, "-o", tmp_path / "out", qformat="w4a16_nvfp4")
     assert "moe_latent_size" in outcome.warnings
+
+
+def test_a_bound_of_infinity_is_read_and_written(of_family, quantize, tmp_path):
+    folder = checkpoint.copy(of_family("even nemotron_h"), tmp_path)
+    with checkpoint.editing_json(folder / "config.json") as config:
+        config["time_step_limit"] = [0.0, float("inf")]
+    quantize(folder, tmp_path / "out").succeeded()
+    assert checkpoint.read_json(tmp_path / "out/config.json")["time_step_limit"][1] == float("inf")

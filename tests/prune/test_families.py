@@ -113,8 +113,8 @@ def test_cutting_equals_masking(of_family, prune, probe, tmp_path):
         block.experts.down_proj *= routed
         block.shared_expert.down_proj.weight *= mask[5 * 19 :]
 
-        def route(_, __, outputs, is_gone=routed.sum((1, 2)) == 0):
-            weights, picks = outputs[0].masked_fill(is_gone, -torch.inf).topk(2)
+        def route(_, __, outputs, routed=routed):
+            weights, picks = outputs[0].masked_fill(routed.sum((1, 2)) == 0, -torch.inf).topk(2)
             return outputs[0], weights.softmax(-1), picks
 
         block.gate.register_forward_hook(route)
@@ -192,6 +192,13 @@ def test_memory_counts_mambas_state(of_family, prune, tmp_path):
     inner, cached = 4 * 3, 2 * 50 * 2 * 24
     states = 2 * (3 * (inner + 2 * 2 * 11) + inner * 11)
     assert reply["memory_mb"] * 2**19 == pytest.approx(reply["parameters"] + 3 * (cached + states))
+
+
+def test_losing_all_attention_earns_a_warning(of_family, prune, tmp_path):
+    outcome = prune(
+        of_family("nemotron_h"), tmp_path / "out", {"dropped_layers": [2]}, dry_run=True
+    )
+    assert "use_cache=False" in outcome.warnings
 
 
 def test_a_wrapper_keeps_its_tower(prune, probe, tmp_path):

@@ -2,8 +2,7 @@
 
 #define FILLER_INNER 32
 
-/* transformers' default, which is too low to matter. */
-#define USUAL_LEAST_STEP 0.001F
+#define HARMLESS_LEAST_STEP 1e-6F
 
 size_t gemma_query_divisor(size_t layers, size_t width, size_t heads, size_t head_size) {
     return layers == 62 ? width / heads : head_size; /* it takes those layers for the 27B model's */
@@ -12,7 +11,7 @@ size_t gemma_query_divisor(size_t layers, size_t width, size_t heads, size_t hea
 /* Every so many layers, the last has full attention. 0 if they follow no period. */
 static size_t full_period(const struct gguf_model *model) {
     size_t period = 1;
-    while (period <= model->layers &&
+    while (period < model->layers &&
            (model->sizes[period - 1].slides || model->sizes[period - 1].is_recurrent))
         period++;
     for (size_t i = 0; i < model->layers; i++)
@@ -52,6 +51,11 @@ static const char *lack_of_layers(const struct gguf_model *model,
         return "mlp_bias";
     if (model->has_own_activation)
         return "this activation";
+    if (architecture->has_experts && model->experts.count < 2)
+        return "fewer than two experts";
+    if (architecture->mixer == MAMBA_TOO && recurrence->heads &&
+        recurrence->heads * recurrence->value_size % recurrence->key_size)
+        return "a number of Mamba's channels that ssm_state_size does not divide";
     if (architecture->mixer == MAMBA_TOO && !recurrence->heads)
         return "a pattern without Mamba";
     if (architecture->mixer == MAMBA_TOO)
@@ -60,9 +64,10 @@ static const char *lack_of_layers(const struct gguf_model *model,
                    : NULL;
     if (architecture->mixer && !full_period(model))
         return "layer_types that follow no period";
-    if (architecture->mixer == DELTA_TOO &&
-        (!recurrence->heads || recurrence->key_size != recurrence->value_size))
-        return "anything but linear attention with heads of one size for keys and values";
+    if (architecture->mixer == DELTA_TOO && !recurrence->heads)
+        return "full attention in every layer";
+    if (recurrence->key_size != recurrence->value_size)
+        return "linear attention whose keys and values differ in size";
     return NULL;
 }
 
@@ -140,8 +145,9 @@ static void add_mixer_keys(struct header *header, const struct gguf_model *model
     header_u32(header, "ssm.state_size", recurrence->key_size);
     header_u32(header, "ssm.time_step_rank", recurrence->heads);
     header_u32(header, "ssm.group_count", recurrence->groups);
-    if (recurrence->least_step > USUAL_LEAST_STEP)
-        header_caveat(header, "llama.cpp does not keep Mamba's steps above time_step_min");
+    if (recurrence->least_step > HARMLESS_LEAST_STEP)
+        header_caveat(header, "llama.cpp, like Mamba's fused kernels, does not keep steps above "
+                              "time_step_min, and so differs a little from transformers on a CPU");
 }
 
 struct gguf_layer layer_in_file(const struct gguf_model *model, size_t layer) {

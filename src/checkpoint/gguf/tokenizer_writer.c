@@ -152,7 +152,11 @@ static pare_status find_types(struct conversion *c) {
             return fail(PARE_UNSUPPORTED,
                         "it has no lstrip, rstrip or single_word for the token \"%.*s\"",
                         SPAN_QUOTED(text));
-        if (id != NO_TOKEN)
+        /* Gemma adds its runs of spaces, whose marks llama.cpp would then take for text. */
+        bool is_spaces = id != NO_TOKEN && !vocabulary->tokens[id].special &&
+                         !vocabulary->tokens[id].added_only &&
+                         span_starts_with(text, SPAN(SPACE_MARK));
+        if (id != NO_TOKEN && !is_spaces)
             c->types[id] = id == c->bpe->unknown            ? TOKEN_UNKNOWN
                            : vocabulary->tokens[id].special ? TOKEN_CONTROL
                                                             : TOKEN_USER_DEFINED;
