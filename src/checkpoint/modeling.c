@@ -23,7 +23,7 @@ static void name_classes(struct family_names *names) {
     for (const char *at = names->type; *at; at++) {
         bool starts_word = *at == '_' && isalpha((unsigned char)at[1]);
         at += starts_word;
-        names->config[length++] = starts_word || at == names->type ? (char)toupper(*at) : *at;
+        names->config[length++] = (char)(starts_word || at == names->type ? toupper(*at) : *at);
     }
     const char *text = strstr(names->config, "Text");
     memcpy(names->stem, names->config, text ? (size_t)(text - names->config) : length);

@@ -9,16 +9,19 @@
 #define NORM_ROWS ((size_t)16)
 
 /* Columns that a thread adds up at a time. */
-#define STRIP ((size_t)256)
+#define STRIP ((size_t)16) /* floats in a cache line */
 
 pare_status cpu_add_rows(struct backend *backend, float *to, const uint32_t *to_rows,
                          const float *from, size_t count, size_t width) {
     const struct gradient_kernels *kernels = cpu_of(backend)->level->gradients;
-#pragma omp parallel for num_threads(cpu_threads_for(backend, count *width))
-    for (size_t column = 0; column < width; column += STRIP)
+    /* Rows may repeat, so threads share out the columns. */
+    int threads = cpu_threads_for(backend, count * width);
+    size_t strip = round_up(divide_up(size_max(width, 1), (size_t)threads), STRIP);
+#pragma omp parallel for num_threads(threads)
+    for (size_t column = 0; column < width; column += strip)
         for (size_t i = 0; i < count; i++)
             kernels->add(to + (to_rows ? to_rows[i] : 0) * width + column,
-                         from + i * width + column, size_min(STRIP, width - column));
+                         from + i * width + column, size_min(strip, width - column));
     return PARE_OK;
 }
 

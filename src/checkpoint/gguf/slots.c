@@ -78,7 +78,7 @@ static pare_status add_slot(struct slots *slots, const struct gguf_model *model,
 /* llama.cpp wants every vector in F32. */
 static struct gguf_tensor vector_shape(size_t count, size_t columns) {
     return (struct gguf_tensor){.rank = count == columns ? 1 : 2,
-                                .rows = count / columns,
+                                .rows = count / size_max(columns, 1),
                                 .columns = columns,
                                 .type = ggml_type_by_id(0)};
 }

@@ -69,8 +69,9 @@ static void pick_experts(uint32_t *choices, const struct router *router, const f
             ballot->group_merits[group] = own[two[0]] + own[two[1]];
         }
         pick_best(ballot->group_order, router->groups, ballot->group_merits, router->groups);
-        for (size_t i = router->picked_groups * size; i < router->experts; i++)
-            ballot->merits[ballot->group_order[i / size] * size + i % size] = -INFINITY;
+        for (size_t rank = router->picked_groups; rank < router->groups; rank++)
+            for (size_t i = 0; i < size; i++)
+                ballot->merits[ballot->group_order[rank] * size + i] = -INFINITY;
     }
     pick_best(choices, router->picks, ballot->merits, router->experts);
 }

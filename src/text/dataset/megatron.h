@@ -32,7 +32,7 @@ enum megatron_type {
 struct megatron_writer;
 
 /* Both files appear with megatron_publish. The writer is to be closed on failure too. */
-pare_status megatron_create(struct megatron_writer **writer, const char *prefix, size_t vocabulary,
+pare_status megatron_create(struct megatron_writer **opened, const char *prefix, size_t vocabulary,
                             bool overwrite);
 pare_status megatron_add(struct megatron_writer *writer, const struct tokens *document);
 pare_status megatron_publish(struct megatron_writer *writer);

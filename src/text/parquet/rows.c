@@ -8,7 +8,7 @@
 #define BYTES_OF_A_VALUE 32 /* in Jansson, roughly */
 
 #define FOR_CHILDREN(child, node)                                                                  \
-    for (const struct schema_node *child = (node) + 1; (child) < (node) + (node)->size;            \
+    for (const struct schema_node *(child) = (node) + 1; (child) < (node) + (node)->size;          \
          (child) += (child)->size)
 
 pare_status parquet_open(struct parquet_rows *rows, const char *path, int fd, uint64_t size,

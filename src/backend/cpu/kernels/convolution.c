@@ -1,6 +1,9 @@
 /* The causal convolution, for a strip of channels. */
 #include "backend/cpu/kernels/activation.h"
 
+#define AHEAD ((size_t)6) /* tokens */
+#define LINE ((size_t)16) /* floats */
+
 /* Tap after tap, and then the bias. */
 struct strip {
     float taps[MOST_TAPS + 1][CHANNEL_STRIP];
@@ -60,6 +63,11 @@ void AT_LEVEL(convolve_strip)(const struct convolution *job, size_t first) {
         for (size_t token = 0; token < segment->queries; token++) {
             float *output = job->output + (segment->first_query + token) * job->channels + first;
             find_inputs(inputs, job, segment, token, first);
+            /* Rows lie too far apart for the processor to foresee. */
+            for (size_t i = 0; token + AHEAD < segment->queries && i < strip.count; i += LINE) {
+                __builtin_prefetch(inputs[job->taps - 1] + AHEAD * job->channels + i);
+                __builtin_prefetch(output + AHEAD * job->channels + i, 1);
+            }
             for (size_t i = 0; i < strip.count; i += LANES)
                 store_up_to(output + i,
                             activated(ACTIVATION_SILU, weighted_sum(&strip, inputs, job->taps, i)),
