@@ -86,7 +86,7 @@ def peak_mb(context: Context, config: dict[str, Any], files: list[Path], pattern
     model.mkdir()
     (model / "config.json").write_text(json.dumps(with_pattern(config, pattern)))
     shutil.copy(context.model / "tokenizer.json", model)
-    index = {}
+    index: dict[str, str] = {}
     for file in files[: len(pattern) + 1]:
         (link := model / f"model-{file.name}.safetensors").hardlink_to(file)
         with safe_open(link, "pt") as tensors:
