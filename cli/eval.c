@@ -17,7 +17,7 @@ static const struct option options[] = {
     {"task", "NAME", FIELD(task.task), OPTION_TEXT,
      .help = "ppl (the default), mmlu, hellaswag, arc, piqa, lambada or gsm8k"},
     {"data", "PATH", FIELD(task.data), OPTION_INPUT, true,
-     .help = "a file, folder, glob or hub dataset: of text for ppl, else of the task's questions"},
+     .help = "files or a hub id: text for ppl, else the task's questions"},
     {"text-field", "NAME", FIELD(text_field), OPTION_TEXT, .help = "ppl: " TEXT_FIELD_HELP},
     {"samples", "N", FIELD(task.samples), OPTION_COUNT,
      .help = "only the first N windows or questions (mmlu: of each subject)"},

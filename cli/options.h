@@ -22,8 +22,8 @@ enum option_kind {
     OPTION_OUTPUT, /* a folder to write */
 };
 
-#define DATA_HELP "a file, folder, glob, hub dataset or blend such as \"0.7 A 0.3 B\""
-#define TEXT_FIELD_HELP "the field or column that holds the text, or the messages (default: text)"
+#define DATA_HELP "files, a hub id or a blend"
+#define TEXT_FIELD_HELP "the field or column with the text or the chat (default: text)"
 
 /* A table ends with an option that has no name. */
 struct option {

@@ -43,7 +43,7 @@ static const struct option options[] = {
     {"top-k", "N", FIELD(top_k), OPTION_COUNT,
      .help = "finalists that it judges whole (default 8)"},
     {"score-size", "N", FIELD(score_size), OPTION_COUNT,
-     .help = "held-out rows to judge single cuts on; finalists get twice as many (default 4)"},
+     .help = "held-out rows for single cuts; finalists get twice as many (default 4)"},
     {"score-task", "NAME", FIELD(score_task), OPTION_TEXT,
      .help = "choose among the finalists by a task of pare eval, in place of KL"},
     {"score-data", "PATH", FIELD(score_data), OPTION_INPUT, .help = "its questions"},

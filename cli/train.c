@@ -54,7 +54,7 @@ static const struct option options[] = {
     {"frozen", "GLOB", FIELD(frozen), OPTION_LIST,
      .help = "leave the tensors that match alone; repeatable"},
     {"balance-weight", "X", FIELD(balance_weight), OPTION_GIVEN_NUMBER,
-     .help = "train the routers too, with this much of a balancing loss (default: frozen)"},
+     .help = "train the routers too, with this much of a balancing loss"},
     {"learn-scales", NULL, FIELD(learn_scales), OPTION_FLAG,
      .help = "train the block scales of quantized weights too"},
     {"scale-lr", "X", FIELD(scale_lr), OPTION_GIVEN_NUMBER,

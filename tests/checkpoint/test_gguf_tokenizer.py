@@ -104,7 +104,7 @@ def test_llama_cpp_gives_the_same_ids(name, source, export, tmp_path):
 @llama_cpp.needed
 def test_gemmas_ways(pare, source, export, tmp_path):
     """A split that does nothing, added runs of spaces, and a special token without a row."""
-    tokenizer, text = styled(source, "llama2"), "the  fox\n    the"
+    tokenizer, text = styled(source, "llama2"), "the  fox\n    the  "
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     tokenizer.add_tokens([AddedToken("▁▁", normalized=False)])

@@ -106,7 +106,7 @@ def test_published_parameter_counts(name, billions, active, pare, corpora, tmp_p
         ("nemotron_h", {"n_routed_experts": 7}, ["experts.6.up_proj", "missing"]),
         ("qwen3_5", {"layer_types": ["sliding_attention"] * 2}, ["sliding_attention"]),
         ("gemma3", {"final_logit_softcapping": 30.0}, ["final_logit_softcapping"]),
-        ("mixtral", {"block_configs": [{}, {}]}, ["block_configs"]),
+        ("mixtral", {"block_configs": [{}, {"ffn": {"intermediate_size": 9}}]}, ["[1]", "ffn"]),
     ],
 )
 def test_bad_configs(case, changes, words, of_family, pare, tmp_path):

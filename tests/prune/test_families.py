@@ -86,9 +86,9 @@ def test_what_was_judged_is_what_transformers_loads(
 @pytest.mark.parametrize("case", cases(CUTS))
 def test_each_step_of_the_refit_helps(case, of_family, prune, tmp_path):
     shape = {key: size for key, size in CUTS[case].items() if key != "dropped_layers"}
-    notes = prune(of_family(case), tmp_path / "out", shape, calib_size=24).stderr
-    kls = {step: float(kl) for kl, step in re.findall(r"(\d\.\d+) (\w+),", notes)}
-    assert kls["fitted"] < kls["solved"] < kls["plain"]
+    notes = prune(of_family(case), tmp_path / "out", shape, calib_size=24, score_size=12).stderr
+    plain, solved, *fitted = map(float, re.findall(r"(\d\.\d+) (?:plain|solved|fitted)", notes))
+    assert min(fitted) < solved < plain
 
 
 @pytest.mark.parametrize("case", quick_and_slow(["gemma3", "qwen3_next", "nemotron_h"]))

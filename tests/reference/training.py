@@ -157,7 +157,8 @@ def adapted(base, folder):
     """PEFT's reading of an adapter. It fails where PEFT would invent or ignore a tensor."""
     network = PeftModel.from_pretrained(base, folder, is_trainable=True)
     loaded = {name: p.detach() for name, p in adapter_of(network).items()}
-    checkpoint.assert_same_bits(loaded, load_file(folder / "adapter_model.safetensors"))
+    stored = load_file(folder / "adapter_model.safetensors").items()
+    checkpoint.assert_same_bits(loaded, {k.replace("backbone.", "model."): t for k, t in stored})
     return network
 
 

@@ -138,7 +138,7 @@ def test_a_model_without_a_template(build, tiny, tmp_path):
         ({"messages": [user("Ask"), call("{city")]}, 'message 2: "arguments" must be an object'),
         ({"messages": [assistant("", tool_calls=[{}])]}, 'needs a "function"'),
         ({"messages": PAIR, "system": ["Be kind"]}, '"system" must be a string'),
-        ({"messages": json.dumps(PAIR)}, "must be a list"),
+        ({"messages": "Hello"}, "must be a list"),
         ({"messages": PAIR, "tools": 7}, '"tools" must be a list'),
         ({"conversations": sharegpt(("narrator", "Once"))}, '"narrator"'),
         ({"instruction": "Ask", "output": 7}, "the answer must be a string"),
