@@ -11,7 +11,8 @@ if(PARE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(PARE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+  # Reports need only line numbers, and more takes long to compile.
+  add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()

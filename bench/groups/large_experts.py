@@ -1,4 +1,4 @@
-"""The memory of default NVFP4 quantization, on random layers with Nemotron-3-Nano's true shapes.
+"""The memory of calibrated NVFP4 quantization, on random layers with Nemotron-3-Nano's true shapes.
 
 It takes about 20 GB of disk.
 """
@@ -33,12 +33,13 @@ def measure(context: Context) -> Iterator[Row]:
     files = write_weights(context.scratch / "weights", with_pattern(config, LONG))
     size = sum(file.stat().st_size for file in files)
     require(size >= LEAST_BYTES, f"the model has only {size} bytes")
-    short, long = (peak_mb(context, config, files, pattern) for pattern in (SHORT, LONG))
-    name = f"nvfp4 of {size / 1e9:.1f} GB, memory"
-    yield Row(name, "MB", long, LIMIT_MB, "a fixed limit on RssAnon", at_most=1)
-    yield Row(
-        name, "MB", long, short, f"pare on {len(SHORT)} of its {len(LONG)} layers", at_most=1.1
-    )
+    short, long = (assemble(context, config, files, pattern) for pattern in (SHORT, LONG))
+    few, many = (peak_mb(context, model, "--algorithm", "max") for model in (short, long))
+    name, limit = f"max on {size / 1e9:.1f} GB, memory", "a fixed limit on RssAnon"
+    yield Row(name, "MB", many, LIMIT_MB, limit, at_most=1)
+    yield Row(name, "MB", many, few, f"pare on {len(SHORT)} of its {len(LONG)} layers", at_most=1.1)
+    name = f"the default effort on {len(SHORT)} layers, memory"
+    yield Row(name, "MB", peak_mb(context, short), LIMIT_MB, limit, at_most=1)
 
 
 def with_pattern(config: dict[str, Any], pattern: str) -> dict[str, Any]:
@@ -81,8 +82,8 @@ def write_weights(folder: Path, config: dict[str, Any]) -> list[Path]:
     return [folder / f"{shard}" for shard in sorted(shards)]
 
 
-def peak_mb(context: Context, config: dict[str, Any], files: list[Path], pattern: str) -> float:
-    model, output = context.scratch / f"{len(pattern)}-layers", context.scratch / "quantized"
+def assemble(context: Context, config: dict[str, Any], files: list[Path], pattern: str) -> Path:
+    model = context.scratch / f"{len(pattern)}-layers"
     model.mkdir()
     (model / "config.json").write_text(json.dumps(with_pattern(config, pattern)))
     shutil.copy(context.model / "tokenizer.json", model)
@@ -92,9 +93,14 @@ def peak_mb(context: Context, config: dict[str, Any], files: list[Path], pattern
         with safe_open(link, "pt") as tensors:
             index |= dict.fromkeys(tensors.keys(), link.name)
     (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    return model
+
+
+def peak_mb(context: Context, model: Path, *flags: str) -> float:
+    output = context.scratch / "quantized"
     command = pare.command(
         context,
-        *("quantize", model, "-o", output, "--qformat", "nvfp4", "--overwrite"),
+        *("quantize", model, "-o", output, "--qformat", "nvfp4", "--overwrite", *flags),
         *("--calib-data", context.c4, "--calib-size", ROWS, "--seq-length", ROW_TOKENS),
     )
     return process.peak_anonymous_bytes(command) / 1e6

@@ -60,7 +60,7 @@ def test_dense(name, source, pare, probe, prose, tmp_path):
 
 @llama_cpp.needed
 @pytest.mark.parametrize("name", EACH)
-@pytest.mark.parametrize("qformat", ["q4_0", "w4a16_nvfp4"])
+@pytest.mark.parametrize("qformat", quick_and_slow(["q4_0", "w4a16_nvfp4"], "w4a16_nvfp4"))
 def test_quantized(qformat, name, source, quantize, probe, prose, tmp_path):
     """llama.cpp rounds inputs too, but stays far nearer to the file than to its source."""
     output = tmp_path / "out"

@@ -47,6 +47,7 @@ def test_bf16(score, smollm):
     assert score(smollm, precision="bf16")["perplexity"] == pytest.approx(PERPLEXITY, rel=0.002)
 
 
+@pytest.mark.slow
 def test_nvfp4_codes(quantized, smollm):
     source, written = checkpoint.read_tensors(smollm), checkpoint.read_tensors(quantized("nvfp4"))
     expected = model_optimizer.quantize_nvfp4(source, models.fused_groups(LAYERS))

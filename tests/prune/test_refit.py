@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from reference import checkpoint, corpus, minitron, models
+from reference.cases import quick_and_slow
 
 SHAPES = {
     "mlp": {"intermediate_size": 48},
@@ -17,7 +18,7 @@ SHAPES = {
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", quick_and_slow([*SHAPES], "mlp", "width"))
 def test_more_effort_does_less_damage(shape, pare, prune, source, prose, tmp_path):
     def kl(name, **options):
         output = tmp_path / name

@@ -13,7 +13,7 @@ DEFAULT = {"algorithm": None, "calib_size": 16}
 NEMOTRON = "even nemotron_h"
 
 
-@pytest.mark.parametrize("case", families.EVEN_CASES)
+@pytest.mark.parametrize("case", quick_and_slow(families.EVEN_CASES, NEMOTRON, "even gemma3"))
 def test_the_default_beats_plain_rounding(case, of_family, quantize, probe, pare, tmp_path):
     def run(name, **options):
         options |= {"qformat": "w4a16", "group_size": 32, "calib_size": 16, "json": True}

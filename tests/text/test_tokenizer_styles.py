@@ -69,6 +69,7 @@ def test_merges_in_any_order_and_repeated(pair):
     ],
     ids=ascii,
 )
+@pytest.mark.slow
 def test_a_megabyte_of_one_character(name, unit, pair):
     assert pair(style(name)).differing([unit * (2**20 // len(unit.encode()))]) == []
 

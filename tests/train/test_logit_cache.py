@@ -417,6 +417,7 @@ def interrupt(words, shard, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_dump_goes_on_to_the_same_bytes(dump, pare, long_job, tmp_path, number):
     options, expected = long_job
     output = tmp_path / "cache"
