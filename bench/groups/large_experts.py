@@ -98,9 +98,7 @@ def assemble(context: Context, config: dict[str, Any], files: list[Path], patter
 
 def peak_mb(context: Context, model: Path, *flags: str) -> float:
     output = context.scratch / "quantized"
-    command = pare.command(
-        context,
-        *("quantize", model, "-o", output, "--qformat", "nvfp4", "--overwrite", *flags),
-        *("--calib-data", context.c4, "--calib-size", ROWS, "--seq-length", ROW_TOKENS),
-    )
+    rows = ["--calib-size", str(ROWS), "--seq-length", str(ROW_TOKENS)]
+    options = ["--qformat", "nvfp4", "--calib-data", str(context.c4), *rows, *flags]
+    command = pare.command(context, "quantize", model, "-o", output, "--overwrite", *options)
     return process.peak_anonymous_bytes(command) / 1e6
