@@ -14,5 +14,6 @@ if(PARE_SANITIZE)
   # Reports need only line numbers, and more takes long to compile.
   add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=address,undefined)
+  # Relocating UBSan's tables would be a fifth of each start, and tests start thousands of times.
+  add_link_options(-fsanitize=address,undefined -no-pie)
 endif()

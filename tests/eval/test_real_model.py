@@ -54,6 +54,7 @@ def test_nvfp4_codes(quantized, smollm):
     checkpoint.assert_same_bits({name: written[name] for name in expected}, expected)
 
 
+@pytest.mark.slow
 def test_nvfp4_scores(score, quantized, smollm):
     """llm-compressor's plain rounding gives 30.5 and 0.374."""
     reply = score(quantized("nvfp4"), against=smollm, precision="auto")
