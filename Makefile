@@ -17,7 +17,7 @@ DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = --prompt "The three primary colors are" --max-tokens 24 --quiet
 # Workers share the cores, so no thread may spin while it waits.
 # Without cached bytecode, each spends half a minute compiling PyTorch and transformers.
-PYTEST = OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath $(VENV))/bytecode \
+PYTEST = OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(abspath $(VENV))/bytecode" \
          $(PYTHON) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 CTEST = OMP_WAIT_POLICY=passive ctest --output-on-failure --no-tests=error -j $$(nproc)
 TEST_OPTIONS = -DPARE_TESTS=ON -DPARE_WERROR=ON
