@@ -24,3 +24,6 @@ def measure(context: Context) -> Iterator[Row]:
         plain = pruner.kl(pruner.pruned(f"{key}-plain", *shape, "--no-refit"))
         kl = pruner.kl(pruner.pruned(key, *shape))
         yield Row(f"{key} {size}", "KL", kl, plain, PLAIN, at_most=0.75)
+        if key == "num_hidden_layers":  # where least squares alone helps least
+            kl = pruner.kl(pruner.pruned(f"{key}-best", *shape, "--effort", "best"))
+            yield Row(f"{key} {size}, best", "KL", kl, plain, PLAIN, at_most=0.75)
