@@ -8,7 +8,11 @@ from bench.pruning import MLP, PLAIN, Pruner
 from bench.report import Row
 
 MLP_TARGETS = {"default": 0.70, "best": 0.60}
-SHAPES = {"hidden_size": 512, "num_attention_heads": 6, "num_hidden_layers": 24}
+CUTS = [
+    ("hidden_size", 512, ["default"]),
+    ("num_attention_heads", 6, ["default"]),
+    ("num_hidden_layers", 24, ["default", "best"]),  # where least squares alone helps least
+]
 
 
 def measure(context: Context) -> Iterator[Row]:
@@ -19,11 +23,9 @@ def measure(context: Context) -> Iterator[Row]:
         yield Row(
             f"intermediate_size 1024, {effort}", "KL", kl, plain, PLAIN, at_most=target / plain
         )
-    for key, size in SHAPES.items():
+    for key, size, efforts in CUTS:
         shape = ["--shape", json.dumps({key: size})]
         plain = pruner.kl(pruner.pruned(f"{key}-plain", *shape, "--no-refit"))
-        kl = pruner.kl(pruner.pruned(key, *shape))
-        yield Row(f"{key} {size}", "KL", kl, plain, PLAIN, at_most=0.75)
-        if key == "num_hidden_layers":  # where least squares alone helps least
-            kl = pruner.kl(pruner.pruned(f"{key}-best", *shape, "--effort", "best"))
-            yield Row(f"{key} {size}, best", "KL", kl, plain, PLAIN, at_most=0.75)
+        for effort in efforts:
+            kl = pruner.kl(pruner.pruned(f"{key}-{effort}", *shape, "--effort", effort))
+            yield Row(f"{key} {size}, {effort}", "KL", kl, plain, PLAIN, at_most=0.75)
