@@ -34,6 +34,7 @@ struct option {
     bool required;
     char letter;
     bool is_single; /* a file: a second one is refused, where otherwise it replaces the first */
+    bool takes_map; /* a list of KEY=VALUE, which a recipe writes as a map */
     const char *help;
 };
 

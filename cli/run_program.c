@@ -51,7 +51,8 @@ static bool describe_command(pare_recipe_command *described, const struct comman
     *options++ = (pare_recipe_option){"model", PARE_ROLE_MODEL, true, .is_operand = true};
     for (const struct option *option = command->options; option->name; option++)
         *options++ =
-            (pare_recipe_option){option->name, role_of(option->kind), .required = option->required};
+            (pare_recipe_option){option->name, role_of(option->kind), .required = option->required,
+                                 .takes_map = option->takes_map};
     memcpy(options, common, sizeof common);
     return true;
 }

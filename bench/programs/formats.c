@@ -79,7 +79,8 @@ int main(int count, char **arguments) {
     must(ALLOC(p.values.block_scales, outputs * inputs));
     for (enum format format = FORMAT_FP8; format < FORMAT_COUNT; format++) {
         bool grouped = format == FORMAT_INT4 || format == FORMAT_INT4_ASYMMETRIC;
-        measure_format(&p, (struct rounding){format, 0, grouped ? 128 : 0, FORMAT_BF16});
+        measure_format(&p,
+                       (struct rounding){format, 0, grouped ? 128 : 0, .step_type = FORMAT_BF16});
     }
     mem_free(p.values.block_scales);
     mem_free(p.codes);

@@ -26,6 +26,7 @@ typedef struct pare_recipe_option {
     bool is_operand;      /* it is passed without a flag */
     bool is_neutral;      /* it cannot change the result */
     const char *fallback; /* for the tasks that give no value; may be NULL */
+    bool takes_map;       /* a list of KEY=VALUE, which may be written as a map */
 } pare_recipe_option;
 
 typedef struct pare_recipe_command {

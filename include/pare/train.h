@@ -32,6 +32,19 @@ typedef struct pare_lora_options {
     bool merge;         /* write a whole model in place of an adapter */
 } pare_lora_options;
 
+/* The products of the linear layers in FP8; docs/fp8.md has the rules. Names take any letter case.
+ */
+typedef struct pare_fp8_options {
+    const char *format; /* "e4m3" or "hybrid"; NULL for no FP8 */
+    const char *recipe; /* "blockwise" (the default), "tensorwise", "delayed" or "mxfp8" */
+    const char *scales; /* of blockwise: "power-of-two" (the default) or "fp32" */
+    size_t history;     /* the steps that delayed scales look back over; 1,024 by default */
+    pare_amount margin; /* the powers of two that they leave spare */
+    bool param;         /* hold the weights only in FP8, beside the optimizer's masters */
+    pare_amount first_layers, last_layers; /* that stay in high precision */
+    pare_names config; /* in place of most of these: "KEY=VALUE" by the keys of NeMo-RL's fp8_cfg */
+} pare_fp8_options;
+
 typedef struct pare_train_options {
     const char *output;
     bool overwrite;
@@ -65,6 +78,7 @@ typedef struct pare_train_options {
 
     /* If given, routers are trained, with this much of a loss that keeps experts evenly busy. */
     pare_number balance_weight;
+    pare_fp8_options fp8;
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */

@@ -1,23 +1,20 @@
 #include <omp.h>
 
 #include "api/data.h"
-#include "api/handles.h"
+#include "api/training.h"
 #include "base/report.h"
 #include "train/data_identity.h"
+#include "train/fine_tuning.h"
 #include "train/trainer.h"
 
 #define MAX_BATCH_ROWS ((size_t)1 << 20)
 #define MAX_EPOCHS ((size_t)1 << 20)
 
-static pare_status check_number(const char *option, pare_number number, double least, double most) {
+pare_status check_number(const char *option, pare_number number, double least, double most) {
     if (!number.given || (number.value >= least && number.value <= most))
         return PARE_OK;
     return fail(PARE_BAD_OPTION, "%s is %g, but must be from %g to %g", option, number.value, least,
                 most);
-}
-
-static pare_number given(double value) {
-    return (pare_number){true, value};
 }
 
 static pare_status resolve_optimizer(struct job *job) {
@@ -45,10 +42,6 @@ static pare_status resolve_optimizer(struct job *job) {
     return check_number("clip", options->clip, 0, 1e30);
 }
 
-static pare_status refuse_if(bool wrong, const char *message) {
-    return wrong ? fail(PARE_BAD_OPTION, "%s", message) : PARE_OK;
-}
-
 static pare_status check_combinations(const pare_train_options *options, bool with_teacher) {
     const pare_data_options *data = &options->data;
     const pare_lora_options *lora = &options->lora;
@@ -72,11 +65,12 @@ static pare_status check_combinations(const pare_train_options *options, bool wi
                      "lora-alpha and lora-targets need a lora-rank");
 }
 
-static pare_status resolve(struct job *job, bool with_teacher) {
+pare_status resolve_job(struct job *job, bool with_teacher) {
     static const char *const keeps[] = {"best", "last", NULL};
     pare_train_options *options = &job->options;
     size_t keep;
     TRY(resolve_optimizer(job));
+    TRY(resolve_fp8(&job->fp8, options->fp8));
     TRY(check_choice(&keep, "keep", options->keep, keeps));
     options->keep = keeps[keep];
     job->keeps_last = keep == 1;
@@ -95,13 +89,17 @@ static pare_status resolve(struct job *job, bool with_teacher) {
     return check_data_options(&options->data);
 }
 
-pare_status pare_train_check(const pare_train_options *options, bool with_teacher) {
-    TRY(resolve(&(struct job){.options = *options}, with_teacher));
-    if (options->logits)
-        TRY(check_readable(options->logits));
-    if (options->output && *options->output && is_training_output(options->output))
+pare_status check_training_output(const pare_train_options *options, const char *command) {
+    if (options->output && *options->output && is_training_output(options->output, command))
         return PARE_OK;
     return check_output_path(options->output, options->overwrite);
+}
+
+pare_status pare_train_check(const pare_train_options *options, bool with_teacher) {
+    TRY(resolve_job(&(struct job){.options = *options}, with_teacher));
+    if (options->logits)
+        TRY(check_readable(options->logits));
+    return check_training_output(options, "train");
 }
 
 static pare_status take_teacher(struct job *job, pare_model *model, pare_model *teacher) {
@@ -188,7 +186,7 @@ static pare_status take_cache(struct job *job) {
 static pare_status run(struct job *job, pare_model *model, pare_training **training) {
     pare_train_options *options = &job->options;
     TRY(pare_train_check(options, options->teacher));
-    TRY(resolve(job, options->teacher));
+    TRY(resolve_job(job, options->teacher));
     TRY(need_tokenizer(model));
     job->tokenizer = model->tokenizer;
     if (options->teacher)
@@ -198,7 +196,7 @@ static pare_status run(struct job *job, pare_model *model, pare_training **train
     if (!options->temperature.given)
         options->temperature = given(1);
     options->data.seq_length = seq_length_or_default(options->data.seq_length, model->model);
-    return train(training, job);
+    return fine_tune(training, job);
 }
 
 pare_status pare_train(pare_model *model, const pare_train_options *options,

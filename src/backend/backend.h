@@ -63,6 +63,8 @@ struct multiplication {
 struct segment {
     size_t first_query, queries;
     size_t first_key, keys;
+    /* Its first `shared` keys are those of an earlier segment, and `first_key` has the rest. */
+    size_t first_shared, shared;
 };
 
 /* Causal attention. Each run of heads / kv_heads query heads shares a key and value head. */
@@ -135,6 +137,7 @@ struct sampling {
     const float *draws; /* host, [rows], in [0, 1) */
     size_t rows, vocabulary;
     float temperature;
+    float *log_probabilities; /* host, [rows]: of the tokens, at the temperature; may be NULL */
 };
 
 /* Distributions that name only some of their tokens. In host memory. */
@@ -160,6 +163,7 @@ struct thinning {
 /* See training.h. */
 struct adamw;
 struct attention_gradients;
+struct cast;
 struct contraction;
 struct loss;
 struct norm_gradients;
@@ -230,6 +234,7 @@ struct backend_ops {
     pare_status (*update_matrix)(struct backend *, struct matrix **, const struct weights *);
     /* No size is 0. */
     pare_status (*contract)(struct backend *, const struct contraction *);
+    pare_status (*cast)(struct backend *, const struct cast *);
 
     /* What encoding and then decoding gives. `output` may be `values`. */
     pare_status (*round_values)(struct backend *, float *output, const float *values, size_t rows,

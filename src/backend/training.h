@@ -3,13 +3,24 @@
 #define PARE_BACKEND_TRAINING_H
 
 #include "backend/backend.h"
+#include "numeric/fp8.h"
+
+/* values = to, as near as FP8 gets. */
+struct cast {
+    struct fp8_tensor to;
+    const float *values;
+    /* These two are for a tensor that is one tile. */
+    float scale; /* 0 to fit it to the values */
+    float *amax; /* raised to their largest magnitude; may be NULL */
+};
 
 /* A side of a contraction. Only the right one may be a matrix, which counts as [outputs, inputs].
- */
+ * Either both are FP8 or neither is; their products are then exact, whatever the precision. */
 struct factor {
     const float *values;
-    bool transposed; /* `values` holds the factor's transpose */
+    bool transposed; /* `values`, or `fp8`, holds the factor's transpose */
     const struct matrix *matrix;
+    const struct fp8_tensor *fp8; /* host; its tiles are longer than 1 along the depth */
 };
 
 static inline struct factor plain(const float *values) {
@@ -28,8 +39,9 @@ struct contraction {
     size_t rows, columns, depth;
     float scale;
     bool accumulate;
-    bool exact; /* in FP32, whatever the precision */
-    bool lower; /* what lies above the diagonal may be left out */
+    bool exact;        /* in FP32, whatever the precision */
+    bool lower;        /* what lies above the diagonal may be left out */
+    const float *bias; /* [columns], added to each row; may be NULL */
 };
 
 struct norm_gradients {
@@ -41,8 +53,8 @@ struct norm_gradients {
     bool accumulate; /* add to `input_gradient` */
 };
 
-/* For an attention that kept its log_sums, and whose segments have as many queries as keys. Each
- * gradient has the shape of its tensor. */
+/* For an attention that kept its log_sums, and whose segments have a query for each key that is
+ * not shared. Each gradient has the shape of its tensor. */
 struct attention_gradients {
     const struct attention *attention;
     const float *output;
@@ -68,6 +80,7 @@ struct loss {
     size_t shared; /* the divergence's softmaxes cover this many tokens; sparse ids are below it */
     float temperature;
     float cross_entropy_weight, divergence_weight;
+    const float *row_weights; /* host, [rows]: each row's own cross_entropy_weight; may be NULL */
 };
 
 /* Eight-bit moments come in blocks: a float for the largest magnitude of each moment, then a code

@@ -148,7 +148,7 @@ static pare_status run_head(struct measurer *measurer) {
                                chunk->count, 1}));
     TRY(RUN(backend, download, chunk->logits, measurer->picked, chunk->count * sizeof(float)));
     return RUN(backend, sample,
-               &(struct sampling){chunk->tops, measurer->logits, no_draws, chunk->rows,
+               &(struct sampling){chunk->tops, measurer->logits, no_draws, .rows = chunk->rows,
                                   model->vocabulary, 0});
 }
 

@@ -62,7 +62,7 @@ static struct pass make_pass(struct tree_walker *walker, const struct tree_pass 
         const struct tree_node *node = step_node(tree, plan, i);
         size_t first_slot = node->lane * tree->depth;
         walker->segments[i] =
-            (struct segment){token, node->end - node->start, first_slot, node->end};
+            (struct segment){token, node->end - node->start, first_slot, .keys = node->end};
         for (size_t position = node->start; position < node->end; position++, token++) {
             walker->positions[token] = (uint32_t)position;
             walker->slots[token] = (uint32_t)(first_slot + position);

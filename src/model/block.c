@@ -109,7 +109,7 @@ void lay_out_rows(struct segment *segments, uint32_t *positions, const struct ro
                   size_t first, size_t count) {
     for (size_t i = 0, token = 0; i < count; i++) {
         size_t length = row_length(rows, first + i);
-        segments[i] = (struct segment){token, length, token, length};
+        segments[i] = (struct segment){token, length, token, .keys = length};
         for (size_t position = 0; position < length; position++)
             positions[token++] = (uint32_t)position;
     }

@@ -6,6 +6,7 @@ struct decoder {
     struct model *model;
     size_t lanes, length;
     size_t resident_blocks;
+    bool borrows; /* the model's weights are another's to unload */
     float *cache, *residual, *scratch, *logits;
     int32_t ids[DECODER_STEP_TOKENS];
     uint32_t positions[DECODER_STEP_TOKENS], slots[DECODER_STEP_TOKENS];
@@ -38,7 +39,9 @@ pare_status decoder_open(struct decoder **opened, struct model *model, size_t la
     decoder->model = model;
     decoder->lanes = lanes;
     decoder->length = length;
-    decoder->resident_blocks = count_resident_blocks(model, cache_bytes);
+    decoder->borrows = linear_is_loaded(model->head->linears);
+    decoder->resident_blocks =
+        decoder->borrows ? model->block_count : count_resident_blocks(model, cache_bytes);
     if (lanes * length > UINT32_MAX)
         return fail(PARE_BAD_OPTION, "%zu sequences of %zu tokens are too many for one batch",
                     lanes, length);
@@ -56,7 +59,8 @@ void decoder_close(struct decoder *decoder) {
     if (!decoder)
         return;
     struct model *model = decoder->model;
-    model_unload(model);
+    if (!decoder->borrows)
+        model_unload(model);
     RUN(model->backend, release, decoder->cache);
     RUN(model->backend, release, decoder->residual);
     RUN(model->backend, release, decoder->scratch);
@@ -70,7 +74,7 @@ static struct pass make_pass(struct decoder *decoder, const struct feed *feeds, 
         const struct feed *feed = &feeds[i];
         size_t first_slot = feed->lane * decoder->length;
         decoder->segments[i] =
-            (struct segment){token, feed->count, first_slot, feed->position + feed->count};
+            (struct segment){token, feed->count, first_slot, .keys = feed->position + feed->count};
         for (size_t j = 0; j < feed->count; j++, token++) {
             decoder->ids[token] = feed->ids[j];
             decoder->positions[token] = (uint32_t)(feed->position + j);
@@ -112,4 +116,20 @@ pare_status decoder_step(struct decoder *decoder, const struct feed *feeds, size
     *logits = decoder->logits;
     return head_logits(model->head, model->backend, decoder->logits, pass.scratch, count,
                        pass.scratch);
+}
+
+pare_status decoder_fork(const struct decoder *decoder, size_t to, size_t from, size_t count) {
+    const struct model *model = decoder->model;
+    struct pass pass = {.backend = model->backend,
+                        .cache = decoder->cache,
+                        .cache_slots = decoder->lanes * decoder->length,
+                        .lane_slots = decoder->length};
+    for (size_t i = 0; i < model->block_count; i++) {
+        const struct block *block = model->blocks[i];
+        if (block->kind->fork)
+            TRY(block->kind->fork(block, &pass, to * decoder->length, from * decoder->length,
+                                  count));
+        pass.cache += decoder->lanes * block_lane_floats(block, decoder->length);
+    }
+    return PARE_OK;
 }

@@ -1,6 +1,6 @@
 /* Runs sequences a few tokens at a time, remembering their keys, values and states. Each sequence
  * lives in a lane. Blocks stay loaded as far as memory allows; the others are loaded at every step.
- */
+ * A model that was loaded before is left so. */
 #ifndef PARE_MODEL_DECODER_H
 #define PARE_MODEL_DECODER_H
 
@@ -28,5 +28,8 @@ size_t decoder_lane_bytes(const struct model *model, size_t length);
  * token of each feed, on the device, until the next step. */
 pare_status decoder_step(struct decoder *decoder, const struct feed *feeds, size_t count,
                          float **logits);
+
+/* Gives a lane the memory of another, which has been fed `count` tokens. */
+pare_status decoder_fork(const struct decoder *decoder, size_t to, size_t from, size_t count);
 
 #endif

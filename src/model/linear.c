@@ -1,11 +1,11 @@
 #include "model/linear.h"
 
-#include "backend/training.h"
+#include "model/fp8_products.h"
 
 pare_status linear_load(struct linear *linear, struct backend *backend) {
     TRY(vector_load(&linear->bias, backend));
     TRY(adapter_load(&linear->adapter, backend));
-    if (linear->matrix)
+    if (linear_is_loaded(linear))
         return PARE_OK;
     struct held_rows held = {0};
     pare_status status = stored_linear_read(&held, &linear->stored, 0, linear->stored.weights.rows);
@@ -30,8 +30,15 @@ pare_status linear_show_values(struct linear *linear, struct backend *backend,
                                  .codes = (const uint8_t *)values});
 }
 
+/* A loaded matrix may be cut to fewer outputs than the files hold. */
+static struct matrix shape_of(const struct linear *linear) {
+    const struct weights *stored = &linear->stored.weights;
+    return linear->fp8 ? (struct matrix){.outputs = stored->rows, .inputs = stored->columns}
+                       : *linear->matrix;
+}
+
 static bool can_share_input(const struct linear *a, const struct linear *b) {
-    return a->matrix->rounding.format == b->matrix->rounding.format &&
+    return !b->fp8 && a->matrix->rounding.format == b->matrix->rounding.format &&
            rounding_equal(a->stored.input, b->stored.input);
 }
 
@@ -46,6 +53,12 @@ pare_status linear_project(struct backend *backend, struct observer *observer,
     for (size_t i = 0, first = 0; i < projection->count; i++) {
         products[i] = (struct product){projection->outputs[i], linears[i].matrix,
                                        linears[i].bias.device, projection->accumulate};
+        if (linears[i].fp8) {
+            TRY(fp8_forward(linears[i].fp8, backend, &products[i], projection->input,
+                            projection->rows, i > 0 && linears[i - 1].fp8));
+            first = i + 1;
+            continue;
+        }
         if (i + 1 < projection->count && can_share_input(&linears[i], &linears[i + 1]))
             continue;
         TRY(RUN(backend, multiply,
@@ -57,7 +70,7 @@ pare_status linear_project(struct backend *backend, struct observer *observer,
     for (size_t i = 0; i < projection->count; i++)
         if (adapter_exists(&linears[i].adapter))
             TRY(adapter_apply(&linears[i].adapter, backend, projection->outputs[i],
-                              linears[i].matrix->outputs, projection->input, projection->rows));
+                              shape_of(&linears[i]).outputs, projection->input, projection->rows));
     return PARE_OK;
 }
 
@@ -77,11 +90,11 @@ static pare_status add_weight_gradients(struct backend *backend,
     struct rounding made = {0};
     for (size_t i = 0; i < back->count; i++) {
         const struct linear *linear = &back->linears[i];
-        size_t outputs = linear->matrix->outputs, inputs = linear->matrix->inputs;
+        size_t outputs = shape_of(linear).outputs, inputs = shape_of(linear).inputs;
         if (linear->bias.gradient)
             TRY(RUN(backend, add_rows, linear->bias.gradient, NULL, back->output_gradients[i],
                     back->rows, outputs));
-        if (!linear->gradient)
+        if (!linear->gradient || linear->fp8)
             continue;
         bool rounds = !format_is_dense(linear->stored.input.format);
         if (rounds && !rounding_equal(made, linear->stored.input)) {
@@ -97,21 +110,39 @@ static pare_status add_weight_gradients(struct backend *backend,
     return PARE_OK;
 }
 
+/* In FP8, this also takes the gradient of the weights. */
+static pare_status add_input_gradient(struct backend *backend, const struct back_projection *back,
+                                      size_t i) {
+    const struct linear *linear = &back->linears[i];
+    if (linear->fp8)
+        return fp8_backward(linear->fp8, backend,
+                            &(struct fp8_gradients){
+                                .input = back->input,
+                                .output = back->output_gradients[i],
+                                .rows = back->rows,
+                                .weights = linear->gradient,
+                                .input_gradient = back->input_gradient,
+                                .accumulate = i > 0,
+                                .follows = i > 0 && linear[-1].fp8 && linear[-1].gradient,
+                            });
+    return RUN(backend, contract,
+               &(struct contraction){back->input_gradient,
+                                     plain(back->output_gradients[i]),
+                                     {.matrix = linear->matrix},
+                                     back->rows,
+                                     linear->matrix->inputs,
+                                     linear->matrix->outputs,
+                                     1,
+                                     .accumulate = i > 0});
+}
+
 pare_status linear_backward(struct backend *backend, struct observer *observer,
                             const struct back_projection *projection) {
     TRY(add_weight_gradients(backend, projection));
     for (size_t i = 0; i < projection->count; i++) {
         const struct linear *linear = &projection->linears[i];
         const float *outer = projection->output_gradients[i];
-        TRY(RUN(backend, contract,
-                &(struct contraction){projection->input_gradient,
-                                      plain(outer),
-                                      {.matrix = linear->matrix},
-                                      projection->rows,
-                                      linear->matrix->inputs,
-                                      linear->matrix->outputs,
-                                      1,
-                                      .accumulate = i > 0}));
+        TRY(add_input_gradient(backend, projection, i));
         if (adapter_exists(&linear->adapter))
             TRY(adapter_backward(&linear->adapter, backend, projection->input_gradient, outer,
                                  projection->input, projection->rows));

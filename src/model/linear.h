@@ -15,6 +15,7 @@ struct linear {
     size_t index, group;
     struct matrix *matrix; /* while loaded */
     float *gradient;       /* of the weights as rounded, while they are trained */
+    struct fp8_layer *fp8; /* while its products are those of FP8 training, which need no matrix */
 };
 
 struct back_projection;
@@ -80,6 +81,10 @@ pare_status linear_backward(struct backend *backend, struct observer *observer,
                             const struct back_projection *projection);
 
 bool linear_is_trained(const struct linear *linear);
+
+static inline bool linear_is_loaded(const struct linear *linear) {
+    return linear->matrix || linear->fp8;
+}
 
 static inline size_t linear_weight_count(const struct linear *linear) {
     return linear->stored.weights.rows * linear->stored.weights.columns;

@@ -45,11 +45,27 @@ static pare_status add_setting(struct scope *scope, struct setting setting) {
     return APPEND(arena, call->settings, call->setting_count, setting);
 }
 
+static pare_status expand_map(struct words *values, struct scope *scope, const struct node *node) {
+    struct arena *arena = &scope->plan->arena;
+    TRY(follow_variable(&node, scope));
+    if (!node || node->kind != NODE_MAP)
+        return expand_list(values, scope, node);
+    for (const struct entry *entry = node->entries; entry < node->entries + node->count; entry++) {
+        const char *value;
+        TRY(expand_text(&value, scope, entry->value));
+        if (value)
+            TRY(words_add(values, arena, arena_printf(arena, "%s=%s", entry->key, value)));
+    }
+    return PARE_OK;
+}
+
 /* An option has one value at most, but for a list. A flag's is NULL. */
 static pare_status read_values(struct words *values, struct scope *scope,
                                const pare_recipe_option *option, const struct node *node) {
     const char *value = NULL;
     bool is_set = false;
+    if (option->takes_map)
+        return expand_map(values, scope, node);
     if (option->role == PARE_ROLE_LIST)
         return expand_list(values, scope, node);
     if (option->role == PARE_ROLE_FLAG)

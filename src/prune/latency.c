@@ -29,7 +29,7 @@ static pare_status lay_out_step(struct stopwatch *w, const struct block *block) 
     TRY(ON_HOST(room, positions, batch));
     TRY(ON_HOST(room, slots, batch));
     for (size_t i = 0; i < batch; i++) {
-        segments[i] = (struct segment){i, 1, i * length, length};
+        segments[i] = (struct segment){i, 1, i * length, .keys = length};
         positions[i] = (uint32_t)length - 1;
         slots[i] = (uint32_t)(i * length) + positions[i];
     }

@@ -14,6 +14,7 @@ struct dataset {
     struct data_name name;
     struct part_reader *readers;
     const struct data_file *latest;
+    bool is_whole;
 };
 
 static pare_status open_next_file(struct part_reader *reader, const struct data_part *part) {
@@ -66,7 +67,8 @@ static pare_status open_parts(struct dataset *dataset, const struct data_query *
         struct part_reader *reader = &dataset->readers[i];
         part->field = part->field ? part->field : query->text_field;
         reader->file.split = split;
-        reader->file.filter = (struct field_filter){field_is_wanted, part->field};
+        reader->file.filter =
+            (struct field_filter){dataset->is_whole ? NULL : field_is_wanted, part->field};
         TRY(data_files_find(&reader->files, part, query->splits, query->reporter));
         reader->wanted = reader->files.list.count;
         report_files(query->reporter, part, &reader->files);
@@ -75,15 +77,25 @@ static pare_status open_parts(struct dataset *dataset, const struct data_query *
     return PARE_OK;
 }
 
-pare_status dataset_open(struct dataset **dataset, const struct data_query *query,
-                         enum text_split split) {
+static pare_status open_dataset(struct dataset **dataset, const struct data_query *query,
+                                enum text_split split, bool is_whole) {
     TRY(ALLOC(*dataset, 1));
+    (*dataset)->is_whole = is_whole;
     pare_status status = open_parts(*dataset, query, split);
     if (status != PARE_OK) {
         dataset_close(*dataset);
         *dataset = NULL;
     }
     return status;
+}
+
+pare_status dataset_open(struct dataset **dataset, const struct data_query *query,
+                         enum text_split split) {
+    return open_dataset(dataset, query, split, false);
+}
+
+pare_status dataset_open_whole(struct dataset **dataset, const struct data_query *query) {
+    return open_dataset(dataset, query, SPLIT_AT_BLANK_LINES, true);
 }
 
 void dataset_close(struct dataset *dataset) {
@@ -116,7 +128,9 @@ pare_status dataset_next(struct dataset *dataset, size_t part, struct record *re
     if (file->has_tokens) {
         record->tokens = &file->tokens;
     } else if (file->fields) {
-        TRY(data_file_locate(file, fields_settle(&file->fields, dataset->name.parts[part].field)));
+        if (!dataset->is_whole)
+            TRY(data_file_locate(file,
+                                 fields_settle(&file->fields, dataset->name.parts[part].field)));
         const json_t *text = json_object_get(file->fields, "text");
         *record = (struct record){json_string_value(text), json_string_length(text),
                                   .fields = file->fields};

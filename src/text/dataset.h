@@ -18,6 +18,9 @@ struct dataset;
 /* Text loses its byte order mark, and CRLF and CR become LF. A file may be a pipe. */
 pare_status dataset_open(struct dataset **dataset, const struct data_query *query,
                          enum text_split split);
+/* The same, but a record's `fields` are all that its file has, and need hold no text and no chat.
+ */
+pare_status dataset_open_whole(struct dataset **dataset, const struct data_query *query);
 void dataset_close(struct dataset *dataset);
 
 /* There are several only in a blend. */

@@ -46,6 +46,9 @@ pare_status head_loss_open(struct head_loss *head, const struct model *model,
     TRY(ALLOC(head->places, most_tokens));
     TRY(ALLOC(head->targets, most_tokens));
     TRY(ALLOC(head->losses, chunk));
+    TRY(ALLOC(head->scores, chunk));
+    TRY(ALLOC(head->log_probabilities, chunk));
+    TRY(ALLOC(head->weights, chunk));
     TRY(DEVICE_ALLOC(backend, head->gathered, chunk * widest(model, objective)));
     TRY(DEVICE_ALLOC(backend, head->normed, chunk * model->width));
     TRY(DEVICE_ALLOC(backend, head->normed_gradient, chunk * model->width));
@@ -76,6 +79,9 @@ void head_loss_close(struct head_loss *head) {
     mem_free(head->places);
     mem_free(head->targets);
     mem_free(head->losses);
+    mem_free(head->scores);
+    mem_free(head->log_probabilities);
+    mem_free(head->weights);
     mem_free(head->sparse.counts);
     mem_free(head->sparse.ids);
     mem_free(head->sparse.probabilities);
@@ -168,6 +174,35 @@ static pare_status run_chunk(const struct head_loss *head, const struct head_inp
     return input->gradient ? go_back(head, input->gradient, places, count) : PARE_OK;
 }
 
+static pare_status criticize_chunk(const struct head_loss *head, const struct head_input *input,
+                                   size_t first, size_t count) {
+    const struct model *model = head->model;
+    const int32_t *targets = head->targets + first;
+    const uint32_t *places = head->places + first;
+    float coldness = 1 / input->critic->temperature;
+    TRY(compute_logits(head, model, input->stream, places, count, head->normed, head->logits));
+    if (coldness != 1)
+        TRY(RUN(model->backend, combine, head->logits, head->logits, 0, coldness,
+                count * model->vocabulary));
+    TRY(RUN(
+        model->backend, score,
+        &(struct scoring){head->scores, head->logits, NULL, targets, count, model->vocabulary}));
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(head->log_probabilities[i] = -head->scores[i].loss))
+            return fail(PARE_NOT_FINITE, "the output of %s is NaN or infinite",
+                        model->checkpoint.name);
+    input->critic->weigh(input->critic, first, count, head->log_probabilities, head->weights);
+    if (!input->gradient)
+        return PARE_OK;
+    /* A log-probability is minus the cross-entropy. */
+    for (size_t i = 0; i < count; i++)
+        head->weights[i] *= -coldness;
+    TRY(RUN(model->backend, loss,
+            &(struct loss){head->losses, head->logits, targets, count, model->vocabulary,
+                           .row_weights = head->weights}));
+    return go_back(head, input->gradient, places, count);
+}
+
 pare_status head_loss_run(struct head_loss *head, const struct head_input *input,
                           struct loss_sums *sums) {
     const struct tokens *tokens = &input->sequences->rows.tokens;
@@ -187,8 +222,9 @@ pare_status head_loss_run(struct head_loss *head, const struct head_input *input
                 tokens->count * head->model->width * sizeof(float)));
     size_t chunks = divide_up(count, head->chunk);
     for (size_t i = 0; i < chunks; i++) {
-        size_t first = i * count / chunks;
-        TRY(run_chunk(head, input, first, (i + 1) * count / chunks - first, sums));
+        size_t first = i * count / chunks, size = (i + 1) * count / chunks - first;
+        TRY(input->critic ? criticize_chunk(head, input, first, size)
+                          : run_chunk(head, input, first, size, sums));
     }
     return PARE_OK;
 }

@@ -36,6 +36,8 @@ struct head_loss {
     uint32_t *places; /* of the tokens that predict a target */
     int32_t *targets;
     struct token_loss *losses;
+    struct token_score *scores;
+    float *log_probabilities, *weights;
     struct sparse_rows sparse;
     float *gathered, *normed, *normed_gradient, *logits, *teacher_logits;
 };
@@ -46,11 +48,20 @@ pare_status head_loss_open(struct head_loss *head, const struct model *model,
                            const struct objective *objective, size_t most_tokens);
 void head_loss_close(struct head_loss *head);
 
+/* A loss that is any function of the targets' log-probabilities at a temperature. */
+struct critic {
+    float temperature;
+    /* For `count` targets from the `first` on. It gives the loss's derivative by each. */
+    void (*weigh)(struct critic *, size_t first, size_t count, const float *log_probabilities,
+                  float *derivatives);
+};
+
 struct head_input {
     const struct sequences *sequences;
     const float *stream, *teacher_stream; /* [tokens, width] */
     float *gradient;                      /* of `stream`, written; NULL to only measure */
     double weight;                        /* of each target in it */
+    struct critic *critic; /* may be NULL; takes the place of the objective, and of `weight` */
 };
 
 /* Adds to `sums`, and to the gradients of the head. */

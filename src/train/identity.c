@@ -65,11 +65,24 @@ static json_t *describe_options(const pare_train_options *o) {
     return whole ? object : NULL;
 }
 
+/* fp8-param changes only memory. */
+static pare_status put_fp8(json_t *identity, const struct fp8_settings *fp8) {
+    bool is_delayed = fp8->recipe == FP8_DELAYED;
+    if (!fp8->enabled)
+        return PARE_OK;
+    TRY(json_put(identity, "fp8", json_string(fp8->name)));
+    TRY(json_put(identity, "fp8-history", json_count(is_delayed ? fp8->history : 0)));
+    TRY(json_put(identity, "fp8-margin", json_count(fp8->margin)));
+    TRY(json_put(identity, "bf16-first-layers", json_count(fp8->first_layers)));
+    return json_put(identity, "bf16-last-layers", json_count(fp8->last_layers));
+}
+
 pare_status job_identity(json_t **identity, const struct job *job) {
     if (!(*identity = describe_options(&job->options)))
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
     TRY(json_put(*identity, "precision",
                  json_string(precision_name(job->model->backend->precision))));
+    TRY(put_fp8(*identity, &job->fp8));
     TRY(put_model(*identity, "model", job->model));
     TRY(put_model(*identity, "teacher", job->teacher));
     if (job->cache)
@@ -86,13 +99,13 @@ pare_status job_progress_identity(json_t **progress, json_t *identity) {
     return PARE_OK;
 }
 
-json_t *course_identity(const struct course *course, const struct corpora *corpora) {
+json_t *course_identity(const struct course *course, uint64_t data_hash, uint64_t held_out_hash) {
     const struct optimizer_settings *optimizer = &course->optimizer;
-    return json_pack(
-        "{so so sI sI sI sI sI sf sf sf sf}", "data", json_hash(corpus_hash(corpora->training)),
-        "held-out data", json_hash(corpus_hash(corpora->held_out)), "rows",
-        (json_int_t)course->rows, "steps", (json_int_t)optimizer->steps, "batch-size",
-        (json_int_t)course->batch_rows, "warmup-steps", (json_int_t)optimizer->warmup_steps,
-        "eval-every", (json_int_t)course->eval_every, "lr", optimizer->rate, "scale-lr",
-        optimizer->scale_rate, "beta1", optimizer->beta1, "beta2", optimizer->beta2);
+    return json_pack("{so so sI sI sI sI sI sf sf sf sf}", "data", json_hash(data_hash),
+                     "held-out data", json_hash(held_out_hash), "rows", (json_int_t)course->rows,
+                     "steps", (json_int_t)optimizer->steps, "batch-size",
+                     (json_int_t)course->batch_rows, "warmup-steps",
+                     (json_int_t)optimizer->warmup_steps, "eval-every",
+                     (json_int_t)course->eval_every, "lr", optimizer->rate, "scale-lr",
+                     optimizer->scale_rate, "beta1", optimizer->beta1, "beta2", optimizer->beta2);
 }

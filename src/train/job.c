@@ -135,7 +135,7 @@ static pare_status default_rate(double *rate, const struct job *job) {
         manifest_read(&made, job->model->checkpoint.location.folder) == PARE_OK && made.is_fitted;
     bool is_plain = model_is_quantized(job->model) && !is_fitted;
     double share = trains_adapters(job) ? 5e-3 : is_plain ? 8e-4 : 2e-4;
-    *rate = two_digits(share * fmax(size, 1e-6));
+    *rate = two_digits(share / fmax(job->rate_cut, 1) * fmax(size, 1e-6));
     return PARE_OK;
 }
 

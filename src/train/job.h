@@ -17,6 +17,8 @@ struct job {
     pare_train_options options;
     enum schedule schedule;
     bool narrow_moments, keeps_last;
+    struct fp8_settings fp8;
+    double rate_cut; /* what the default rate is divided by; 0 for 1 */
     const pare_reporter *reporter;
 };
 
@@ -50,7 +52,7 @@ pare_status job_course(struct course *course, const struct job *job);
  * they came to. The caller owns *identity on failure too; the second gives NULL if memory is short.
  */
 pare_status job_identity(json_t **identity, const struct job *job);
-json_t *course_identity(const struct course *course, const struct corpora *corpora);
+json_t *course_identity(const struct course *course, uint64_t data_hash, uint64_t held_out_hash);
 
 /* Without the options that only shape the output, so that they may change while a run lasts. */
 pare_status job_progress_identity(json_t **progress, json_t *identity);

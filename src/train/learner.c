@@ -75,10 +75,16 @@ static struct pass make_pass(const struct learner *learner, const struct rows *r
 }
 
 static pare_status run_in_place(const struct model *model, const struct pass *pass,
-                                const int32_t *ids) {
+                                const int32_t *ids, bool loads_blocks) {
     TRY(model_embed(model, pass->residual, ids, pass->tokens));
-    for (size_t i = 0; i < model->block_count; i++)
-        TRY(model->blocks[i]->kind->forward(model->blocks[i], pass));
+    for (size_t i = 0; i < model->block_count; i++) {
+        struct block *block = model->blocks[i];
+        if (loads_blocks)
+            TRY(block_load(block, model->backend));
+        TRY(block->kind->forward(block, pass));
+        if (loads_blocks)
+            block_unload(block, model->backend);
+    }
     return PARE_OK;
 }
 
@@ -87,7 +93,7 @@ static pare_status run_teacher(const struct learner *learner, struct pass pass,
     pass.observer = NULL;
     pass.residual = learner->teacher_stream;
     return learner->plan.objective.teacher
-               ? run_in_place(learner->plan.objective.teacher, &pass, ids)
+               ? run_in_place(learner->plan.objective.teacher, &pass, ids, false)
                : PARE_OK;
 }
 
@@ -95,10 +101,12 @@ pare_status learner_measure(struct learner *learner, const struct sequences *seq
                             struct loss_sums *sums) {
     struct pass pass = make_pass(learner, &sequences->rows);
     TRY(run_teacher(learner, pass, sequences->rows.tokens.ids));
-    TRY(run_in_place(learner->plan.model, &pass, sequences->rows.tokens.ids));
+    TRY(run_in_place(learner->plan.model, &pass, sequences->rows.tokens.ids,
+                     learner->plan.loads_blocks));
     return head_loss_run(
         &learner->head,
-        &(struct head_input){sequences, pass.residual, learner->teacher_stream, NULL, 0}, sums);
+        &(struct head_input){sequences, pass.residual, learner->teacher_stream, .gradient = NULL},
+        sums);
 }
 
 /* How far `kept` moves on after a block. */
@@ -154,8 +162,44 @@ pare_status learner_learn(struct learner *learner, const struct sequences *seque
     TRY(go_forward(learner, &pass, ids));
     TRY(head_loss_run(&learner->head,
                       &(struct head_input){sequences, pass.residual, learner->teacher_stream,
-                                           learner->gradient, 1 / (double)step_targets},
+                                           learner->gradient, 1 / (double)step_targets, NULL},
                       sums));
     pass.balance = (float)(learner->plan.balance_weight / (double)step_targets);
     return go_back(learner, pass, ids);
+}
+
+bool learner_can_branch(const struct model *model) {
+    for (size_t i = 0; i < model->block_count; i++)
+        if (model->blocks[i]->state_floats)
+            return false;
+    return true;
+}
+
+static void graft(const struct learner *learner, struct branches branches) {
+    for (size_t i = 0; i < branches.sequences->rows.count; i++) {
+        struct segment *branch = &learner->segments[i];
+        const struct segment *trunk = &learner->segments[branches.trunks[i]];
+        if (trunk == branch)
+            continue;
+        branch->first_shared = trunk->first_key;
+        branch->shared = trunk->keys;
+        branch->keys += trunk->keys;
+        for (size_t k = 0; k < branch->queries; k++)
+            learner->positions[branch->first_query + k] += (uint32_t)trunk->keys;
+    }
+}
+
+pare_status learner_criticize(struct learner *learner, struct branches branches,
+                              struct critic *critic, bool learns) {
+    const int32_t *ids = branches.sequences->rows.tokens.ids;
+    struct pass pass = make_pass(learner, &branches.sequences->rows);
+    graft(learner, branches);
+    TRY(learns ? go_forward(learner, &pass, ids)
+               : run_in_place(learner->plan.model, &pass, ids, learner->plan.loads_blocks));
+    TRY(head_loss_run(&learner->head,
+                      &(struct head_input){branches.sequences, pass.residual,
+                                           .gradient = learns ? learner->gradient : NULL,
+                                           .critic = critic},
+                      NULL));
+    return learns ? go_back(learner, pass, ids) : PARE_OK;
 }

@@ -17,6 +17,7 @@ struct learner_plan {
     enum memory_plan memory;
     struct observer *observer; /* of the model's forward passes; may be NULL */
     double balance_weight;
+    bool loads_blocks; /* only the head is loaded, and each block just while it measures */
 };
 
 /* Zeroed, it may be closed. */
@@ -41,5 +42,18 @@ pare_status learner_measure(struct learner *learner, const struct sequences *seq
  * that their split does not matter. */
 pare_status learner_learn(struct learner *learner, const struct sequences *sequences,
                           size_t step_targets, struct loss_sums *sums);
+
+/* Sequences that may branch from a common beginning, which then runs once. That takes a model
+ * whose blocks carry no state from token to token. */
+struct branches {
+    const struct sequences *sequences;
+    const size_t *trunks; /* for each sequence: the earlier one that it continues, or else itself */
+};
+
+bool learner_can_branch(const struct model *model);
+
+/* Shows the critic the targets in their order. If it `learns`, adds to the gradients. */
+pare_status learner_criticize(struct learner *learner, struct branches branches,
+                              struct critic *critic, bool learns);
 
 #endif

@@ -1,8 +1,6 @@
 #include "train/loop.h"
 
-#include <math.h>
 #include <omp.h>
-#include <stdio.h>
 
 #include "base/random.h"
 #include "base/report.h"
@@ -10,82 +8,35 @@
 #define SAVE_SECONDS 600
 #define LOSS_NOTES ((size_t)20)
 
-pare_status measure_held_out(struct loss_sums *sums, struct learner *learner,
-                             const struct loop *loop) {
-    size_t count = loop->course->held_out_rows;
-    struct sequences row = {0};
-    pare_status status = PARE_OK;
-    *sums = (struct loss_sums){0};
-    for (size_t i = 0; status == PARE_OK && i < count; i++) {
-        sequences_clear(&row);
-        status = report_progress(loop->job->reporter, "scoring", "rows", i, count);
-        if (status == PARE_OK)
-            status = corpus_read(loop->corpora->held_out, i, &row);
-        if (status == PARE_OK)
-            status = learner_measure(learner, &row, sums);
-    }
-    sequences_free(&row);
-    TRY(status);
-    return report_progress(loop->job->reporter, "scoring", "rows", count, count);
-}
-
 /* Takes over `entry`. */
 static pare_status record(struct loop *loop, json_t *entry) {
     TRY(json_push(loop->progress.history, entry));
     return metrics_add(loop->metrics, entry);
 }
 
-/* What the best checkpoint is chosen by. */
-static double value_of(const struct loop *loop, const json_t *scores) {
-    return objective_value(
-        &loop->course->learner.objective,
-        (struct loss_sums){1, json_number_value(json_field(scores, "held_out_loss")),
-                           json_number_value(json_field(scores, "held_out_kl"))});
-}
-
 static const json_t *find_scores(const struct loop *loop, size_t step) {
     for (size_t i = 0; i < json_array_size(loop->progress.history); i++) {
         const json_t *entry = json_array_get(loop->progress.history, i);
-        if (json_field(entry, "held_out_loss") &&
+        if (json_field(entry, loop->lessons->score_key) &&
             (size_t)json_integer_value(json_field(entry, "step")) == step)
             return entry;
     }
     return NULL;
 }
 
-static void spell_score(char text[static 64], const struct loop *loop, const json_t *scores,
-                        const char *key) {
-    snprintf(text, 64, loop->progress.step ? "%.4f (from %.4f)" : "%.4f",
-             json_number_value(json_field(scores, key)),
-             json_number_value(json_field(find_scores(loop, 0), key)));
-}
-
-static void report_scores(const struct loop *loop, const json_t *scores) {
-    char loss[64], kl[64] = "";
-    spell_score(loss, loop, scores, "held_out_loss");
-    if (json_field(scores, "held_out_kl"))
-        spell_score(kl, loop, scores, "held_out_kl");
-    report(loop->job->reporter, PARE_NOTE, "step %zu: held-out loss %s%s%s", loop->progress.step,
-           loss, *kl ? ", KL " : "", kl);
-}
-
 /* Scores the model as its files would hold it. */
 static pare_status evaluate(struct loop *loop) {
     struct progress *progress = &loop->progress;
-    struct loss_sums sums;
+    struct lessons *lessons = loop->lessons;
+    json_t *scores;
     TRY(parameters_apply_as_stored(loop->parameters));
-    TRY(measure_held_out(&sums, &loop->learner, loop));
-    TRY(parameters_resume(loop->parameters));
-    double targets = (double)sums.targets;
-    bool distills = objective_distills(&loop->course->learner.objective);
-    json_t *scores = json_pack("{sI sf so*}", "step", (json_int_t)progress->step, "held_out_loss",
-                               sums.cross_entropy / targets, "held_out_kl",
-                               distills ? json_real(fmax(sums.divergence / targets, 0)) : NULL);
+    TRY(lessons->score(lessons, progress->step, find_scores(loop, 0), &scores));
     TRY(record(loop, scores));
-    report_scores(loop, scores);
-    if (loop->job->keeps_last || (progress->step && value_of(loop, scores) >= loop->best_value))
+    TRY(parameters_resume(loop->parameters));
+    double value = lessons->badness(lessons, scores);
+    if (loop->job->keeps_last || (progress->step && value >= loop->best_value))
         return PARE_OK;
-    loop->best_value = value_of(loop, scores);
+    loop->best_value = value;
     progress->best_step = progress->step;
     /* The first values can be made again, and the last are at hand. */
     if (progress->step == 0 || progress->step == loop->course->optimizer.steps)
@@ -104,8 +55,7 @@ static pare_status save(struct loop *loop) {
     return PARE_OK;
 }
 
-/* The row at `place` in the stream of epochs. */
-static size_t row_at(struct loop *loop, size_t place) {
+size_t loop_row_at(struct loop *loop, size_t place) {
     const pare_train_options *options = &loop->job->options;
     size_t rows = loop->course->rows, epoch = place / rows;
     if (options->no_shuffle)
@@ -119,55 +69,25 @@ static size_t row_at(struct loop *loop, size_t place) {
     return loop->order[place % rows];
 }
 
-/* Of a step's rows. The last step of a run by epochs may be short. */
-static size_t end_place(const struct loop *loop, size_t step) {
+size_t loop_end_place(const struct loop *loop, size_t step) {
     const pare_train_options *options = &loop->job->options;
     size_t end = (step + 1) * loop->course->batch_rows;
     return options->steps.given ? end
                                 : size_min(end, loop->course->rows * size_max(options->epochs, 1));
 }
 
-static pare_status read_micro_batch(struct loop *loop, size_t place, size_t end) {
-    sequences_clear(&loop->batch);
-    for (size_t i = place; i < size_min(place + loop->course->micro_batch_rows, end); i++)
-        TRY(corpus_read(loop->corpora->training, row_at(loop, i), &loop->batch));
-    return PARE_OK;
+bool loop_is_noted(const struct loop *loop) {
+    return (loop->progress.step + 1) % divide_up(loop->course->optimizer.steps, LOSS_NOTES) == 0;
 }
 
-static pare_status show_progress(const struct loop *loop, size_t place) {
-    size_t length = loop->job->options.data.seq_length;
-    return report_progress(loop->job->reporter, "training", "tokens", place * length,
-                           end_place(loop, loop->course->optimizer.steps - 1) * length);
-}
-
-/* Stopped half way, it has changed nothing that is saved. */
 static pare_status make_step(struct loop *loop) {
-    const struct course *course = loop->course;
-    size_t step = loop->progress.step, first = step * course->batch_rows,
-           end = end_place(loop, step);
-    size_t targets = 0, tokens = 0;
-    double start = omp_get_wtime(), norm;
-    for (size_t place = first; place < end; place += course->micro_batch_rows) {
-        TRY(read_micro_batch(loop, place, end));
-        tokens += loop->batch.rows.tokens.count;
-        for (size_t i = 0; i < loop->batch.rows.tokens.count; i++)
-            targets += loop->batch.is_target[i];
-    }
-    struct loss_sums sums = {0};
-    for (size_t place = first; place < end; place += course->micro_batch_rows) {
-        TRY(show_progress(loop, place));
-        TRY(read_micro_batch(loop, place, end));
-        TRY(learner_learn(&loop->learner, &loop->batch, targets, &sums));
-    }
-    TRY(optimizer_step(&loop->optimizer, step, &norm));
+    double start = omp_get_wtime();
+    json_t *entry;
+    TRY(loop->lessons->step(loop->lessons, loop, &entry));
     loop->seconds += omp_get_wtime() - start;
-    loop->tokens += tokens;
-    double loss = objective_value(&course->learner.objective, sums);
-    if (++loop->progress.step % divide_up(course->optimizer.steps, LOSS_NOTES) == 0)
-        report(loop->job->reporter, PARE_NOTE, "step %zu: loss %.4f", step + 1, loss);
-    return record(loop, json_pack("{sI sf sf sf sI}", "step", (json_int_t)step + 1, "loss", loss,
-                                  "lr", scheduled_rate(&course->optimizer, step), "grad_norm", norm,
-                                  "tokens", (json_int_t)tokens));
+    loop->tokens += (uint64_t)json_integer_value(json_field(entry, "tokens"));
+    loop->progress.step++;
+    return record(loop, entry);
 }
 
 /* Also true after a resume, if the run was stopped while it scored. */
@@ -195,7 +115,7 @@ static pare_status begin(struct loop *loop) {
     loop->order_epoch = SIZE_MAX;
     TRY(ALLOC(loop->order, course->rows));
     TRY(optimizer_open(&loop->optimizer, loop->parameters, &course->optimizer, loop->folder));
-    TRY(learner_open(&loop->learner, &course->learner));
+    TRY(loop->lessons->begin(loop->lessons, loop));
     TRY(state_restore(loop->folder, progress, loop->parameters, &loop->optimizer));
     loop->resumed_from = progress->step;
     loop->saved = (struct progress){progress->step, progress->best_step, NULL};
@@ -210,7 +130,9 @@ static pare_status begin(struct loop *loop) {
                     loop->folder);
     report(loop->job->reporter, PARE_NOTE, "going on from step %zu of %zu", progress->step,
            course->optimizer.steps);
-    loop->best_value = value_of(loop, find_scores(loop, progress->best_step));
+    loop->best_value =
+        loop->lessons->badness(loop->lessons, find_scores(loop, progress->best_step));
+    TRY(fp8_take_scales(&loop->parameters->fp8));
     return parameters_apply(loop->parameters);
 }
 
@@ -238,7 +160,7 @@ static pare_status run_steps(struct loop *loop) {
         }
         TRY(status);
     }
-    return steps > loop->resumed_from ? show_progress(loop, end_place(loop, steps - 1)) : PARE_OK;
+    return PARE_OK;
 }
 
 static pare_status take_best(struct loop *loop) {
@@ -262,8 +184,7 @@ pare_status loop_run(struct loop *loop) {
         status = run_steps(loop);
     status = metrics_close(loop->metrics, status);
     optimizer_close(&loop->optimizer);
-    learner_close(&loop->learner);
-    sequences_free(&loop->batch);
+    loop->lessons->end(loop->lessons);
     mem_free(loop->order);
     TRY(status);
     TRY(take_best(loop));

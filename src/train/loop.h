@@ -2,7 +2,7 @@
 #ifndef PARE_TRAIN_LOOP_H
 #define PARE_TRAIN_LOOP_H
 
-#include "train/job.h"
+#include "train/lessons.h"
 #include "train/metrics.h"
 #include "train/state.h"
 
@@ -10,7 +10,7 @@
 struct loop {
     const struct job *job;
     const struct course *course;
-    const struct corpora *corpora;
+    struct lessons *lessons;
     const struct parameters *parameters; /* loaded, as is the teacher */
     const char *folder;
 
@@ -20,22 +20,24 @@ struct loop {
     double seconds;  /* that those took */
 
     struct optimizer optimizer;
-    struct learner learner;
     struct metrics *metrics;
     struct progress saved; /* without a history */
     double saved_at, best_value;
     bool broke_down; /* and left the values in any state */
     uint32_t *order; /* of the rows in one epoch */
     size_t order_epoch;
-    struct sequences batch;
 };
 
 /* Goes on from the saved state to the last step, and leaves the parameters at the values to keep.
  * It frees all but `progress`. */
 pare_status loop_run(struct loop *loop);
 
-/* Over the held-out rows. */
-pare_status measure_held_out(struct loss_sums *sums, struct learner *learner,
-                             const struct loop *loop);
+/* Steps take their rows from one stream of epochs, at the places from step * batch_rows up to this
+ * one. The last step of a run by epochs may be short. */
+size_t loop_end_place(const struct loop *loop, size_t step);
+size_t loop_row_at(struct loop *loop, size_t place);
+
+/* Whether the step at hand is one of those that are worth a note. */
+bool loop_is_noted(const struct loop *loop);
 
 #endif

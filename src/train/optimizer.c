@@ -120,7 +120,7 @@ static pare_status gradient_norm(const struct parameters *parameters, double *no
     return PARE_OK;
 }
 
-pare_status optimizer_step(const struct optimizer *optimizer, size_t step, double *norm) {
+pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, double *norm) {
     const struct parameters *parameters = optimizer->parameters;
     const struct optimizer_settings *s = &optimizer->settings;
     TRY(parameters_finish_gradients(parameters));
@@ -132,7 +132,8 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t step, doubl
         if (parameter->frozen)
             continue;
         bool is_scale = parameter->kind == PARAMETER_LOG_SCALES;
-        double rate = (is_scale ? s->scale_rate : s->rate) * schedule_at(s, step);
+        double rate =
+            (is_scale ? s->scale_rate : s->rate) * schedule_at(s, turn / size_max(s->updates, 1));
         double decay = is_scale || parameter->kind == PARAMETER_VECTOR ? 0 : s->weight_decay;
         struct adamw job = {
             .values = parameter->values,
@@ -143,14 +144,15 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t step, doubl
             .beta1 = (float)s->beta1,
             .beta2 = (float)s->beta2,
             .decay = (float)(1 - rate * decay),
-            .step_size = (float)(rate / (1 - pow(s->beta1, (double)step + 1))),
-            .root_gain = (float)(1 / sqrt(1 - pow(s->beta2, (double)step + 1))),
+            .step_size = (float)(rate / (1 - pow(s->beta1, (double)turn + 1))),
+            .root_gain = (float)(1 / sqrt(1 - pow(s->beta2, (double)turn + 1))),
             .epsilon = (float)s->epsilon,
-            .noise = (uint32_t)random_bits(0, step, i),
+            .noise = (uint32_t)random_bits(0, turn, i),
         };
         TRY(update(optimizer, job, first));
         first += moment_bytes(job.count, s->narrow);
     }
+    TRY(fp8_record_step(&parameters->fp8));
     return parameters_apply(parameters);
 }
 

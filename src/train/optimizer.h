@@ -15,6 +15,7 @@ struct optimizer_settings {
     double scale_rate; /* the peak for block scales, which follow the same schedule */
     enum schedule schedule;
     size_t steps, warmup_steps, decay_steps;
+    size_t updates; /* in a step, all at its rate; 0 for one */
     double beta1, beta2, epsilon, weight_decay;
     double clip; /* 0 for none */
     bool narrow; /* eight-bit moments */
@@ -45,8 +46,9 @@ void optimizer_close(struct optimizer *optimizer);
 double scheduled_rate(const struct optimizer_settings *settings, size_t step);
 
 /* Updates the parameters from their gradients, clears those, and shows the model the result.
- * *norm is that of the gradients before clipping; if it is not finite, nothing is changed. */
-pare_status optimizer_step(const struct optimizer *optimizer, size_t step, double *norm);
+ * `turn` counts the updates before. *norm is that of the gradients before clipping; if it is not
+ * finite, nothing is changed. */
+pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, double *norm);
 
 /* A run of the moments' bytes, to and from the host. */
 pare_status optimizer_read(const struct optimizer *optimizer, void *host, size_t first,

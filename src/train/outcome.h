@@ -1,12 +1,26 @@
-/* What a run came to: as its manifest and its metrics hold it, and as the caller gets it. */
+/* What a run came to, as its manifest and its metrics hold it. */
 #ifndef PARE_TRAIN_OUTCOME_H
 #define PARE_TRAIN_OUTCOME_H
 
 #include "base/json.h"
-#include "pare/train.h"
 
-/* `summary` has the manifest's keys. *result is one allocation, for mem_free. */
-pare_status outcome_make(pare_training **result, const json_t *summary, const json_t *history);
+struct outcome {
+    json_t *summary, *history; /* the first has the manifest's keys */
+    size_t resumed_from, memory_bytes;
+    uint64_t tokens; /* of the steps that this call made */
+    double seconds;  /* that those took */
+};
+
+void outcome_free(struct outcome *outcome);
+
+/* Both give 0 for a key that is absent. */
+static inline double number_at(const json_t *object, const char *key) {
+    return json_number_value(json_field(object, key));
+}
+
+static inline size_t count_at(const json_t *object, const char *key) {
+    return (size_t)json_integer_value(json_field(object, key));
+}
 
 /* Reads the records of a published output. The caller owns *history, on failure too. */
 pare_status outcome_read_history(json_t **history, const char *output);

@@ -51,7 +51,7 @@ size_t parameters_bytes(const struct parameters *parameters) {
             bytes += dense_bytes * parameter_count(parameter) -
                      weights_bytes(&parameter->linear->stored.weights);
     }
-    return bytes + model_bytes(parameters->model);
+    return bytes + model_bytes(parameters->model) + fp8_bytes(&parameters->fp8);
 }
 
 /* Points the model at a parameter's values and gradients, or with NULL, away from them. */
@@ -75,6 +75,12 @@ static pare_status apply(const struct parameters *parameters, const struct param
     attach(parameters->model, parameter, values, parameter->gradients);
     if (!parameter->linear || parameter->kind == PARAMETER_LOG_SCALES)
         return PARE_OK;
+    if (parameter->linear->fp8) {
+        TRY(fp8_cast_weights(parameter->linear->fp8, backend, values, parameter->rows,
+                             parameter->columns));
+        if (parameters->fp8.settings.alone)
+            return PARE_OK;
+    }
     struct weights weights = {
         .rows = parameter->rows, .columns = parameter->columns, .codes = (const uint8_t *)values};
     if (parameter_is_quantized(parameter)) {
@@ -103,6 +109,7 @@ static const struct weights *stored_dense(const struct model *model,
 
 pare_status parameters_apply_as_stored(const struct parameters *parameters) {
     struct backend *backend = parameters->model->backend;
+    fp8_disengage(&parameters->fp8);
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
         const struct weights *stored = stored_dense(parameters->model, parameter);
@@ -111,12 +118,13 @@ pare_status parameters_apply_as_stored(const struct parameters *parameters) {
                     parameter->columns, stored->rounding));
         TRY(apply(parameters, parameter, stored ? parameter->gradients : parameter->values));
     }
-    return PARE_OK;
+    return model_load(parameters->model);
 }
 
 pare_status parameters_resume(const struct parameters *parameters) {
     TRY(RUN(parameters->model->backend, clear, parameters->gradients,
             count_totals(parameters).values * sizeof(float)));
+    TRY(fp8_engage(&parameters->fp8));
     return parameters_apply(parameters);
 }
 
@@ -200,6 +208,7 @@ pare_status parameters_load(struct parameters *parameters, uint64_t seed,
         parameter->gradients = parameters->gradients + used.values;
         if (block_scale_count(parameter))
             parameter->block_scales = parameters->block_scales + used.block_scales;
+        attach(parameters->model, parameter, parameter->values, parameter->gradients);
         used.values += parameter_room(parameter);
         used.block_scales += block_scale_count(parameter);
     }
@@ -229,6 +238,7 @@ void parameters_close(struct parameters *parameters) {
         return;
     for (size_t i = 0; i < parameters->count; i++)
         attach(model, &parameters->items[i], NULL, NULL);
+    fp8_close(&parameters->fp8);
     model_unload(model);
     for (size_t i = 0; parameters->made_adapters && i < model->linear_count; i++)
         model->linears[i]->adapter = (struct adapter){0};

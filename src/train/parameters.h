@@ -3,6 +3,7 @@
 #define PARE_TRAIN_PARAMETERS_H
 
 #include "pare/context.h"
+#include "train/fp8.h"
 #include "train/latents.h"
 
 enum parameter_kind {
@@ -35,6 +36,7 @@ struct parameters {
     uint64_t trained;       /* values */
     struct lora_shape lora; /* of the model's adapters; a rank of 0 if it has none */
     bool made_adapters;
+    struct fp8_training fp8;
     struct arena arena;
     float *values, *gradients;
     uint8_t *block_scales, *codes;
@@ -47,6 +49,7 @@ struct selection {
     struct lora_shape lora; /* of new adapters; a rank of 0 for none */
     pare_names lora_targets;
     bool trains_routers; /* otherwise only if `trainable` names them */
+    struct fp8_settings fp8;
 };
 
 /* Lists the parameters, and takes no device memory. With adapters, other tensors are trained only
@@ -65,8 +68,8 @@ pare_status parameters_reset(const struct parameters *parameters, uint64_t seed,
 /* Shows the model the values as they are now. This is where weights are quantized. */
 pare_status parameters_apply(const struct parameters *parameters);
 
-/* The same, with dense tensors rounded as the files will hold them. They borrow the room of the
- * gradients, until parameters_resume. */
+/* The same, with dense tensors rounded as the files will hold them, and no FP8 training. They
+ * borrow the room of the gradients, until parameters_resume. */
 pare_status parameters_apply_as_stored(const struct parameters *parameters);
 pare_status parameters_resume(const struct parameters *parameters);
 

@@ -230,6 +230,6 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
     TRY(check_patterns(parameters, selection->trainable, false));
     TRY(check_patterns(parameters, selection->frozen, true));
     drop_frozen(parameters, selection);
-    return parameters->trained ? PARE_OK
+    return parameters->trained ? fp8_open(&parameters->fp8, model, &selection->fp8)
                                : fail(PARE_BAD_OPTION, "the patterns leave nothing to train");
 }

@@ -12,18 +12,21 @@
 #define STATE_FILE "state.json"
 #define STATE_MAX_BYTES (4 * GIB)
 #define MOMENTS "moments"
+#define FP8_RECORD "fp8_record"
 
 /* The checksum chains the hashes of such runs, so their size is part of the format. */
 #define RUN_BYTES (4 * MIB)
 
-/* The tensors of one folder: each parameter, then the moments if there is an optimizer. */
+/* The tensors of one folder: each parameter and then, if there is an optimizer, the moments and any
+ * record of delayed scaling. */
 struct contents {
     const struct parameters *parameters;
     const struct optimizer *optimizer;
 };
 
 static size_t tensor_count(struct contents contents) {
-    return contents.parameters->count + (contents.optimizer != NULL);
+    return contents.parameters->count +
+           (contents.optimizer ? 1 + (contents.parameters->fp8.record != NULL) : 0);
 }
 
 static struct tensor layout_of(struct contents contents, size_t index) {
@@ -31,6 +34,14 @@ static struct tensor layout_of(struct contents contents, size_t index) {
         size_t bytes = contents.optimizer->bytes;
         return (struct tensor){
             .name = MOMENTS, .dtype = DTYPE_U8, .rank = 1, .shape = {bytes}, .bytes = bytes};
+    }
+    if (index > contents.parameters->count) {
+        size_t count = contents.parameters->fp8.record_floats;
+        return (struct tensor){.name = FP8_RECORD,
+                               .dtype = DTYPE_F32,
+                               .rank = 1,
+                               .shape = {count},
+                               .bytes = count * sizeof(float)};
     }
     const struct parameter *parameter = &contents.parameters->items[index];
     return (struct tensor){.name = parameter->name,
@@ -40,9 +51,32 @@ static struct tensor layout_of(struct contents contents, size_t index) {
                            .bytes = parameter_count(parameter) * sizeof(float)};
 }
 
+static pare_status fetch_run(uint8_t *run, struct contents contents, size_t index, size_t first,
+                             size_t bytes) {
+    const struct parameters *parameters = contents.parameters;
+    if (index < parameters->count)
+        return RUN(parameters->model->backend, download, run,
+                   (uint8_t *)parameters->items[index].values + first, bytes);
+    if (index == parameters->count)
+        return optimizer_read(contents.optimizer, run, first, bytes);
+    memcpy(run, (uint8_t *)parameters->fp8.record + first, bytes);
+    return PARE_OK;
+}
+
+static pare_status take_tensor(struct contents contents, size_t index,
+                               const struct tensor *tensor) {
+    const struct parameters *parameters = contents.parameters;
+    if (index < parameters->count)
+        return RUN(parameters->model->backend, upload, parameters->items[index].values,
+                   tensor->data, tensor->bytes);
+    if (index == parameters->count)
+        return optimizer_write(contents.optimizer, 0, tensor->data, tensor->bytes);
+    memcpy(parameters->fp8.record, tensor->data, tensor->bytes);
+    return PARE_OK;
+}
+
 static pare_status write_tensors(struct tensor_writer *writer, uint64_t *checksum,
                                  const char *folder, struct contents contents, uint8_t *run) {
-    const struct parameters *parameters = contents.parameters;
     for (size_t i = 0; i < tensor_count(contents); i++) {
         struct tensor layout = layout_of(contents, i);
         TRY(tensor_writer_declare(writer, &layout));
@@ -52,9 +86,7 @@ static pare_status write_tensors(struct tensor_writer *writer, uint64_t *checksu
         struct tensor layout = layout_of(contents, i);
         for (size_t at = 0; at < layout.bytes; at += RUN_BYTES) {
             size_t bytes = size_min(RUN_BYTES, layout.bytes - at);
-            TRY(i < parameters->count ? RUN(parameters->model->backend, download, run,
-                                            (uint8_t *)parameters->items[i].values + at, bytes)
-                                      : optimizer_read(contents.optimizer, run, at, bytes));
+            TRY(fetch_run(run, contents, i, at, bytes));
             *checksum = XXH3_64bits_withSeed(run, bytes, *checksum);
             TRY(tensor_writer_append(writer, layout.name, run, bytes));
         }
@@ -143,7 +175,6 @@ pare_status best_save(const char *folder, size_t step, size_t still_needed,
 
 static pare_status read_tensors(const struct tensor_set *set, struct contents contents,
                                 const char *expected) {
-    const struct parameters *parameters = contents.parameters;
     uint64_t checksum = 0;
     for (size_t i = 0; i < tensor_count(contents); i++) {
         struct tensor layout = layout_of(contents, i);
@@ -154,10 +185,7 @@ static pare_status read_tensors(const struct tensor_set *set, struct contents co
         for (size_t at = 0; at < layout.bytes; at += RUN_BYTES)
             checksum = XXH3_64bits_withSeed(tensor->data + at,
                                             size_min(RUN_BYTES, layout.bytes - at), checksum);
-        TRY(i < parameters->count
-                ? RUN(parameters->model->backend, upload, parameters->items[i].values, tensor->data,
-                      layout.bytes)
-                : optimizer_write(contents.optimizer, 0, tensor->data, layout.bytes));
+        TRY(take_tensor(contents, i, tensor));
     }
     if (!expected || strtoull(expected, NULL, 16) != checksum)
         return fail(PARE_BAD_INPUT, "its tensors do not match their checksum");

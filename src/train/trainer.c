@@ -1,54 +1,52 @@
 #include "train/trainer.h"
 
-#include <math.h>
-
 #include "base/report.h"
 #include "store/destination.h"
 #include "store/workplace.h"
 #include "train/data_identity.h"
 #include "train/loop.h"
-#include "train/outcome.h"
 #include "train/shipping.h"
 
 #define MB(bytes) divide_up(bytes, 1000000)
 
 struct trainer {
     const struct job *job;
-    json_t *identity, *progress_identity, *summary;
+    struct lessons *lessons;
+    struct outcome *outcome;
+    json_t *identity, *progress_identity;
     struct workplace *workplace;
     struct parameters parameters;
     struct shipment shipment;
-    struct corpora corpora;
     struct course course;
     struct loop loop;
     struct model *written;
-    size_t memory_bytes;
 };
 
-/* NULL unless training made the folder. */
-static json_t *read_summary(const char *output) {
+/* NULL unless `command` made the folder. */
+static json_t *read_summary(const char *output, const char *command) {
     char path[PATH_MAX];
     json_t *manifest = NULL;
     if (path_join(path, output, MANIFEST_FILE) != PARE_OK || !path_is_file(path) ||
         json_read_object(&manifest, path, CONFIG_MAX_BYTES) != PARE_OK)
         return NULL;
-    if (json_is_text(json_field(manifest, "command"), "train"))
+    if (json_is_text(json_field(manifest, "command"), command))
         return manifest;
     json_decref(manifest);
     return NULL;
 }
 
-bool is_training_output(const char *output) {
-    json_t *summary = read_summary(output);
+bool is_training_output(const char *output, const char *command) {
+    json_t *summary = read_summary(output, command);
     json_decref(summary);
     return summary;
 }
 
 /* A run may be killed after its output has appeared, so repeating it is no error. */
-static pare_status recall(struct trainer *trainer, pare_training **result) {
+static pare_status recall(struct trainer *trainer) {
+    struct outcome *outcome = trainer->outcome;
     const char *output = trainer->job->options.output;
     struct difference difference;
-    if (identities_differ(&difference, json_field(trainer->summary, "job"), trainer->identity))
+    if (identities_differ(&difference, json_field(outcome->summary, "job"), trainer->identity))
         return fail(
             PARE_BAD_OPTION,
             "%s holds the result of another job: %s; choose another output, or pass --overwrite",
@@ -60,9 +58,9 @@ static pare_status recall(struct trainer *trainer, pare_training **result) {
                     output);
     TRY(error_within(model_open(&trainer->written, output, trainer->job->model->backend, NULL),
                      "the result of this job is damaged (--overwrite trains again)"));
-    TRY(outcome_read_history(&trainer->loop.progress.history, output));
-    TRY(outcome_make(result, trainer->summary, trainer->loop.progress.history));
-    (*result)->resumed_from = (*result)->steps;
+    TRY(outcome_read_history(&outcome->history, output));
+    for (size_t i = 0; i < json_array_size(outcome->history); i++)
+        outcome->resumed_from += json_field(json_array_get(outcome->history, i), "loss") != NULL;
     report(trainer->job->reporter, PARE_NOTE, "%s holds the result of this job already", output);
     workplace_sweep(output, "options", trainer->progress_identity);
     return PARE_OK;
@@ -89,7 +87,8 @@ static pare_status select_parameters(struct trainer *trainer) {
             model_is_quantized(trainer->job->model) && job_distills(trainer->job),
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
             lora->targets,
-            options->balance_weight.given}));
+            options->balance_weight.given,
+            trainer->job->fp8}));
     if (lora->merge && !parameters->lora.rank)
         return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");
     if (parameters->lora.rank && !lora->merge &&
@@ -138,18 +137,25 @@ static pare_status open_places(struct trainer *trainer) {
     return workplace_bind(trainer->workplace, "options", trainer->progress_identity);
 }
 
-static pare_status check_room(struct trainer *trainer) {
+const struct parameters *trainer_parameters(const struct trainer *trainer) {
+    return &trainer->parameters;
+}
+
+const char *trainer_folder(const struct trainer *trainer) {
+    return workplace_folder(trainer->workplace);
+}
+
+pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
     const struct job *job = trainer->job;
     const struct course *course = &trainer->course;
     const struct parameters *parameters = &trainer->parameters;
     size_t weights = parameters_bytes(parameters),
            moments = optimizer_bytes(parameters, &course->optimizer);
-    size_t teacher = job->teacher ? model_bytes(job->teacher) : 0,
-           activations = learner_bytes(&course->learner);
+    size_t teacher = job->teacher ? model_bytes(job->teacher) : 0;
     /* The merged model is measured when the moments are gone. */
     if (job->options.lora.merge)
         weights += size_max(model_bytes(job->model), moments) - moments;
-    size_t need = trainer->memory_bytes = weights + moments + teacher + activations;
+    size_t need = trainer->outcome->memory_bytes = weights + moments + teacher + work_bytes;
     size_t values = parameters->trained * sizeof(float),
            state = optimizer_state_bytes(parameters, &course->optimizer);
     /* An old and a new one of both the state and the best values. */
@@ -158,37 +164,36 @@ static pare_status check_room(struct trainer *trainer) {
         job->reporter, PARE_NOTE,
         "expect about %zu MB of memory (weights and gradients %zu, optimizer %zu, activations %zu, "
         "teacher %zu), and up to %zu MB of disk for saved states",
-        MB(need), MB(weights), MB(moments), MB(activations), MB(teacher), MB(disk));
+        MB(need), MB(weights), MB(moments), MB(work_bytes), MB(teacher), MB(disk));
     if (need <= mem_available())
         return PARE_OK;
-    return fail(
-        PARE_NO_MEMORY,
-        "training needs about %zu MB of memory, and %zu MB are free; lower it with "
-        "--offload-optimizer, --optimizer adamw8bit, --recompute, --seq-length, --logits or "
-        "--lora-rank",
-        MB(need), MB(mem_available()));
+    return fail(PARE_NO_MEMORY,
+                "training needs about %zu MB of memory, and %zu MB are free; lower it with "
+                "--offload-optimizer, --optimizer adamw8bit, --recompute, %s or --lora-rank",
+                MB(need), MB(mem_available()), trainer->lessons->savings);
 }
 
 static pare_status prepare(struct trainer *trainer) {
     const struct job *job = trainer->job;
     const struct course *course = &trainer->course;
+    struct lessons *lessons = trainer->lessons;
+    json_t *planned;
     TRY(select_parameters(trainer));
     TRY(open_places(trainer));
-    job_shape(&trainer->course, job);
-    TRY(check_room(trainer));
-    TRY(job_rows(&trainer->corpora, &trainer->course, job, workplace_folder(trainer->workplace)));
-    TRY(job_course(&trainer->course, job));
-    trainer->summary =
-        json_pack("{ss sO so sI}", "method", job_method(job), "job", trainer->identity, "course",
-                  course_identity(course, &trainer->corpora), "trainable_parameters",
-                  (json_int_t)trainer->parameters.trained);
-    if (!trainer->summary)
+    TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
+    trainer->outcome->summary =
+        json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",
+                  planned, "trainable_parameters", (json_int_t)trainer->parameters.trained);
+    if (!trainer->outcome->summary)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    TRY(workplace_bind(trainer->workplace, "course", json_field(trainer->summary, "course")));
+    TRY(workplace_bind(trainer->workplace, "course", planned));
+    if (job->fp8.enabled)
+        report(job->reporter, PARE_NOTE, "%zu of %zu linear layers train in FP8: %s",
+               trainer->parameters.fp8.layer_count, job->model->linear_count, job->fp8.name);
     if (course->optimizer.steps)
         report(job->reporter, PARE_NOTE,
                "%s of %zu parameters: %zu step%s of %zu row%s (%.2f epochs), at an lr of %g",
-               job_method(job), (size_t)trainer->parameters.trained,
+               lessons->method, (size_t)trainer->parameters.trained,
                COUNTED(course->optimizer.steps), COUNTED(course->batch_rows),
                (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
                course->optimizer.rate);
@@ -200,23 +205,9 @@ static pare_status prepare(struct trainer *trainer) {
     return parameters_load(&trainer->parameters, job->options.seed, job->reporter);
 }
 
-static pare_status score_merged(struct trainer *trainer, struct loss_sums *sums,
-                                struct objective objective) {
-    struct learner learner = {0};
-    pare_status status =
-        learner_open(&learner, &(struct learner_plan){trainer->written, objective,
-                                                      trainer->course.learner.most_tokens,
-                                                      MEASURE_ONLY, .observer = NULL});
-    if (status == PARE_OK)
-        status = measure_held_out(sums, &learner, &trainer->loop);
-    learner_close(&learner);
-    return status;
-}
-
 /* Rounding the merged weights makes another function than the one that was trained. */
 static pare_status measure_merge(struct trainer *trainer) {
     const struct job *job = trainer->job;
-    struct objective objective = trainer->course.learner.objective;
     if (!trainer->course.held_out_rows) {
         report(job->reporter, PARE_WARNING,
                "no data is held out, so what the merge lost is not measured");
@@ -225,70 +216,59 @@ static pare_status measure_merge(struct trainer *trainer) {
     TRY(model_open(&trainer->written, output_folder(trainer->shipment.rewrite.output),
                    job->model->backend, NULL));
     TRY(model_load(trainer->written));
-    struct loss_sums own, drift;
-    TRY(score_merged(trainer, &drift, (struct objective){.teacher = job->model, .temperature = 1}));
-    own = drift;
-    if (objective_distills(&objective))
-        TRY(score_merged(trainer, &own, objective));
-    double targets = (double)own.targets;
-    return json_put(trainer->summary, "merge",
-                    json_pack("{sf so* sf}", "loss", own.cross_entropy / targets, "kl",
-                              objective_distills(&objective)
-                                  ? json_real(fmax(own.divergence / targets, 0))
-                                  : NULL,
-                              "kl_from_adapter", fmax(drift.divergence / targets, 0)));
+    json_t *scores;
+    TRY(trainer->lessons->score_merged(trainer->lessons, trainer->written, &scores));
+    return json_put(trainer->outcome->summary, "merge", scores);
 }
 
-static pare_status run(struct trainer *trainer, pare_training **result) {
+static pare_status publish(struct trainer *trainer) {
     const struct job *job = trainer->job;
-    struct loop *loop = &trainer->loop;
-    TRY(job_identity(&trainer->identity, job));
-    TRY(job_progress_identity(&trainer->progress_identity, trainer->identity));
-    if (!job->options.overwrite && (trainer->summary = read_summary(job->options.output)))
-        return recall(trainer, result);
-    TRY(prepare(trainer));
-    *loop = (struct loop){.job = job,
-                          .course = &trainer->course,
-                          .corpora = &trainer->corpora,
-                          .parameters = &trainer->parameters,
-                          .folder = workplace_folder(trainer->workplace)};
-    TRY(loop_run(loop));
-    TRY(json_put(trainer->summary, "kept_step",
+    const struct loop *loop = &trainer->loop;
+    struct outcome *outcome = trainer->outcome;
+    outcome->history = json_incref(loop->progress.history);
+    outcome->resumed_from = loop->resumed_from;
+    outcome->tokens = loop->tokens;
+    outcome->seconds = loop->seconds;
+    TRY(json_put(outcome->summary, "kept_step",
                  json_integer((json_int_t)loop->progress.best_step)));
     TRY(shipment_write(&trainer->shipment, job->reporter));
     if (job->options.lora.merge)
         TRY(measure_merge(trainer));
-    TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output),
-                              loop->progress.history));
-    TRY(outcome_make(result, trainer->summary, loop->progress.history));
-    (*result)->resumed_from = loop->resumed_from;
-    (*result)->tokens_per_second = loop->tokens ? (double)loop->tokens / loop->seconds : 0;
-    (*result)->memory_bytes = trainer->memory_bytes;
-    TRY(rewrite_publish(&trainer->shipment.rewrite, "train", json_incref(trainer->summary)));
+    TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output), outcome->history));
+    TRY(rewrite_publish(&trainer->shipment.rewrite, trainer->lessons->command,
+                        json_incref(outcome->summary)));
     return workplace_remove(trainer->workplace);
 }
 
-pare_status train(pare_training **result, const struct job *job) {
-    struct trainer trainer = {.job = job};
-    *result = NULL;
-    pare_status status = run(&trainer, result);
-    if (status == PARE_OK) {
-        (*result)->method = job_method(job);
-    } else {
-        mem_free(*result);
-        *result = NULL;
-    }
+static pare_status run(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    struct lessons *lessons = trainer->lessons;
+    TRY(job_identity(&trainer->identity, job));
+    if (lessons->identify)
+        TRY(lessons->identify(lessons, trainer->identity));
+    TRY(job_progress_identity(&trainer->progress_identity, trainer->identity));
+    if (!job->options.overwrite &&
+        (trainer->outcome->summary = read_summary(job->options.output, lessons->command)))
+        return recall(trainer);
+    TRY(prepare(trainer));
+    trainer->loop = (struct loop){job, &trainer->course, lessons, &trainer->parameters,
+                                  .folder = trainer_folder(trainer)};
+    TRY(loop_run(&trainer->loop));
+    return publish(trainer);
+}
+
+pare_status train(struct outcome *outcome, struct lessons *lessons) {
+    struct trainer trainer = {lessons->job, lessons, .outcome = outcome};
+    pare_status status = run(&trainer);
     if (trainer.written)
         model_unload(trainer.written);
     model_close(trainer.written);
-    if (job->teacher)
-        model_unload(job->teacher);
+    if (trainer.job->teacher)
+        model_unload(trainer.job->teacher);
     shipment_close(&trainer.shipment);
     parameters_close(&trainer.parameters);
-    corpora_close(&trainer.corpora);
     workplace_close(trainer.workplace);
     json_decref(trainer.loop.progress.history);
-    json_decref(trainer.summary);
     json_decref(trainer.identity);
     json_decref(trainer.progress_identity);
     return status;

@@ -12,7 +12,7 @@
 
 /* The backward pass must find the scores as the tiled kernel rounds them. */
 static bool is_tiled(const struct attention *attention, const struct segment *segment) {
-    return segment->queries >= MANY_QUERIES || attention->log_sums;
+    return segment->queries >= MANY_QUERIES || attention->log_sums || segment->shared;
 }
 
 static size_t first_visible_key(const struct attention *attention, const struct segment *segment) {

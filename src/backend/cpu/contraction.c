@@ -11,6 +11,9 @@
 #define STRETCH_TILES ((size_t)128)
 #define PACKED_TILES ((size_t)4)
 
+/* No level's tiles are higher or wider. */
+#define LARGEST_SIDE 32
+
 struct plan {
     const struct contraction *job;
     const struct cpu_level *level;
@@ -20,6 +23,8 @@ struct plan {
     tile_kernel *multiply;
     size_t depth, panels, band_tiles;
     float scale;
+    /* Steps of FP8 that BF16 could not hold wait for the sums, over this much depth; else 0. */
+    size_t step_depth;
 };
 
 static void pack_right(const struct plan *plan, const struct stretch *stretch, size_t first) {
@@ -59,6 +64,37 @@ static void pack_left(const struct plan *plan, const struct stretch *stretch, si
         plan->shorts->shorten_operand(tile_operand(plan, stretch, i), stretch->blocks, height);
 }
 
+/* The steps of `count` rows of the left factor, or columns of the right one, at some depth. */
+static void gather_steps(float *steps, const struct fp8_tensor *tensor, bool depth_runs_down,
+                         size_t first, size_t count, size_t depth) {
+    for (size_t i = 0; i < count; i++)
+        steps[i] = depth_runs_down ? *fp8_step_at(tensor, depth, first + i)
+                                   : *fp8_step_at(tensor, first + i, depth);
+}
+
+struct column_steps {
+    float at[STRETCH_DEPTH / DEPTH_STEP][LARGEST_SIDE];
+};
+
+static void multiply_with_steps(const struct plan *plan, const struct stretch *stretch,
+                                struct tile tile, size_t row, const struct column_steps *columns) {
+    const struct factor *left = &plan->job->left;
+    size_t run = plan->step_depth / BLOCK;
+    float rows[LARGEST_SIDE];
+    tile.row_scales = rows;
+    for (size_t first = 0, i = 0; first < stretch->blocks; first += run, i++) {
+        gather_steps(rows, left->fp8, left->transposed, row, tile.rows,
+                     stretch->first_depth + first * BLOCK);
+        tile.column_scales = columns->at[i];
+        tile.blocks = size_min(run, stretch->blocks - first);
+        plan->multiply(&tile);
+        tile.operand += tile.blocks * tile.height * plan->tiling->operand_bytes;
+        tile.weights += tile.blocks * plan->tiling->weight_bytes;
+        tile.accumulate = true;
+        tile.bias = NULL;
+    }
+}
+
 static void multiply_panel(const struct plan *plan, const struct stretch *stretch, size_t panel,
                            size_t first_tile, size_t end_tile) {
     const struct contraction *job = plan->job;
@@ -71,8 +107,14 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
         .columns = size_min(plan->level->panel_width, job->columns - column),
         .stride = job->columns,
         .scale = plan->scale,
+        .bias = job->bias && stretch->first_depth == 0 ? job->bias + column : NULL,
         .accumulate = job->accumulate || stretch->first_depth > 0,
     };
+    struct column_steps steps;
+    for (size_t i = 0; plan->step_depth && i * plan->step_depth < stretch->blocks * BLOCK; i++)
+        gather_steps(memset(steps.at[i], 0, sizeof *steps.at), job->right.fp8,
+                     !job->right.transposed, column, tile.columns,
+                     stretch->first_depth + i * plan->step_depth);
     for (size_t i = first_tile; i < end_tile; i++) {
         size_t row = stretch->first_row + i * tiling->rows;
         if (job->lower && row + tiling->rows <= column)
@@ -80,7 +122,10 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
         tile.rows = size_min(tiling->rows, job->rows - row);
         tile.operand = tile_operand(plan, stretch, i);
         tile.output = job->output + row * job->columns + column;
-        plan->multiply(&tile);
+        if (plan->step_depth)
+            multiply_with_steps(plan, stretch, tile, row, &steps);
+        else
+            plan->multiply(&tile);
     }
 }
 
@@ -111,23 +156,37 @@ static void contract_stretch(const struct plan *plan, const struct stretch *stre
     }
 }
 
-static bool is_narrow(const struct backend *backend, const struct contraction *job) {
-    return backend->precision == PRECISION_BF16 && !job->exact;
+/* FP8 takes BF16 only where that is faster, and loses nothing by it. */
+static bool is_narrow(const struct cpu *cpu, const struct contraction *job) {
+    return job->left.fp8 ? cpu->level->tilings[ARITHMETIC_BF16] != NULL
+                         : cpu->backend.precision == PRECISION_BF16 && !job->exact;
+}
+
+static size_t step_depth(const struct contraction *job) {
+    struct fp8_scheme left = job->left.fp8->scheme, right = job->right.fp8->scheme;
+    if (left.powers_of_two && right.powers_of_two)
+        return 0;
+    return size_min(size_min(job->left.transposed ? left.tile_rows : left.tile_columns,
+                             job->right.transposed ? right.tile_columns : right.tile_rows),
+                    STRETCH_DEPTH);
 }
 
 static struct plan make_plan(const struct cpu *cpu, const struct contraction *job) {
     const struct cpu_level *level = cpu->level;
-    bool paired = is_narrow(&cpu->backend, job) && level->tilings[ARITHMETIC_BF16];
+    bool paired = is_narrow(cpu, job) && level->tilings[ARITHMETIC_BF16];
     struct plan plan = {
         .job = job,
         .level = level,
         .tiling = level->tilings[paired ? ARITHMETIC_BF16 : ARITHMETIC_F32],
-        .shorts = job->exact ? NULL : cpu_shorts(cpu),
+        .shorts = job->exact || job->left.fp8 ? NULL : cpu_shorts(cpu),
         .matrix = (const struct cpu_matrix *)job->right.matrix,
         .depth = round_up(divide_up(job->depth, divide_up(job->depth, STRETCH_DEPTH)), DEPTH_STEP),
         .panels = divide_up(job->columns, level->panel_width),
         .scale = job->scale,
+        .step_depth = paired && job->left.fp8 ? step_depth(job) : 0,
     };
+    if (plan.step_depth)
+        plan.depth = round_up(plan.depth, size_min(plan.step_depth, FP8_LARGEST_TILE));
     plan.multiply = plan.shorts ? plan.shorts->multiply : plan.tiling->multiply;
     size_t tile_bytes = plan.tiling->rows * plan.depth / BLOCK * plan.tiling->operand_bytes;
     plan.band_tiles =
@@ -159,7 +218,8 @@ pare_status cpu_contract(struct backend *backend, const struct contraction *job)
                 .blocks = divide_up(size_min(plan.depth, job->depth - depth), BLOCK),
                 .left = scratch + right_bytes,
                 .right = scratch,
-                .narrow = is_narrow(backend, job),
+                .narrow = is_narrow(cpu_of(backend), job),
+                .bare = plan.step_depth > 0,
             };
             contract_stretch(&plan, &stretch);
         }

@@ -153,6 +153,7 @@ static const struct backend_ops ops = {
     .sum_squares = cpu_sum_squares,
     .update_matrix = cpu_update_matrix,
     .contract = cpu_contract,
+    .cast = cpu_cast,
     .round_values = cpu_round_values,
     .encode_scaled = cpu_encode_scaled,
     .scale_gradients = cpu_scale_gradients,

@@ -49,6 +49,7 @@ pare_status cpu_add_rows(struct backend *, float *to, const uint32_t *to_rows, c
 pare_status cpu_sum_squares(struct backend *, double *host, const float *values, size_t count);
 pare_status cpu_update_matrix(struct backend *, struct matrix **, const struct weights *);
 pare_status cpu_contract(struct backend *, const struct contraction *);
+pare_status cpu_cast(struct backend *, const struct cast *);
 pare_status cpu_round_values(struct backend *, float *output, const float *values, size_t rows,
                              size_t columns, struct rounding);
 pare_status cpu_encode_scaled(struct backend *, uint8_t *codes, const struct scaled_values *,

@@ -47,6 +47,7 @@ struct tile {
     size_t stride;
     const float *bias;
     float scale;
+    const float *row_scales, *column_scales; /* further ones, for all of a tile; or both NULL */
     bool accumulate;
     /* The weights that come next, to be fetched at `ahead_bytes` for each block. May point past
      * the end of the matrix. */
@@ -133,6 +134,7 @@ struct stretch {
     size_t first_row, first_depth, blocks;
     uint8_t *left, *right;
     bool narrow;
+    bool bare; /* FP8 elements are packed without their steps */
 };
 
 struct stored_panel {
@@ -275,6 +277,8 @@ enum {
     SEARCH_SCRATCH = 7
 };
 
+/* A row of tiles, or any rows of a tensor that is one tile and has its scale. */
+typedef void cast_kernel(const struct cast *, size_t row, size_t rows);
 typedef void thinning_kernel(const struct thinning *, size_t row);
 /* Needs a float of scratch for each sparse entry. */
 typedef void loss_kernel(const struct loss *, size_t row, float *scratch);
@@ -295,6 +299,7 @@ struct cpu_level {
     const struct attention_gradient_kernels *attention_gradients;
     const struct gradient_kernels *gradients;
     const struct fitting_kernels *fitting;
+    cast_kernel *cast;
     thinning_kernel *thin;
     loss_kernel *loss;
     adamw_kernel *adamw;

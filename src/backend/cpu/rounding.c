@@ -91,3 +91,22 @@ pare_status cpu_scale_gradients(struct backend *backend, float *log_scale_gradie
     }
     return PARE_OK;
 }
+
+pare_status cpu_cast(struct backend *backend, const struct cast *given) {
+    struct cast job = *given;
+    size_t rows = job.to.rows, count = rows * job.to.columns, band = job.to.scheme.tile_rows;
+    if (band == FP8_WHOLE) {
+        float amax = 0;
+        TRY(RUN(backend, raise_amax, &amax, job.values, count));
+        if (job.scale == 0 || !isfinite(amax))
+            job.scale = fp8_scale(job.to.scheme, amax);
+        *job.to.steps = 1 / job.scale;
+        if (job.amax)
+            *job.amax = fmaxf(*job.amax, amax);
+        band = 1;
+    }
+#pragma omp parallel for num_threads(cpu_threads_for(backend, count))
+    for (size_t row = 0; row < rows; row += band)
+        cpu_of(backend)->level->cast(&job, row, size_min(band, rows - row));
+    return PARE_OK;
+}

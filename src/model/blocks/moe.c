@@ -146,7 +146,7 @@ static pare_status visit_runs(struct dealt *d,
     const size_t *starts = d->routing.starts;
     for (size_t i = 0; i < d->block->part_count; i++) {
         struct block *expert = d->block->parts[i];
-        bool loads = starts[i] < starts[i + 1] && !expert->linears->matrix;
+        bool loads = starts[i] < starts[i + 1] && !linear_is_loaded(expert->linears);
         pare_status status = loads ? block_load(expert, d->pass.backend) : PARE_OK;
         for (size_t first = starts[i]; status == PARE_OK && first < starts[i + 1];
              first += MLP_RUN) {

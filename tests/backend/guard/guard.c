@@ -347,6 +347,18 @@ static pare_status update_matrix(struct backend *backend, struct matrix **matrix
     return PARE_OK;
 }
 
+static struct fp8_tensor fp8_at(struct backend *backend, struct fp8_tensor t) {
+    t.codes = bytes_at(backend, t.codes, t.rows * t.columns);
+    t.steps = floats_at(backend, t.steps, fp8_step_count(t.scheme, t.rows, t.columns));
+    return t;
+}
+
+static pare_status cast(struct backend *backend, const struct cast *c) {
+    return FORWARD(cast, &(struct cast){fp8_at(backend, c->to),
+                                        floats_at(backend, c->values, c->to.rows * c->to.columns),
+                                        c->scale, floats_at(backend, c->amax, 1)});
+}
+
 static pare_status contract(struct backend *backend, const struct contraction *given) {
     struct contraction c = *given;
     if (c.right.matrix &&
@@ -355,6 +367,12 @@ static pare_status contract(struct backend *backend, const struct contraction *g
     c.output = floats_at(backend, c.output, c.rows * c.columns);
     c.left.values = floats_at(backend, c.left.values, c.rows * c.depth);
     c.right.values = floats_at(backend, c.right.values, c.depth * c.columns);
+    c.bias = floats_at(backend, c.bias, c.columns);
+    if (!c.left.fp8)
+        return FORWARD(contract, &c);
+    struct fp8_tensor left = fp8_at(backend, *c.left.fp8), right = fp8_at(backend, *c.right.fp8);
+    c.left.fp8 = &left;
+    c.right.fp8 = &right;
     return FORWARD(contract, &c);
 }
 
@@ -509,6 +527,7 @@ static const struct backend_ops ops = {
     sum_squares,
     update_matrix,
     contract,
+    cast,
     round_values,
     encode_scaled,
     scale_gradients,

@@ -74,7 +74,7 @@ static bool next_step(struct segment *step) {
     while (i < COUNT_OF(ends) && ends[i] <= step->keys)
         i++;
     if (i < COUNT_OF(ends))
-        *step = (struct segment){step->keys, ends[i] - step->keys, ROWS, ends[i]};
+        *step = (struct segment){step->keys, ends[i] - step->keys, ROWS, .keys = ends[i]};
     return i < COUNT_OF(ends);
 }
 

@@ -7,10 +7,6 @@
 
 #include "backend/cpu/kernels/attention.h"
 
-static size_t query_position(const struct head_task *task, size_t query) {
-    return task->segment->keys - task->segment->queries + query;
-}
-
 /* Turns `count` rows into the form that multiply_add takes. Paired, they become half as many. */
 INLINE void narrow_rows(lanes *rows, size_t count, bool paired) {
     for (size_t i = 0; i < (paired ? count / 2 : count); i++)

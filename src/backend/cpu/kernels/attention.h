@@ -13,7 +13,14 @@ typedef vfloat lanes[2];
 
 static inline size_t key_offset(const struct head_task *task, size_t kv_head, size_t position) {
     const struct attention *a = task->attention;
-    return ((task->segment->first_key + position) * a->kv_heads + kv_head) * a->head_size;
+    const struct segment *s = task->segment;
+    size_t row =
+        position < s->shared ? s->first_shared + position : s->first_key + position - s->shared;
+    return (row * a->kv_heads + kv_head) * a->head_size;
+}
+
+static inline size_t query_position(const struct head_task *task, size_t query) {
+    return task->segment->keys - task->segment->queries + query;
 }
 
 /* Among the heads of all queries. */

@@ -90,8 +90,9 @@ static void differentiate_panel(const struct head_gradients *job, size_t first, 
     lanes *weights = scratch, *scores = weights + KEY_CHUNK, *result = scores + KEY_CHUNK;
     memset(result, 0, size * sizeof *result);
 
-    size_t begin = window_start(a->window, first) / KEY_PADDING * KEY_PADDING;
-    size_t end = round_up(first + count, KEY_PADDING);
+    size_t position = query_position(task, first);
+    size_t begin = window_start(a->window, position) / KEY_PADDING * KEY_PADDING;
+    size_t end = round_up(position + count, KEY_PADDING);
     for (size_t key = begin; key < end; key += KEY_CHUNK) {
         size_t keys = size_min(KEY_CHUNK, end - key);
         for (size_t i = 0; i < keys; i += TILE)
@@ -100,7 +101,7 @@ static void differentiate_panel(const struct head_gradients *job, size_t first, 
         for (size_t i = 0; i < keys; i += TILE)
             multiply_tile(scores + i, NULL, packed->values + (key + i) * size, size, 1,
                           outputs.by_query, size, false);
-        hide_keys(weights, keys, (int32_t)first - (int32_t)key, a->window);
+        hide_keys(weights, keys, (int32_t)position - (int32_t)key, a->window);
         differentiate_softmax(weights, scores, keys, state, a->scale);
         for (size_t i = 0; i < size; i += TILE)
             multiply_tile(result + i, one, packed->keys + key * size + i, 1, size, scores, keys,
@@ -127,10 +128,13 @@ static void add_heads(const struct head_task *task, float *tensor, const float *
     for (size_t key = 0; key < keys; key++)
         for (size_t i = 0; i < a->head_size; i += LANES) {
             size_t at = (i / PANEL * round_up(keys, KEY_PADDING) + key) * PANEL + i % PANEL;
-            vfloat sum = splat(0);
+            float *gradient = tensor + key_offset(task, task->head, key) + i;
+            /* A shared key's own segment came earlier. */
+            vfloat sum =
+                key < task->segment->shared ? load_up_to(gradient, a->head_size - i) : splat(0);
             for (size_t head = 0; head < a->heads / a->kv_heads; head++)
                 sum += load(sums + head * floats + at);
-            store_up_to(tensor + key_offset(task, task->head, key) + i, sum, a->head_size - i);
+            store_up_to(gradient, sum, a->head_size - i);
         }
 }
 

@@ -19,15 +19,51 @@ INLINE void load_square(vfloat square[LANES], const float *values, size_t stride
                         : splat(0);
 }
 
-/* The factor's elements from (row, column) on, a vector for each row. */
-INLINE void load_factor(vfloat square[LANES], struct factor factor, size_t row, size_t rows,
-                        size_t column, size_t columns) {
-    if (!factor.transposed) {
-        load_square(square, factor.values, columns, row, rows, column, columns);
-        return;
+INLINE vfloat load_codes(const uint8_t *codes, bool is_e5m2) {
+    return is_e5m2 ? load_e5m2(codes) : load_e4m3(codes) * (1 / E4M3_AS_F16);
+}
+
+/* The same from an FP8 tensor. A square never reaches into a second tile, but for tiles of one row
+ * or one column. */
+INLINE void decode_square(vfloat square[LANES], const struct fp8_tensor *tensor, size_t first_row,
+                          size_t column, bool bare) {
+    const size_t columns = tensor->columns, count = size_min(left_of(columns, column), LANES);
+    const size_t rows = count ? size_min(left_of(tensor->rows, first_row), LANES) : 0;
+    const uint8_t *codes = rows ? tensor->codes + first_row * columns + column : tensor->codes;
+    size_t stride = columns;
+    uint8_t edge[LANES][LANES];
+    if (rows < LANES || count < LANES) {
+        memset(edge, 0, sizeof edge);
+        for (size_t i = 0; i < rows; i++)
+            memcpy(edge[i], codes + i * columns, count);
+        codes = (const uint8_t *)edge;
+        stride = LANES;
     }
-    load_square(square, factor.values, rows, column, columns, row, rows);
-    transpose(square);
+    UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] = load_codes(codes + i * stride, tensor->scheme.is_e5m2);
+    }
+    if (bare || !rows)
+        return;
+    const float *steps = fp8_step_at(tensor, first_row, column);
+    const size_t pitch = (size_t)(fp8_step_at(tensor, 1, 0) - tensor->steps);
+    vfloat shared = tensor->scheme.tile_columns == 1 ? load_up_to(steps, count) : splat(*steps);
+    UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] *= pitch && i < rows ? splat(steps[i * pitch]) : shared;
+    }
+}
+
+/* The factor's elements from (row, column) on, a vector for each row. */
+INLINE void load_factor(vfloat square[LANES], struct factor factor, bool bare, size_t row,
+                        size_t rows, size_t column, size_t columns) {
+    if (factor.fp8)
+        decode_square(square, factor.fp8, factor.transposed ? column : row,
+                      factor.transposed ? row : column, bare);
+    else if (factor.transposed)
+        load_square(square, factor.values, rows, column, columns, row, rows);
+    else
+        load_square(square, factor.values, columns, row, rows, column, columns);
+    if (factor.transposed)
+        transpose(square);
 }
 
 INLINE void put_inputs(const struct stretch *stretch, size_t row, size_t k, vfloat inputs) {
@@ -46,7 +82,7 @@ INLINE void put_inputs(const struct stretch *stretch, size_t row, size_t k, vflo
 /* Asks for the square that lies `rows` down and `columns` across, if the tensor has it. */
 INLINE void fetch_square(const float *values, size_t row, size_t rows, size_t column,
                          size_t columns) {
-    if (row + LANES > rows || column >= columns)
+    if (!values || row + LANES > rows || column >= columns)
         return;
     UNROLL for (size_t i = 0; i < LANES; i++) {
         __builtin_prefetch(values + (row + i) * columns + column, 0, 2);
@@ -67,7 +103,7 @@ static void pack_left(const struct stretch *given, size_t first, size_t count) {
         else
             fetch_square(job.left.values, at_row, job.rows, at_k + (size_t)4 * LANES, job.depth);
         vfloat square[LANES];
-        load_factor(square, job.left, at_row, job.rows, at_k, job.depth);
+        load_factor(square, job.left, stretch.bare, at_row, job.rows, at_k, job.depth);
         UNROLL for (size_t j = 0; j < LANES; j++) {
             if (row + j < count)
                 put_inputs(&stretch, first + row + j, k, square[j]);
@@ -99,7 +135,8 @@ static void pack_right(const struct stretch *given, size_t first) {
     for (size_t k = first; k < size_min(first + PANEL, stretch.blocks * BLOCK); k += LANES)
         for (size_t column = 0; column < round_up(job.columns, PANEL); column += LANES) {
             vfloat square[LANES];
-            load_factor(square, job.right, stretch.first_depth + k, job.depth, column, job.columns);
+            load_factor(square, job.right, stretch.bare, stretch.first_depth + k, job.depth, column,
+                        job.columns);
             put_weights(&stretch, k, column, square);
         }
 }

@@ -6,9 +6,12 @@ void AT_LEVEL(finish_tile)(const struct tile *tile, const vfloat *sums) {
     for (size_t half = 0; half < 2 && half * LANES < t.columns; half++) {
         size_t left = t.columns - half * LANES;
         vfloat bias = t.bias ? load_up_to(t.bias + half * LANES, left) : splat(0);
+        vfloat scales =
+            t.row_scales ? t.scale * load(t.column_scales + half * LANES) : splat(t.scale);
         for (size_t row = 0; row < t.rows; row++) {
             float *output = t.output + row * t.stride + half * LANES;
-            vfloat result = fused(sums[2 * row + half], splat(t.scale), bias);
+            vfloat sum = sums[2 * row + half];
+            vfloat result = fused(t.row_scales ? sum * t.row_scales[row] : sum, scales, bias);
             if (t.accumulate)
                 result += load_up_to(output, left);
             store_up_to(output, result, left);

@@ -31,6 +31,7 @@ extern const struct logit_kernels AT_LEVEL(logit_kernels);
 extern const struct factor_kernels AT_LEVEL(factor_kernels);
 extern const struct attention_gradient_kernels AT_LEVEL(attention_gradient_kernels);
 extern const struct gradient_kernels AT_LEVEL(gradient_kernels);
+cast_kernel AT_LEVEL(cast_band);
 thinning_kernel AT_LEVEL(thin_row);
 loss_kernel AT_LEVEL(loss_row);
 adamw_kernel AT_LEVEL(adamw_block);

@@ -23,13 +23,18 @@ static void score(const struct scoring *scoring, size_t row) {
 static void sample(const struct sampling *sampling, size_t row) {
     float *logits = sampling->logits + row * sampling->vocabulary;
     struct top top = find_top(logits, sampling->vocabulary);
+    if (sampling->log_probabilities)
+        sampling->log_probabilities[row] = 0;
     if (isnan(top.logit) || sampling->temperature == 0) {
         sampling->tokens[row] = isnan(top.logit) ? -1 : (int32_t)top.token;
         return;
     }
     struct lottery lottery =
         start_lottery(logits, sampling->vocabulary, top.logit, sampling->temperature);
-    sampling->tokens[row] = (int32_t)draw_token(&lottery, sampling->draws[row]);
+    size_t token = draw_token(&lottery, sampling->draws[row]);
+    sampling->tokens[row] = (int32_t)token;
+    if (sampling->log_probabilities)
+        sampling->log_probabilities[row] = (float)log(lottery.weights[token] / lottery.total);
 }
 
 const struct logit_kernels AT_LEVEL(logit_kernels) = {score, sample};

@@ -119,7 +119,8 @@ void AT_LEVEL(loss_row)(const struct loss *job, size_t row, float *scratch) {
     struct softmax whole = softmax_of(logits, count, find_top(logits, count).logit, 1);
     struct token_loss *result = &job->losses[row];
     *result = (struct token_loss){(float)-log_probability(whole, logits[job->targets[row]], 1), 0};
-    struct term hard = term_of(whole, 1, job->cross_entropy_weight);
+    float weight = job->row_weights ? job->row_weights[row] : job->cross_entropy_weight;
+    struct term hard = term_of(whole, 1, weight);
     if (shared) {
         struct softmax own =
             shared == count && job->temperature == 1
@@ -129,5 +130,5 @@ void AT_LEVEL(loss_row)(const struct loss *job, size_t row, float *scratch) {
                                           : learn_from_entries(job, row, hard, own, scratch);
     }
     write_gradient(logits + shared, count - shared, hard, (struct term){0}, NULL, 0);
-    logits[job->targets[row]] -= job->cross_entropy_weight;
+    logits[job->targets[row]] -= weight;
 }

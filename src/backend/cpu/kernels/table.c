@@ -36,6 +36,7 @@ const struct cpu_level AT_LEVEL(cpu_level) = {
     .attention_gradients = &AT_LEVEL(attention_gradient_kernels),
     .gradients = &AT_LEVEL(gradient_kernels),
     .fitting = &AT_LEVEL(fitting_kernels),
+    .cast = AT_LEVEL(cast_band),
     .thin = AT_LEVEL(thin_row),
     .loss = AT_LEVEL(loss_row),
     .adamw = AT_LEVEL(adamw_block),

@@ -69,4 +69,9 @@ INLINE vfloat load_e4m3(const uint8_t *codes) {
     return widen_f16(load_signed_bytes(codes) * 128 & (int16_t)0xBF80);
 }
 
+/* E5M2 is the upper half of F16. */
+INLINE vfloat load_e5m2(const uint8_t *codes) {
+    return widen_f16(load_signed_bytes(codes) * 256);
+}
+
 #endif

@@ -1,0 +1,172 @@
+#include "train/fp8.h"
+
+#include <string.h>
+
+static const size_t blocks[] = {
+    [FP8_BLOCKWISE] = 128, [FP8_TENSORWISE] = FP8_WHOLE, [FP8_DELAYED] = FP8_WHOLE, [FP8_MX] = 32};
+
+size_t fp8_token_multiple(const struct fp8_settings *settings) {
+    if (!settings->enabled)
+        return 1;
+    return blocks[settings->recipe] == FP8_WHOLE ? 16 : blocks[settings->recipe];
+}
+
+bool is_inner_linear(const struct model *model, const struct block *block,
+                     const struct linear *linear, size_t first_layers, size_t last_layers) {
+    return linear->stored.role != ROLE_DELICATE && block->layer >= first_layers &&
+           block->layer + last_layers < model->layers;
+}
+
+static size_t row_floats(const struct fp8_training *fp8) {
+    return 1 + fp8->settings.history;
+}
+
+static size_t row_count(const struct fp8_training *fp8) {
+    return fp8->record_floats / row_floats(fp8);
+}
+
+static pare_status open_record(struct fp8_training *fp8) {
+    struct backend *backend = fp8->model->backend;
+    size_t rows = FP8_ROLES * fp8->model->linear_count;
+    TRY(ALLOC(fp8->record, rows * row_floats(fp8)));
+    TRY(ALLOC(fp8->host_amaxes, rows));
+    TRY(DEVICE_ALLOC(backend, fp8->amaxes, rows));
+    fp8->record_floats = rows * row_floats(fp8);
+    for (size_t i = 0; i < rows; i++) {
+        fp8->record[i * row_floats(fp8)] = 1;
+        fp8->layers[i / FP8_ROLES].amaxes = fp8->amaxes + i / FP8_ROLES * FP8_ROLES;
+    }
+    return fp8_take_scales(fp8);
+}
+
+pare_status fp8_open(struct fp8_training *fp8, struct model *model,
+                     const struct fp8_settings *settings) {
+    if (!settings->enabled)
+        return PARE_OK;
+    if (model_is_quantized(model))
+        return fail(PARE_BAD_OPTION,
+                    "fp8 is for dense models, and %s is quantized; it trains in its own format "
+                    "without that option",
+                    model->checkpoint.name);
+    *fp8 = (struct fp8_training){.model = model, .settings = *settings};
+    fp8->caster = (struct fp8_caster){
+        .block = blocks[settings->recipe],
+        .square_weights = settings->recipe == FP8_BLOCKWISE,
+        .wide_gradients = settings->hybrid,
+        .powers_of_two = blocks[settings->recipe] != FP8_WHOLE && !settings->float_scales,
+    };
+    TRY(ALLOC(fp8->layers, model->linear_count));
+    for (size_t b = 0; b < model->block_count; b++)
+        for (size_t i = 0; i < model->blocks[b]->linear_count; i++) {
+            const struct linear *linear = &model->blocks[b]->linears[i];
+            if (!is_inner_linear(model, model->blocks[b], linear, settings->first_layers,
+                                 settings->last_layers))
+                continue;
+            fp8->layers[linear->index].caster = &fp8->caster;
+            fp8->layer_count++;
+        }
+    if (!fp8->layer_count)
+        return fail(PARE_BAD_OPTION,
+                    "bf16-first-layers and bf16-last-layers leave none of the %zu layers in FP8",
+                    model->layers);
+    return settings->recipe == FP8_DELAYED ? open_record(fp8) : PARE_OK;
+}
+
+void fp8_close(struct fp8_training *fp8) {
+    if (!fp8->model)
+        return;
+    fp8_disengage(fp8);
+    fp8_caster_close(&fp8->caster, fp8->model->backend);
+    RUN(fp8->model->backend, release, fp8->amaxes);
+    mem_free(fp8->host_amaxes);
+    mem_free(fp8->record);
+    mem_free(fp8->layers);
+    *fp8 = (struct fp8_training){0};
+}
+
+/* 0 where FP8 is absent. */
+static size_t linear_count(const struct fp8_training *fp8) {
+    return fp8->layers ? fp8->model->linear_count : 0;
+}
+
+size_t fp8_bytes(const struct fp8_training *fp8) {
+    size_t bytes = 0;
+    /* Alone, they take turns with the dense weights, which are larger. */
+    for (size_t i = 0; !fp8->settings.alone && i < linear_count(fp8); i++) {
+        const struct weights *shape = &fp8->model->linears[i]->stored.weights;
+        if (fp8->layers[i].caster)
+            bytes += fp8_weight_bytes(&fp8->caster, shape->rows, shape->columns);
+    }
+    return bytes + fp8->record_floats * sizeof(float);
+}
+
+static pare_status cast_stored(struct linear *linear, struct backend *backend) {
+    float *values;
+    TRY(DEVICE_ALLOC(backend, values, linear_weight_count(linear)));
+    pare_status status = upload_layer(backend, values, &linear->stored);
+    if (status == PARE_OK)
+        status = fp8_cast_weights(linear->fp8, backend, values, linear->stored.weights.rows,
+                                  linear->stored.weights.columns);
+    RUN(backend, release, values);
+    return status;
+}
+
+pare_status fp8_engage(const struct fp8_training *fp8) {
+    for (size_t i = 0; i < linear_count(fp8); i++) {
+        struct linear *linear = fp8->model->linears[i];
+        if (!fp8->layers[i].caster)
+            continue;
+        linear->fp8 = &fp8->layers[i];
+        if (fp8->settings.alone) {
+            RUN(fp8->model->backend, release_matrix, linear->matrix);
+            linear->matrix = NULL;
+        }
+        if (!linear->gradient)
+            TRY(cast_stored(linear, fp8->model->backend));
+    }
+    return PARE_OK;
+}
+
+void fp8_disengage(const struct fp8_training *fp8) {
+    for (size_t i = 0; i < linear_count(fp8); i++) {
+        fp8_release_weights(&fp8->layers[i], fp8->model->backend);
+        fp8->model->linears[i]->fp8 = NULL;
+    }
+}
+
+pare_status fp8_record_step(const struct fp8_training *fp8) {
+    if (!fp8->record)
+        return PARE_OK;
+    TRY(RUN(fp8->model->backend, download, fp8->host_amaxes, fp8->amaxes,
+            row_count(fp8) * sizeof(float)));
+    for (size_t i = 0; i < row_count(fp8); i++) {
+        float *scale = fp8->record + i * row_floats(fp8), *history = scale + 1, amax = 0;
+        memmove(history + 1, history, (fp8->settings.history - 1) * sizeof *history);
+        *history = fp8->host_amaxes[i];
+        for (size_t age = 0; age < fp8->settings.history; age++)
+            amax = fmaxf(amax, history[age]);
+        struct fp8_scheme type = {.is_e5m2 = i % FP8_ROLES == FP8_GRADIENT && fp8->settings.hybrid};
+        if (amax > 0 && isfinite(amax))
+            *scale = ldexpf(fp8_scale(type, amax), -(int)fp8->settings.margin);
+    }
+    return fp8_take_scales(fp8);
+}
+
+pare_status fp8_take_scales(const struct fp8_training *fp8) {
+    if (!fp8->record)
+        return PARE_OK;
+    struct backend *backend = fp8->model->backend;
+    for (size_t i = 0; i < row_count(fp8); i++) {
+        struct fp8_layer *layer = &fp8->layers[i / FP8_ROLES];
+        struct linear *linear = fp8->model->linears[i / FP8_ROLES];
+        float scale = fp8->record[i * row_floats(fp8)];
+        bool is_new = scale != layer->scales[i % FP8_ROLES];
+        layer->scales[i % FP8_ROLES] = scale;
+        /* Frozen weights keep their amax, and are cast again only when their scale moves. */
+        if (i % FP8_ROLES != FP8_WEIGHTS || !linear->fp8)
+            TRY(RUN(backend, clear, fp8->amaxes + i, sizeof(float)));
+        else if (is_new && !linear->gradient)
+            TRY(cast_stored(linear, backend));
+    }
+    return PARE_OK;
+}
