@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "pipeline/words.h"
+#include "shell/words.h"
 
 struct node *node_new(struct arena *arena, enum node_kind kind, const char *place,
                       const char *text) {

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "pare/run.h"
 #include "pipeline/recipe.h"
-#include "pipeline/words.h"
+#include "shell/words.h"
 
 struct input {
     const char *label;   /* its name in the task's identity */

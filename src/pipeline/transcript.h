@@ -3,7 +3,7 @@
 #define PARE_PIPELINE_TRANSCRIPT_H
 
 #include "pipeline/plan.h"
-#include "pipeline/process.h"
+#include "shell/process.h"
 
 #define MAX_SHOWN_BYTES 1000 /* of a line; the log has all of it */
 

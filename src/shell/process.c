@@ -1,4 +1,4 @@
-#include "pipeline/process.h"
+#include "shell/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,7 +22,9 @@ struct process {
     const struct process_request *request;
     struct arena arena;
     struct words environment;
-    int input, pipes[PIPE_COUNT][2];
+    /* We keep the reading end of the input open too, so that no write raises SIGPIPE. */
+    int input[2], pipes[PIPE_COUNT][2];
+    struct span unsent;
     pid_t id;
     int signal;         /* the latest that was passed on */
     pare_status status; /* the first failure of on_line */
@@ -50,13 +52,22 @@ static void close_end(int *fd) {
 static _Noreturn void become_child(const struct process *process, pid_t parent) {
     const struct process_request *request = process->request;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-        (!request->leads_group || setpgid(0, 0) == 0) && dup2(process->input, STDIN_FILENO) >= 0 &&
+        (!request->leads_group || setpgid(0, 0) == 0) &&
+        dup2(process->input[0], STDIN_FILENO) >= 0 &&
         dup2(process->pipes[STREAM_OUT][1], STDOUT_FILENO) >= 0 &&
         dup2(process->pipes[STREAM_ERROR][1], STDERR_FILENO) >= 0)
         execvpe(request->arguments->items[0], (char *const *)request->arguments->items,
                 (char *const *)process->environment.items);
     int cause = errno;
     _exit(write(process->pipes[PIPE_EXEC][1], &cause, sizeof cause) < 0 ? 126 : 127);
+}
+
+static bool open_input(struct process *process) {
+    process->unsent = process->request->input;
+    if (!process->unsent.size)
+        return (process->input[0] = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;
+    return pipe2(process->input, O_CLOEXEC) == 0 &&
+           fcntl(process->input[1], F_SETFL, O_NONBLOCK) == 0;
 }
 
 static pare_status start(struct process *process) {
@@ -66,7 +77,7 @@ static pare_status start(struct process *process) {
         TRY(add_variable(process, request->environment->items[i]));
     for (char **entry = environ; entry && *entry; entry++)
         TRY(add_variable(process, *entry));
-    if ((process->input = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
+    if (!open_input(process))
         return fail_errno("cannot start %s", program);
     for (size_t i = 0; i < PIPE_COUNT; i++)
         if (pipe2(process->pipes[i], O_CLOEXEC) != 0)
@@ -111,16 +122,28 @@ static void read_stream(struct process *process, enum stream stream) {
     process->lines[stream].size = size - start;
 }
 
-/* Returns whether there was anything to read. */
-static bool read_streams(struct process *process, int milliseconds) {
+static void write_input(struct process *process) {
+    struct span *unsent = &process->unsent;
+    ssize_t count = TEMP_FAILURE_RETRY(write(process->input[1], unsent->text, unsent->size));
+    if (count > 0)
+        *unsent = span_slice(*unsent, (size_t)count, unsent->size);
+    if (!unsent->size || (count < 0 && errno != EAGAIN))
+        close_end(&process->input[1]);
+}
+
+/* Returns whether there was anything to read or write. */
+static bool serve_streams(struct process *process, int milliseconds) {
     struct pollfd ends[] = {{.fd = process->pipes[STREAM_OUT][0], .events = POLLIN},
-                            {.fd = process->pipes[STREAM_ERROR][0], .events = POLLIN}};
+                            {.fd = process->pipes[STREAM_ERROR][0], .events = POLLIN},
+                            {.fd = process->input[1], .events = POLLOUT}};
     /* With both closed, the child's end is near. */
-    if (poll(ends, 2, ends[0].fd < 0 && ends[1].fd < 0 && milliseconds ? 2 : milliseconds) <= 0)
+    if (poll(ends, 3, ends[0].fd < 0 && ends[1].fd < 0 && milliseconds ? 2 : milliseconds) <= 0)
         return false;
     for (enum stream stream = STREAM_OUT; stream <= STREAM_ERROR; stream++)
         if (ends[stream].revents)
             read_stream(process, stream);
+    if (ends[2].revents)
+        write_input(process);
     return true;
 }
 
@@ -132,7 +155,7 @@ static void tick(struct process *process) {
         kill(request->leads_group ? -process->id : process->id, signal);
         process->signal = signal;
     }
-    read_streams(process, TICK_MILLISECONDS);
+    serve_streams(process, TICK_MILLISECONDS);
 }
 
 /* A shell dies of a signal at once, while what it started may still be saving. */
@@ -147,10 +170,13 @@ static pare_status watch(int *wait_status, struct process *process) {
             return fail_errno("cannot wait for %s", process->request->arguments->items[0]);
         tick(process);
     }
+    close_end(&process->input[1]);
+    if (process->request->ends_group)
+        kill(-process->id, SIGKILL);
     while (group_is_stopping(process))
         tick(process);
     /* Not to the end of the pipes: something that the child left running may hold them open. */
-    for (size_t i = 0; i < MAX_LAST_READS && read_streams(process, 0); i++)
+    for (size_t i = 0; i < MAX_LAST_READS && serve_streams(process, 0); i++)
         continue;
     for (enum stream stream = STREAM_OUT; stream <= STREAM_ERROR; stream++)
         deliver(process, stream,
@@ -162,12 +188,13 @@ pare_status process_run(int *wait_status, const struct process_request *request)
     struct process *process;
     TRY(ALLOC(process, 1));
     process->request = request;
-    process->input = -1;
+    memset(process->input, -1, sizeof process->input);
     memset(process->pipes, -1, sizeof process->pipes);
     pare_status status = start(process);
     if (status == PARE_OK)
         status = watch(wait_status, process);
-    close_end(&process->input);
+    close_end(&process->input[0]);
+    close_end(&process->input[1]);
     for (size_t i = 0; i < PIPE_COUNT; i++) {
         close_end(&process->pipes[i][0]);
         close_end(&process->pipes[i][1]);

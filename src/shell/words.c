@@ -1,4 +1,4 @@
-#include "pipeline/words.h"
+#include "shell/words.h"
 
 #include "text/buffer.h"
 

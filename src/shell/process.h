@@ -1,8 +1,8 @@
-/* A child process, with its output read line by line. It reads no input, and dies with us. */
+/* A child process, with its output read line by line. It dies with us. */
 #ifndef PARE_PIPELINE_PROCESS_H
 #define PARE_PIPELINE_PROCESS_H
 
-#include "pipeline/words.h"
+#include "shell/words.h"
 #include "text/buffer.h"
 
 enum stream {
@@ -13,7 +13,9 @@ enum stream {
 struct process_request {
     const struct words *arguments;   /* a program without a slash is looked for on the PATH */
     const struct words *environment; /* NAME=VALUE, on top of ours; earlier entries win */
+    struct span input;               /* all that it finds on stdin; it need not read any */
     bool leads_group;                /* so that a signal reaches its own children too */
+    bool ends_group; /* what it leaves running in the group that it leads is killed */
     /* A line comes with its end, which is \n or \r; a very long one comes in pieces. */
     pare_status (*on_line)(void *user, enum stream stream, struct span line);
     /* Asked ten times a second. Each new signal that it names is passed on. */
