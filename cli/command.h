@@ -41,8 +41,9 @@ struct command {
     const struct operands *operands; /* NULL for one MODEL */
 };
 
-extern const struct command eval_command, export_command, generate_command, inspect_command,
-    logits_command, prune_command, quantize_command, run_command, tokenize_command, train_command;
+extern const struct command eval_command, export_command, generate_command, grpo_command,
+    inspect_command, logits_command, prune_command, quantize_command, run_command, tokenize_command,
+    train_command;
 
 /* All of them, up to a NULL. */
 extern const struct command *const commands[];

@@ -5,17 +5,10 @@
 #include "command.h"
 #include "spinning.h"
 
-const struct command *const commands[] = {&quantize_command,
-                                          &prune_command,
-                                          &logits_command,
-                                          &train_command,
-                                          &eval_command,
-                                          &generate_command,
-                                          &inspect_command,
-                                          &tokenize_command,
-                                          &export_command,
-                                          &run_command,
-                                          NULL};
+const struct command *const commands[] = {&quantize_command, &prune_command,   &logits_command,
+                                          &train_command,    &grpo_command,    &eval_command,
+                                          &generate_command, &inspect_command, &tokenize_command,
+                                          &export_command,   &run_command,     NULL};
 
 static void print_overview(void) {
     puts("pare makes a language model smaller.\n\nUsage: pare COMMAND MODEL [OPTIONS]\n"

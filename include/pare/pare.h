@@ -10,6 +10,7 @@
 #include "pare/eval.h"
 #include "pare/export.h"
 #include "pare/generate.h"
+#include "pare/grpo.h"
 #include "pare/logits.h"
 #include "pare/model.h"
 #include "pare/prune.h"

@@ -79,6 +79,8 @@ struct attention {
     size_t segment_count;
     /* May be NULL. [rows, heads]: for attend_backward, log2 of each softmax's denominator. */
     float *log_sums;
+    /* Each query gets the same bits, whether it comes alone or with its whole sequence. */
+    bool is_invariant;
 };
 
 /* Divides each row by its root mean square, and multiplies it by offset + gains. */
@@ -230,7 +232,7 @@ struct backend_ops {
     pare_status (*sum_squares)(struct backend *, double *host, const float *values, size_t count);
 
     /* As load_matrix, from device memory. A matrix that is not NULL, and so has this shape and
-     * rounding, is filled again. */
+     * format, is filled again. */
     pare_status (*update_matrix)(struct backend *, struct matrix **, const struct weights *);
     /* No size is 0. */
     pare_status (*contract)(struct backend *, const struct contraction *);

@@ -217,3 +217,11 @@ json_t *json_names(pare_names names) {
 json_t *json_count(size_t count) {
     return count ? json_integer((json_int_t)count) : json_null();
 }
+
+pare_status json_put_all(json_t *object, const struct json_entry *entries, size_t count) {
+    pare_status status = PARE_OK;
+    for (size_t i = 0; i < count; i++)
+        if (json_put(object, entries[i].key, entries[i].value) != PARE_OK)
+            status = PARE_NO_MEMORY;
+    return status;
+}

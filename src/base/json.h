@@ -39,4 +39,12 @@ json_t *json_count(size_t count);
 pare_status json_put(json_t *object, const char *key, json_t *value);
 pare_status json_push(json_t *array, json_t *value);
 
+struct json_entry {
+    const char *key;
+    json_t *value;
+};
+
+/* json_put for each. It takes over every value, also on failure and for a NULL `object`. */
+pare_status json_put_all(json_t *object, const struct json_entry *entries, size_t count);
+
 #endif

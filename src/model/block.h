@@ -20,6 +20,7 @@ struct pass {
     float *cache;
     size_t cache_slots, lane_slots; /* of all lanes, and of each */
     const uint32_t *slots;          /* host, [tokens] */
+    bool is_invariant; /* a token gets the bits that it would in a whole row, where a block can */
     /* When training: where the forward pass leaves what the backward pass needs. */
     float *kept;
     bool replay;   /* it only fills `kept` and serves the observer; the stream stays as it is */

@@ -6,6 +6,7 @@ struct decoder {
     struct model *model;
     size_t lanes, length;
     size_t resident_blocks;
+    bool is_invariant;
     bool borrows; /* the model's weights are another's to unload */
     float *cache, *residual, *scratch, *logits;
     int32_t ids[DECODER_STEP_TOKENS];
@@ -29,8 +30,8 @@ static size_t count_resident_blocks(const struct model *model, size_t other_byte
     return count;
 }
 
-pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes,
-                         size_t length) {
+pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes, size_t length,
+                         bool is_invariant) {
     TRY(ALLOC(*opened, 1));
     struct decoder *decoder = *opened;
     struct backend *backend = model->backend;
@@ -39,6 +40,7 @@ pare_status decoder_open(struct decoder **opened, struct model *model, size_t la
     decoder->model = model;
     decoder->lanes = lanes;
     decoder->length = length;
+    decoder->is_invariant = is_invariant;
     decoder->borrows = linear_is_loaded(model->head->linears);
     decoder->resident_blocks =
         decoder->borrows ? model->block_count : count_resident_blocks(model, cache_bytes);
@@ -94,6 +96,7 @@ static struct pass make_pass(struct decoder *decoder, const struct feed *feeds, 
         .cache_slots = decoder->lanes * decoder->length,
         .lane_slots = decoder->length,
         .slots = decoder->slots,
+        .is_invariant = decoder->is_invariant,
     };
 }
 

@@ -17,8 +17,10 @@ struct feed {
 
 struct decoder;
 
-/* For up to DECODER_STEP_TOKENS lanes of `length` tokens. On failure too, it is to be closed. */
-pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes, size_t length);
+/* For up to DECODER_STEP_TOKENS lanes of `length` tokens. `is_invariant` is as in a pass. On
+ * failure too, it is to be closed. */
+pare_status decoder_open(struct decoder **opened, struct model *model, size_t lanes, size_t length,
+                         bool is_invariant);
 void decoder_close(struct decoder *decoder); /* accepts NULL */
 
 /* What one lane's cache takes. */

@@ -176,8 +176,9 @@ pare_status generate(const struct generation *generation, struct completion *com
         .copies = copies,
         .total = total,
     };
-    pare_status status = decoder_open(&sampler.decoder, generation->model,
-                                      sampler.lane_count + (copies > 1), length);
+    pare_status status =
+        decoder_open(&sampler.decoder, generation->model, sampler.lane_count + (copies > 1), length,
+                     generation->is_invariant);
     double start = omp_get_wtime();
     if (status == PARE_OK)
         status = run(&sampler);

@@ -13,6 +13,7 @@ struct generation {
     size_t token_budget;        /* for all of them together; 0 for none */
     float temperature;
     uint64_t seed;
+    bool is_invariant; /* as in a pass */
     const struct tokens *stop_ids;
     const char *task;
     const pare_reporter *reporter;

@@ -170,6 +170,12 @@ pare_status model_open_config(struct model **opened, const char *name, struct ba
     return open_for(DEMAND_CONFIG, opened, name, backend, reporter);
 }
 
+pare_status model_open_again(struct model **opened, const struct model *model) {
+    const char *place =
+        model_has_adapter(model) ? model->peft.folder : model->checkpoint.location.folder;
+    return model_open(opened, place, model->backend, NULL);
+}
+
 uint64_t model_active_parameters(const struct model *model) {
     uint64_t count = model->parameters;
     for (size_t i = 0; i < model->block_count; i++)

@@ -45,6 +45,8 @@ pare_status model_open_tensors(struct model **opened, const char *name, struct b
 /* And so does a folder of a known family that has only its config, which is then only described. */
 pare_status model_open_config(struct model **opened, const char *name, struct backend *backend,
                               const pare_reporter *reporter);
+/* A second copy from the same files, as they hold it. */
+pare_status model_open_again(struct model **opened, const struct model *model);
 void model_close(struct model *model); /* accepts NULL */
 
 bool model_has_experts(const struct model *model);

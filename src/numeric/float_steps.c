@@ -19,8 +19,6 @@ static struct grid fit(float low, float high, struct rounding rounding) {
 static void write(uint8_t *frame, UNUSED size_t index, struct grid wanted,
                   struct rounding rounding) {
     float step = storable(wanted.step, rounding.step_type);
-    if (rounding.power_steps)
-        step = float_from_bits((float_bits(step) + 0x7FFFFF) & 0xFF800000);
     memcpy(frame, &step, sizeof step);
 }
 

@@ -42,7 +42,6 @@ struct rounding {
     float scale;           /* the tensor's, where the format has one; else 0 */
     size_t group;          /* where the format fixes none: a multiple of 16, or 0 for the row */
     enum format step_type; /* steps that are held as F32 are values of this dense format */
-    bool power_steps;      /* and are rounded up to powers of two */
 };
 
 enum element {

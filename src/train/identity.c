@@ -18,12 +18,9 @@ static pare_status put_model(json_t *identity, const char *key, const struct mod
     return json_put(identity, key, json_hash(hash));
 }
 
-static json_t *describe_options(const pare_train_options *o) {
+static pare_status put_options(json_t *identity, const pare_train_options *o) {
     const pare_optimizer_options *adam = &o->optimizer;
-    const struct {
-        const char *key;
-        json_t *value;
-    } fields[] = {
+    const struct json_entry entries[] = {
         {"seed", json_integer((json_int_t)o->seed)},
         {"temperature", number(o->temperature)},
         {"ce-weight", json_real(o->ce_weight)},
@@ -56,13 +53,7 @@ static json_t *describe_options(const pare_train_options *o) {
         {"keep-latents", json_boolean(o->keep_latents)},
         {"max-shard-size", json_count(o->max_shard_bytes)},
     };
-    json_t *object = json_object();
-    bool whole = true;
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        whole &= json_object_set_new(object, fields[i].key, fields[i].value) == 0;
-    if (!whole)
-        json_decref(object);
-    return whole ? object : NULL;
+    return json_put_all(identity, entries, COUNT_OF(entries));
 }
 
 /* fp8-param changes only memory. */
@@ -78,8 +69,7 @@ static pare_status put_fp8(json_t *identity, const struct fp8_settings *fp8) {
 }
 
 pare_status job_identity(json_t **identity, const struct job *job) {
-    if (!(*identity = describe_options(&job->options)))
-        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    TRY(put_options(*identity = json_object(), &job->options));
     TRY(json_put(*identity, "precision",
                  json_string(precision_name(job->model->backend->precision))));
     TRY(put_fp8(*identity, &job->fp8));

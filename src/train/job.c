@@ -162,6 +162,7 @@ static pare_status plan_optimizer(struct optimizer_settings *settings, const str
         .clip = number_or(options->clip, 1),
         .narrow = job->narrow_moments,
         .offload = options->offload,
+        .scatters = job->fp8.enabled,
     };
     if (options->decay_steps && options->decay_steps < settings->warmup_steps)
         return fail(PARE_BAD_OPTION,

@@ -193,6 +193,7 @@ pare_status learner_criticize(struct learner *learner, struct branches branches,
                               struct critic *critic, bool learns) {
     const int32_t *ids = branches.sequences->rows.tokens.ids;
     struct pass pass = make_pass(learner, &branches.sequences->rows);
+    pass.is_invariant = true;
     graft(learner, branches);
     TRY(learns ? go_forward(learner, &pass, ids)
                : run_in_place(learner->plan.model, &pass, ids, learner->plan.loads_blocks));

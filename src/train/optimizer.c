@@ -127,6 +127,8 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, doubl
     TRY(gradient_norm(parameters, norm));
     if (!isfinite(*norm))
         return fail(PARE_NOT_FINITE, "the gradient is NaN or infinite");
+    if (turn == 0 && s->scatters)
+        TRY(parameters_scatter(parameters));
     for (size_t i = 0, first = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
         if (parameter->frozen)

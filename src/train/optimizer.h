@@ -20,6 +20,7 @@ struct optimizer_settings {
     double clip; /* 0 for none */
     bool narrow; /* eight-bit moments */
     bool offload;
+    bool scatters; /* the first update begins with parameters_scatter */
 };
 
 /* Zeroed, it may be closed. */

@@ -197,6 +197,7 @@ pare_status parameters_load(struct parameters *parameters, uint64_t seed,
                             const pare_reporter *reporter) {
     struct backend *backend = parameters->model->backend;
     struct totals totals = count_totals(parameters), used = {0};
+    parameters->seed = seed;
     TRY(DEVICE_ALLOC(backend, parameters->values, totals.values));
     TRY(DEVICE_ALLOC(backend, parameters->gradients, totals.values));
     TRY(DEVICE_ALLOC(backend, parameters->block_scales, totals.block_scales));
@@ -229,6 +230,36 @@ pare_status parameters_finish_gradients(const struct parameters *parameters) {
         if (weights->frozen)
             TRY(RUN(backend, clear, weights->gradients, parameter_count(weights) * sizeof(float)));
     }
+    return PARE_OK;
+}
+
+static pare_status scatter(const struct parameters *parameters, size_t index) {
+    const struct parameter *parameter = &parameters->items[index];
+    const struct weights *stored = stored_dense(parameters->model, parameter);
+    if (!stored || stored->rounding.format == FORMAT_F32)
+        return PARE_OK;
+    struct backend *backend = parameters->model->backend;
+    /* In the last places of F32, just short of half a step of the stored type. */
+    const int32_t reach = stored->rounding.format == FORMAT_BF16 ? 0x7FFF : 0xFFF;
+    const uint64_t stream = random_bits(parameters->seed, index, UINT64_MAX);
+    float run[16 * KIB];
+    for (size_t first = 0; first < parameter_count(parameter); first += COUNT_OF(run)) {
+        size_t count = size_min(COUNT_OF(run), parameter_count(parameter) - first);
+        TRY(RUN(backend, download, run, parameter->values + first, count * sizeof *run));
+        for (size_t i = 0; i < count; i++) {
+            int64_t draw = (int64_t)(random_mix(stream + first + i) >> 32);
+            int32_t shift = (int32_t)(draw * (2 * reach + 1) >> 32) - reach;
+            if (isnormal(run[i]))
+                run[i] = float_from_bits(float_bits(run[i]) + (uint32_t)shift);
+        }
+        TRY(RUN(backend, upload, parameter->values + first, run, count * sizeof *run));
+    }
+    return PARE_OK;
+}
+
+pare_status parameters_scatter(const struct parameters *parameters) {
+    for (size_t i = 0; i < parameters->count; i++)
+        TRY(scatter(parameters, i));
     return PARE_OK;
 }
 

@@ -36,6 +36,7 @@ struct parameters {
     uint64_t trained;       /* values */
     struct lora_shape lora; /* of the model's adapters; a rank of 0 if it has none */
     bool made_adapters;
+    uint64_t seed;
     struct fp8_training fp8;
     struct arena arena;
     float *values, *gradients;
@@ -75,6 +76,11 @@ pare_status parameters_resume(const struct parameters *parameters);
 
 /* After a step's backward passes. */
 pare_status parameters_finish_gradients(const struct parameters *parameters);
+
+/* Moves each value that the files hold in 16 bits to a random point of the range that rounds to it.
+ * From the very middle, small updates would all be lost to 16 bits; and the many values that lie on
+ * a tie of FP8 would all move by a whole step at once. */
+pare_status parameters_scatter(const struct parameters *parameters);
 
 /* The memory of the loaded model, with values and gradients. */
 size_t parameters_bytes(const struct parameters *parameters);

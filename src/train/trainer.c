@@ -88,6 +88,7 @@ static pare_status select_parameters(struct trainer *trainer) {
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
             lora->targets,
             options->balance_weight.given,
+
             trainer->job->fp8}));
     if (lora->merge && !parameters->lora.rank)
         return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");

@@ -45,7 +45,7 @@ static void decode_all(float *logits, struct model *model, const struct rows *ro
     for (size_t row = 0; row < rows->count; row++)
         length = size_max(length, row_length(rows, row));
     struct decoder *decoder;
-    must(decoder_open(&decoder, model, rows->count, length));
+    must(decoder_open(&decoder, model, rows->count, length, false));
     for (size_t position = 0; position < length; position++) {
         struct feed feeds[DECODER_STEP_TOKENS];
         size_t count = 0;

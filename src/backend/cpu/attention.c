@@ -16,7 +16,8 @@ static bool is_tiled(const struct attention *attention, const struct segment *se
 }
 
 static size_t first_visible_key(const struct attention *attention, const struct segment *segment) {
-    return window_start(attention->window, segment->keys - segment->queries);
+    return window_start(attention->window, segment->keys - segment->queries) / KEY_CHUNK *
+           KEY_CHUNK;
 }
 
 /* Of one head's packed keys, and of its values. */
@@ -41,6 +42,8 @@ struct group {
 static void measure(struct group *group, size_t panel_width) {
     const struct attention *attention = group->attention;
     size_t floats = (KEY_CHUNK + 2 * round_up(attention->head_size, KEY_PADDING)) * panel_width;
+    if (attention->is_invariant)
+        floats = size_max(floats, as_tiled_scratch_floats(attention, panel_width));
     for (size_t i = 0; i < group->count; i++) {
         const struct segment *segment = &group->segments[i];
         group->offsets[i + 1] =
@@ -70,12 +73,17 @@ static void attend_part(const struct cpu_level *level, const struct group *group
     size_t index = number / group->most_parts / attention->heads;
     struct head_task task = {attention, &group->segments[index], head};
     size_t first = part * level->panel_width, queries = task.segment->queries;
-    if (!is_tiled(attention, task.segment)) {
+    size_t sharing = attention->heads / attention->kv_heads;
+    if (!is_tiled(attention, task.segment) && attention->is_invariant) {
+        task.head /= sharing;
+        for (size_t query = first;
+             head % sharing == 0 && query < size_min(first + level->panel_width, queries); query++)
+            level->attention->attend_as_tiled(&task, query, group->narrow, scratch);
+    } else if (!is_tiled(attention, task.segment)) {
         for (size_t query = first; query < size_min(first + level->panel_width, queries); query++)
             level->attention->attend_one(&task, query, scratch);
     } else if (first < queries) {
-        struct packed_head packed =
-            packed_head(group, index, head / (attention->heads / attention->kv_heads));
+        struct packed_head packed = packed_head(group, index, head / sharing);
         level->attention->attend_many(&task, first, &packed, scratch);
     }
 }

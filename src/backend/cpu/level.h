@@ -174,7 +174,15 @@ struct attention_kernels {
                         float *scratch);
     /* Needs a float of scratch for each key, rounded up to a panel's width. */
     void (*attend_one)(const struct head_task *, size_t query, float *scratch);
+    /* The same with attend_many's bits, for all heads of the key and value head task->head. */
+    void (*attend_as_tiled)(const struct head_task *, size_t query, bool narrow, float *scratch);
 };
+
+static inline size_t as_tiled_scratch_floats(const struct attention *attention,
+                                             size_t panel_width) {
+    size_t size = round_up(attention->head_size, panel_width);
+    return 2 * (KEY_CHUNK * size + attention->heads / attention->kv_heads * (size + panel_width));
+}
 
 /* One query head's part in the gradients of an attention. */
 struct head_gradients {
@@ -300,6 +308,8 @@ struct cpu_level {
     const struct gradient_kernels *gradients;
     const struct fitting_kernels *fitting;
     cast_kernel *cast;
+    /* The fastest float tiling's sums, of a contraction's operand and stored FP8 weights. */
+    tile_kernel *fp8_tile;
     thinning_kernel *thin;
     loss_kernel *loss;
     adamw_kernel *adamw;

@@ -47,6 +47,7 @@ pare_status cpu_update_matrix(struct backend *backend, struct matrix **updated,
     if (!matrix)
         return PARE_NO_MEMORY;
     size_t width = cpu->level->panel_width;
+    matrix->matrix.rounding.scale = weights->rounding.scale;
 #pragma omp parallel for num_threads(cpu_threads_for(backend, weights->rows * weights->columns))
     for (size_t first = 0; first < weights->rows; first += width) {
         struct weights rows = weights_slice(weights, first, size_min(width, weights->rows - first));

@@ -210,6 +210,7 @@ static struct attention attention_of(const struct attention_shape *shape, const 
         .segments = pass->segments,
         .segment_count = pass->segment_count,
         .log_sums = t->log_sums,
+        .is_invariant = pass->is_invariant,
     };
 }
 

@@ -86,9 +86,9 @@ INLINE void attend_panel(const struct head_task *task, size_t first,
         narrow_rows(queries, size, paired);
     memset(outputs, 0, size * sizeof *outputs);
 
-    /* Positions count from the first packed key. */
+    /* Positions count from the first packed key. Chunks lie alike for every panel of queries. */
     size_t position = query_position(task, first) - packed->first;
-    size_t begin = window_start(a->window, position) / KEY_PADDING * KEY_PADDING;
+    size_t begin = window_start(a->window, position) / KEY_CHUNK * KEY_CHUNK;
     size_t end = round_up(position + count, KEY_PADDING);
     struct running_softmax softmax = {.top = {splat(-FLT_MAX), splat(-FLT_MAX)}};
     for (size_t key = begin; key < end; key += KEY_CHUNK) {
@@ -194,4 +194,5 @@ static void attend_one(const struct head_task *task, size_t query, float *weight
         mix_values(output + i, values + i, stride, weights, count, factor, 1, size - i);
 }
 
-const struct attention_kernels AT_LEVEL(attention_kernels) = {pack_head, attend_many, attend_one};
+const struct attention_kernels AT_LEVEL(attention_kernels) = {pack_head, attend_many, attend_one,
+                                                              AT_LEVEL(attend_as_tiled)};

@@ -5,6 +5,34 @@
 
 #include "backend/cpu/kernels/panel.h"
 
+/* Exchanges the bits under `mask` with those `distance` above them. */
+INLINE vbits swap_bits(vbits words, uint32_t mask, int distance) {
+    vbits different = (words ^ words >> distance) & mask;
+    return words ^ different ^ different << distance;
+}
+
+#if NATIVE_BF16
+
+/* E4M3: a word holds four inputs of one output. Each of its halves has a code of the first pair
+ * below one of the second. */
+
+INLINE void place_e4m3(uint8_t *panel, size_t index, size_t half, vbits words) {
+    place_plain(panel, index, half, swap_bits(words, 0x0000FF00, 8));
+}
+
+/* Two values in BF16, times E4M3_AS_F16. */
+INLINE vfloat read_e4m3_pair(const uint8_t *block, size_t unit, size_t half) {
+    vbits words = (vbits)read_plain(block, unit / 2, half);
+    return widen_e4m3_pairs(unit % 2 ? words : words << 8);
+}
+
+INLINE vfloat read_e4m3(const uint8_t *block, size_t k, size_t half) {
+    vbits pair = (vbits)read_e4m3_pair(block, k / 2, half);
+    return (vfloat)(k % 2 ? pair & 0xFFFF0000 : pair << 16);
+}
+
+#else
+
 /* E4M3: a byte each, input after input. */
 
 INLINE void place_e4m3(uint8_t *panel, size_t index, size_t half, vbits words) {
@@ -17,14 +45,10 @@ INLINE vfloat read_e4m3(const uint8_t *block, size_t k, size_t half) {
     return load_e4m3(block + k * PANEL + half * LANES);
 }
 
+#endif
+
 /* Four bits: two words for each output. A word holds eight codes, those of even inputs in its low
  * half, so that one shift brings a pair into place. */
-
-/* Exchanges the bits under `mask` with those `distance` above them. */
-INLINE vbits swap_bits(vbits words, uint32_t mask, int distance) {
-    vbits different = (words ^ words >> distance) & mask;
-    return words ^ different ^ different << distance;
-}
 
 INLINE vbits spread_nibbles(vbits words) {
     return swap_bits(swap_bits(words, 0x00F000F0, 4), 0x0000FF00, 8);

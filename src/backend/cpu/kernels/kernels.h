@@ -23,6 +23,7 @@ extern const struct rounding_kernels AT_LEVEL(rounding_kernels), AT_LEVEL(nvfp4_
 extern const struct fitting_kernels AT_LEVEL(fitting_kernels);
 void AT_LEVEL(search_rows)(const struct search *, size_t first_row, float *scratch);
 extern const struct attention_kernels AT_LEVEL(attention_kernels);
+void AT_LEVEL(attend_as_tiled)(const struct head_task *, size_t query, bool narrow, float *scratch);
 extern const struct recurrence_kernels AT_LEVEL(recurrence_kernels);
 void AT_LEVEL(convolve_strip)(const struct convolution *, size_t first);
 void AT_LEVEL(convolve_strip_backward)(const struct convolution_gradients *, size_t first);
@@ -32,6 +33,7 @@ extern const struct factor_kernels AT_LEVEL(factor_kernels);
 extern const struct attention_gradient_kernels AT_LEVEL(attention_gradient_kernels);
 extern const struct gradient_kernels AT_LEVEL(gradient_kernels);
 cast_kernel AT_LEVEL(cast_band);
+tile_kernel AT_LEVEL(multiply_fp8);
 thinning_kernel AT_LEVEL(thin_row);
 loss_kernel AT_LEVEL(loss_row);
 adamw_kernel AT_LEVEL(adamw_block);

@@ -37,6 +37,7 @@ const struct cpu_level AT_LEVEL(cpu_level) = {
     .gradients = &AT_LEVEL(gradient_kernels),
     .fitting = &AT_LEVEL(fitting_kernels),
     .cast = AT_LEVEL(cast_band),
+    .fp8_tile = AT_LEVEL(multiply_fp8),
     .thin = AT_LEVEL(thin_row),
     .loss = AT_LEVEL(loss_row),
     .adamw = AT_LEVEL(adamw_block),

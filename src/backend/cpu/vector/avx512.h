@@ -127,6 +127,18 @@ INLINE vfloat lookup_halves(vbits table, vbits indices) {
     return (vfloat)_mm512_permutexvar_epi16((__m512i)indices, (__m512i)table);
 }
 
+/* From the E4M3 code in the upper byte of each half of a lane to its value times 2^-8, in BF16. */
+INLINE vfloat widen_e4m3_pairs(vbits codes) {
+    /* A subnormal code is a whole number of 2^-17. */
+    const vbits subnormals = {0x37000000, 0x37C03780, 0x38203800, 0x38603840};
+    __m512i halves = (__m512i)codes;
+    vbits normals = ((vbits)_mm512_srli_epi16(halves, 4) & 0x07F007F0) | 0x38003800;
+    vbits sizes = (vbits)_mm512_mask_permutexvar_epi16(
+        (__m512i)normals, _mm512_testn_epi16_mask(halves, _mm512_set1_epi16(0x7800)),
+        _mm512_srli_epi16(halves, 8), (__m512i)subnormals);
+    return (vfloat)(sizes | (codes & 0x80008000));
+}
+
 /* The 32 values in order, rounded. */
 INLINE vfloat narrow_bf16(vfloat first, vfloat second) {
     return (vfloat)_mm512_cvtne2ps_pbh(second, first);

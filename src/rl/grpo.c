@@ -1,0 +1,371 @@
+#include "rl/grpo.h"
+
+#include <stdio.h>
+
+#include "base/random.h"
+#include "base/report.h"
+#include "model/special_tokens.h"
+#include "train/data_identity.h"
+#include "train/loop.h"
+#include "train/trainer.h"
+
+#define DEFAULT_HELD_OUT ((size_t)64)
+#define DEFAULT_PACK_TOKENS ((size_t)1024)
+#define SCORED_AT_ONCE ((size_t)1024)
+#define SHOWN_BYTES ((size_t)120)
+
+/* Beyond this, NeMo-RL's tests take the sampler for broken. */
+#define WORRYING_ERROR 1.1
+#define WORRYING_IDLE_STEPS 10
+
+/* Streams of random numbers. */
+enum {
+    ROLLOUTS = 1,
+    SCORES,
+    PACKS,
+};
+
+struct reinforcement {
+    struct lessons lessons;
+    const struct grpo_job *job;
+    struct special_tokens special;
+    struct prompts prompts;
+    struct batching batching;
+    struct sampling_weights weights;
+    struct model *reference; /* NULL without a KL penalty */
+    struct learner policy_learner, reference_learner;
+    size_t idle_steps; /* in a row */
+    bool told_of_error;
+};
+
+/* In completions. */
+struct bar {
+    const pare_reporter *reporter;
+    size_t first, step, done, total;
+    bool is_learning;
+};
+
+static struct reinforcement *self_of(struct lessons *lessons) {
+    return (struct reinforcement *)lessons;
+}
+
+static pare_status identify(struct lessons *lessons, json_t *identity) {
+    return grpo_identity(identity, self_of(lessons)->job);
+}
+
+static pare_status read_prompts(struct reinforcement *self) {
+    const struct job *job = &self->job->job;
+    const pare_prompt_options *options = &self->job->options.prompts;
+    size_t held_out = options->eval_samples ? options->eval_samples : DEFAULT_HELD_OUT;
+    struct prompt_request request = {
+        .data = training_query(&job->options.data, job->reporter),
+        .eval_data = held_out_query(&job->options.data, job->reporter),
+        .count = options->samples,
+        .held_out_count = options->no_eval ? 0 : held_out,
+        .held_out_is_default = !options->eval_samples,
+        .most_tokens = options->max_tokens,
+        .phrasing = {job->tokenizer, NULL, options->system, options->prompt_template},
+        .reward = &self->job->reward,
+    };
+    pare_status status =
+        options->no_chat ? PARE_OK
+                         : tokenizer_open_template(&request.phrasing.chat_template, job->tokenizer);
+    if (status == PARE_NOT_FOUND)
+        report(job->reporter, PARE_NOTE, "%s has no chat template, so it gets the bare prompts",
+               job->model->checkpoint.name);
+    if (status == PARE_OK || status == PARE_NOT_FOUND)
+        status = prompts_open(&self->prompts, &request);
+    chat_template_close(request.phrasing.chat_template);
+    return status;
+}
+
+static pare_status plan_batching(struct reinforcement *self) {
+    const struct grpo_job *job = self->job;
+    const pare_packing_options *options = &job->options.packing;
+    struct pad_multiples multiples = pad_multiples(
+        (struct pad_demands){options->pad_multiple, .fp8 = fp8_token_multiple(&job->job.fp8)});
+    size_t least =
+        least_capacity(multiples, self->prompts.longest, job->options.rollout.max_tokens);
+    size_t capacity = options->tokens ? options->tokens : size_max(DEFAULT_PACK_TOKENS, least);
+    if (capacity < least)
+        return fail(PARE_BAD_OPTION,
+                    "micro-batch-tokens is %zu, but the longest prompt with max-tokens and its "
+                    "padding takes %zu",
+                    capacity, least);
+    self->batching = (struct batching){
+        {job->packing, capacity / multiples.pack * multiples.pack, .multiples = multiples},
+        learner_can_branch(job->job.model)};
+    return PARE_OK;
+}
+
+static struct learner_plan reference_plan(const struct model *model, const struct course *course) {
+    return (struct learner_plan){model, .most_tokens = course->learner.most_tokens,
+                                 .memory = MEASURE_ONLY, .loads_blocks = true};
+}
+
+static size_t work_bytes(const struct reinforcement *self, const struct course *course) {
+    const struct model *model = self->job->job.model;
+    const pare_rollout_options *rollout = &self->job->options.rollout;
+    struct learner_plan reference = reference_plan(model, course);
+    /* A token has its id and three log-probabilities. */
+    size_t tokens = course->batch_rows * rollout->group_size * rollout->max_tokens;
+    size_t bytes = learner_bytes(&course->learner) + self->weights.bytes + 16 * tokens +
+                   generation_work_bytes(model, self->prompts.longest + rollout->max_tokens);
+    return self->job->rule.loss.kl_weight > 0
+               ? bytes + learner_bytes(&reference) + block_bytes(model->head)
+               : bytes;
+}
+
+static pare_status plan(struct lessons *lessons, struct course *course, json_t **identity,
+                        struct trainer *trainer) {
+    struct reinforcement *self = self_of(lessons);
+    const struct job *job = lessons->job;
+    const pare_grpo_options *options = &self->job->options;
+    TRY(sampling_weights_open(&self->weights, trainer_parameters(trainer), self->job->precision));
+    TRY(special_tokens_read(&self->special, job->model, job->tokenizer));
+    TRY(read_prompts(self));
+    TRY(plan_batching(self));
+    *course = (struct course){
+        .rows = self->prompts.training.count,
+        .held_out_rows = self->prompts.held_out.count,
+        .batch_rows = options->batch_size,
+        .learner = {job->model, .most_tokens = self->batching.rule.capacity,
+                    .memory = options->recompute ? KEEP_INPUTS : KEEP_ALL},
+    };
+    TRY(job_course(course, job));
+    course->optimizer.updates = options->updates;
+    course->optimizer.scatters = true;
+    TRY(trainer_check_room(trainer, work_bytes(self, course)));
+    model_check_context(job->model, self->prompts.longest + options->rollout.max_tokens,
+                        job->reporter);
+    if (self->weights.packed_count)
+        report(job->reporter, PARE_NOTE, "%zu of %zu linear layers sample in %s",
+               self->weights.packed_count, job->model->linear_count, options->rollout.format);
+    *identity = course_identity(course, self->prompts.training_hash, self->prompts.held_out_hash);
+    return PARE_OK;
+}
+
+/* The reference is the model's files, so a resumed run has the same one. */
+static pare_status begin(struct lessons *lessons, const struct loop *loop) {
+    struct reinforcement *self = self_of(lessons);
+    const struct model *model = lessons->job->model;
+    TRY(learner_open(&self->policy_learner, &loop->course->learner));
+    if (self->job->rule.loss.kl_weight == 0)
+        return PARE_OK;
+    TRY(model_open_again(&self->reference, model));
+    TRY(block_load(self->reference->head, model->backend));
+    struct learner_plan reference = reference_plan(self->reference, loop->course);
+    return learner_open(&self->reference_learner, &reference);
+}
+
+static void end(struct lessons *lessons) {
+    struct reinforcement *self = self_of(lessons);
+    learner_close(&self->policy_learner);
+    learner_close(&self->reference_learner);
+    if (self->reference)
+        model_unload(self->reference);
+    model_close(self->reference);
+    self->reference = NULL;
+}
+
+/* Sampling is the first half of a step on the run's one bar, and learning the second. */
+static bool show_progress(void *user, const pare_progress *part) {
+    struct bar *bar = user;
+    double share = (bar->is_learning + (double)part->done / (double)part->total) / 2;
+    size_t done = bar->first + size_min((size_t)(share * (double)bar->step), bar->step - 1);
+    bar->done = size_max(bar->done, done);
+    return report_progress(bar->reporter, "training", "completions", bar->done, bar->total) ==
+           PARE_OK;
+}
+
+static pare_status roll_out(struct reinforcement *self, struct loop *loop,
+                            struct episodes *episodes, const pare_reporter *progress) {
+    const struct job *job = loop->job;
+    size_t step = loop->progress.step;
+    for (size_t place = step * loop->course->batch_rows; place < loop_end_place(loop, step);
+         place++)
+        TRY(episodes_add(episodes, &self->prompts,
+                         &self->prompts.training.items[loop_row_at(loop, place)]));
+    TRY(sampling_weights_refresh(&self->weights));
+    sampling_weights_swap(&self->weights);
+    pare_status status =
+        episodes_sample(episodes, (struct generation){
+                                      .model = job->model,
+                                      .temperature = self->job->rule.temperature,
+                                      .seed = random_bits(job->options.seed, ROLLOUTS, step),
+                                      .is_invariant = job->fp8.enabled,
+                                      .stop_ids = &self->special.stop_ids,
+                                      .reporter = progress,
+                                  });
+    sampling_weights_swap(&self->weights);
+    TRY(status);
+    return episodes_grade(episodes, job->tokenizer, &self->job->reward);
+}
+
+static void report_step(struct reinforcement *self, const struct loop *loop,
+                        struct episode_sums sums, const struct update_figures *figures) {
+    const pare_reporter *reporter = loop->job->reporter;
+    size_t step = loop->progress.step + 1;
+    if (loop_is_noted(loop))
+        report(reporter, PARE_NOTE,
+               "step %zu: reward %.3f, length %.1f, entropy %.3f, token_mult_prob_error %.4f", step,
+               sums.reward / sums.count, sums.length / sums.count, figures->entropy,
+               figures->probability_error);
+    self->idle_steps = (double)figures->idle_episodes == sums.count ? self->idle_steps + 1 : 0;
+    if (self->idle_steps == WORRYING_IDLE_STEPS)
+        report(reporter, PARE_WARNING,
+               "for %d steps, all completions of a prompt got the same reward, which teaches "
+               "nothing; the prompts are too hard or too easy, or max-tokens is too low",
+               WORRYING_IDLE_STEPS);
+    if (figures->probability_error <= WORRYING_ERROR || self->told_of_error)
+        return;
+    self->told_of_error = true;
+    report(reporter, PARE_WARNING,
+           "step %zu: the sampler's probabilities differ from the trainer's by a factor of %.2f%s",
+           step, figures->probability_error,
+           self->job->rule.loss.correction == CORRECTION_NONE
+               ? "; correct for it with --importance-sampling tis"
+               : ", which importance sampling makes up for only in part");
+}
+
+static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t **record) {
+    struct reinforcement *self = self_of(lessons);
+    const pare_rollout_options *rollout = &self->job->options.rollout;
+    size_t step = loop->progress.step;
+    struct episodes episodes = {rollout->group_size, .max_tokens = rollout->max_tokens};
+    size_t each = loop->course->batch_rows * rollout->group_size;
+    struct bar bar = {loop->job->reporter, step * each, each,
+                      .total = loop->course->optimizer.steps * each};
+    pare_reporter progress = {show_progress, .user = &bar};
+    struct policy_update update = {
+        .rule = &self->job->rule,
+        .episodes = &episodes,
+        .batching = self->batching,
+        .policy = &self->policy_learner,
+        .reference = self->reference ? &self->reference_learner : NULL,
+        .optimizer = &loop->optimizer,
+        .step = step,
+        .reporter = &progress,
+    };
+    update.batching.rule.seed = random_bits(loop->job->options.seed, PACKS, step);
+    struct update_figures figures;
+    struct episode_sums sums = {0};
+    pare_status status = roll_out(self, loop, &episodes, &progress);
+    bar.is_learning = true;
+    if (status == PARE_OK)
+        status = update_policy(&figures, &update);
+    if (status == PARE_OK)
+        episodes_sum(&sums, &episodes);
+    episodes_free(&episodes);
+    TRY(status);
+    report_step(self, loop, sums, &figures);
+    /* The step is made, so a wish to stop must wait for its record. */
+    if (bar.first + each == bar.total)
+        (void)report_progress(bar.reporter, "training", "completions", bar.total, bar.total);
+    *record = grpo_record(step + 1, scheduled_rate(&loop->course->optimizer, step), sums, &figures);
+    return PARE_OK;
+}
+
+/* A mean alone would not show a reward that is wrong, or one that is being gamed. */
+static void show_example(const struct episodes *episodes, const pare_reporter *reporter) {
+    struct span text = episodes->attempts->completion;
+    size_t skipped = text.size - size_min(text.size, SHOWN_BYTES);
+    while (skipped < text.size && (text.text[skipped] & 0xC0) == 0x80)
+        skipped++;
+    report(reporter, PARE_NOTE, "a reward of %g for: %s%s", *episodes->rewards,
+           skipped ? "..." : "", text.text + skipped);
+}
+
+/* Every scoring draws the same random numbers, so scores differ only by the model. */
+static pare_status score_some(const struct reinforcement *self, struct model *model,
+                              struct episodes *episodes, size_t first) {
+    const struct job *job = &self->job->job;
+    const struct prompt_list *held_out = &self->prompts.held_out;
+    for (size_t i = first; i < size_min(first + SCORED_AT_ONCE, held_out->count); i++)
+        TRY(episodes_add(episodes, &self->prompts, &held_out->items[i]));
+    /* Without messages, which would be the same at each scoring. */
+    pare_reporter progress = {job->reporter->progress, .user = job->reporter->user};
+    TRY(episodes_sample(episodes,
+                        (struct generation){
+                            .model = model,
+                            .temperature = (float)self->job->options.rollout.eval_temperature.value,
+                            .seed = random_bits(job->options.seed, SCORES, first),
+                            .stop_ids = &self->special.stop_ids,
+                            .task = "scoring",
+                            .reporter = &progress,
+                        }));
+    TRY(episodes_grade(episodes, job->tokenizer, &self->job->reward));
+    if (!first)
+        show_example(episodes, job->reporter);
+    return PARE_OK;
+}
+
+static pare_status score_model(struct lessons *lessons, struct model *model, json_t **scores) {
+    const struct reinforcement *self = self_of(lessons);
+    struct episode_sums sums = {0};
+    for (size_t first = 0; first < self->prompts.held_out.count; first += SCORED_AT_ONCE) {
+        struct episodes episodes = {1, .max_tokens = self->job->options.rollout.max_tokens};
+        pare_status status = score_some(self, model, &episodes, first);
+        if (status == PARE_OK)
+            episodes_sum(&sums, &episodes);
+        episodes_free(&episodes);
+        TRY(status);
+    }
+    *scores =
+        json_pack("{sf sf sI}", "held_out_reward", sums.reward / sums.count, "held_out_length",
+                  sums.length / sums.count, "reward_timeouts", (json_int_t)sums.timeouts);
+    return PARE_OK;
+}
+
+static pare_status score(struct lessons *lessons, size_t step, const json_t *start,
+                         json_t **record) {
+    json_t *scores;
+    TRY(score_model(lessons, lessons->job->model, &scores));
+    *record = json_pack("{sI}", "step", (json_int_t)step);
+    if (json_object_update_new(*record, scores) != 0) {
+        json_decref(*record);
+        return fail(PARE_NO_MEMORY, "out of memory for the metrics");
+    }
+    char before[64] = "";
+    if (start)
+        snprintf(before, sizeof before, " (from %.3f)", number_at(start, "held_out_reward"));
+    report(lessons->job->reporter, PARE_NOTE, "step %zu: held-out reward %.3f%s", step,
+           number_at(*record, "held_out_reward"), before);
+    return PARE_OK;
+}
+
+static double badness(const struct lessons *lessons, const json_t *scores) {
+    (void)lessons;
+    return -number_at(scores, "held_out_reward");
+}
+
+pare_status grpo(pare_reinforcement **result, const struct grpo_job *job) {
+    struct reinforcement self = {
+        .lessons =
+            {
+                .job = &job->job,
+                .command = "grpo",
+                .method = "grpo",
+                .score_key = "held_out_reward",
+                .savings = "--micro-batch-tokens, --max-tokens",
+                .identify = identify,
+                .plan = plan,
+                .begin = begin,
+                .end = end,
+                .step = make_step,
+                .score = score,
+                .badness = badness,
+                .score_merged = score_model,
+            },
+        .job = job,
+    };
+    struct outcome outcome = {0};
+    pare_status status = train(&outcome, &self.lessons);
+    if (status == PARE_OK)
+        status = grpo_describe(result, &outcome);
+    outcome_free(&outcome);
+    prompts_close(&self.prompts);
+    tokens_free(&self.special.stop_ids);
+    sampling_weights_close(&self.weights);
+    return status;
+}
