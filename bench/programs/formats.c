@@ -16,7 +16,8 @@ struct problem {
 
 static void multiply(struct problem *p, size_t rows) {
     struct product product = {p->output, p->matrix, NULL, false};
-    must(RUN(p->backend, multiply, &(struct multiplication){p->input, rows, {0}, &product, 1}));
+    must(RUN(p->backend, multiply,
+             &(struct multiplication){p->input, rows, {0}, &product, 1, NULL}));
 }
 
 static void one_row(struct problem *p) {

@@ -7,6 +7,7 @@
 #define PARE_BACKEND_BACKEND_H
 
 #include "base/error.h"
+#include "numeric/fp8.h"
 #include "numeric/weights.h"
 
 /* The type that products and attention round their inputs to. They sum in F32.
@@ -57,6 +58,9 @@ struct multiplication {
     struct rounding input_rounding;
     const struct product *products; /* host */
     size_t product_count;
+    /* May be NULL. Casts the input in place of its rounding, to E4M3 in tiles of 1 by 128, for
+     * matrices in FORMAT_FP8_TILED. The result has the bits of a contraction of those two. */
+    const struct fp8_scheme *cast;
 };
 
 /* One sequence: its queries belong to the last `queries` of its `keys` positions. */

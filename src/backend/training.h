@@ -3,7 +3,6 @@
 #define PARE_BACKEND_TRAINING_H
 
 #include "backend/backend.h"
-#include "numeric/fp8.h"
 
 /* values = to, as near as FP8 gets. */
 struct cast {
@@ -15,11 +14,8 @@ struct cast {
 };
 
 /* A side of a contraction. Only the right one may be a matrix, which counts as [outputs, inputs].
- * Either both are FP8 or neither is; their products are then exact, whatever the precision, and
- * the left one's tiles are one row high or the whole. A transposed right one in tiles of 128 by 128
- * may have its codes in a matrix of FORMAT_FP8. That is faster for few rows, and gives the same
- * bits.
- */
+ * Either both are FP8 or neither is. Their products are then exact, whatever the precision, and the
+ * left one's tiles cover one row of the result, or all. */
 struct factor {
     const float *values;
     bool transposed; /* `values`, or `fp8`, holds the factor's transpose */

@@ -59,23 +59,7 @@ pare_status fp8_cast_weights(struct fp8_layer *layer, struct backend *backend, c
     return PARE_OK;
 }
 
-pare_status fp8_pack_weights(struct fp8_layer *layer, struct backend *backend, const float *values,
-                             size_t outputs, size_t inputs, uint8_t *scratch) {
-    struct fp8_tensor *kept = layer->weights;
-    if (!kept->steps) {
-        *kept = (struct fp8_tensor){scheme_for(layer->caster, FP8_WEIGHTS, ALONG_ROWS), outputs,
-                                    .columns = inputs};
-        TRY(DEVICE_ALLOC(backend, kept->steps, fp8_step_count(kept->scheme, outputs, inputs)));
-    }
-    TRY(cast(layer, backend, FP8_WEIGHTS,
-             (struct fp8_tensor){kept->scheme, outputs, inputs, scratch, kept->steps}, values));
-    return RUN(backend, update_matrix, &layer->matrix,
-               &(struct weights){{FORMAT_FP8, .scale = 1}, outputs, inputs, .codes = scratch});
-}
-
 void fp8_release_weights(struct fp8_layer *layer, struct backend *backend) {
-    RUN(backend, release_matrix, layer->matrix);
-    layer->matrix = NULL;
     for (size_t i = 0; i < COUNT_OF(layer->weights); i++) {
         RUN(backend, release, layer->weights[i].codes);
         RUN(backend, release, layer->weights[i].steps);
@@ -134,7 +118,7 @@ pare_status fp8_forward(const struct fp8_layer *layer, struct backend *backend,
     return RUN(backend, contract,
                &(struct contraction){product->output,
                                      {.fp8 = &x},
-                                     {.fp8 = weights, .matrix = layer->matrix, .transposed = true},
+                                     {.fp8 = weights, .transposed = true},
                                      rows,
                                      weights->rows,
                                      weights->columns,

@@ -28,7 +28,6 @@ struct fp8_layer {
     struct fp8_caster *caster;
     /* For the forward product, and for the input's gradient. Square tiles serve both. */
     struct fp8_tensor weights[2];
-    struct matrix *matrix; /* after fp8_pack_weights, in place of the codes */
     /* Under delayed scaling: the scale of each role, and on the device its largest magnitude in
      * this step. Otherwise zeros and NULL. */
     float scales[FP8_ROLES];
@@ -43,10 +42,6 @@ size_t fp8_weight_bytes(const struct fp8_caster *caster, size_t outputs, size_t 
 /* Takes the memory at the first call, or the first after a release. */
 pare_status fp8_cast_weights(struct fp8_layer *layer, struct backend *backend, const float *values,
                              size_t outputs, size_t inputs);
-/* For a layer in square tiles of 128 that only samples: lays the codes out for few rows. Its
- * forward product keeps its bits. */
-pare_status fp8_pack_weights(struct fp8_layer *layer, struct backend *backend, const float *values,
-                             size_t outputs, size_t inputs, uint8_t *scratch);
 void fp8_release_weights(struct fp8_layer *layer, struct backend *backend);
 
 /* `follows` says that the layer before had the same input, whose cast may then serve again. */

@@ -63,8 +63,8 @@ pare_status linear_project(struct backend *backend, struct observer *observer,
             continue;
         TRY(RUN(backend, multiply,
                 &(struct multiplication){projection->input, projection->rows,
-                                         linears[i].stored.input, products + first,
-                                         i + 1 - first}));
+                                         linears[i].stored.input, products + first, i + 1 - first,
+                                         linears[i].cast}));
         first = i + 1;
     }
     for (size_t i = 0; i < projection->count; i++)

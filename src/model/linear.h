@@ -16,6 +16,8 @@ struct linear {
     struct matrix *matrix; /* while loaded */
     float *gradient;       /* of the weights as rounded, while they are trained */
     struct fp8_layer *fp8; /* while its products are those of FP8 training, which need no matrix */
+    const struct fp8_scheme
+        *cast; /* as in a multiplication, while its matrix serves FP8 rollouts */
 };
 
 struct back_projection;

@@ -2,12 +2,10 @@
 
 struct stand_in {
     bool has_weights; /* otherwise the linear's own matrix serves */
-    bool is_packed;
-    /* Weights are either in FP8, or a matrix in NVFP4 or in full precision. */
-    struct fp8_layer layer;
     struct rounding rounding;
-    /* What the linear is to point to. */
+    /* What is exchanged with the linear. */
     struct matrix *matrix;
+    const struct fp8_scheme *cast;
     struct fp8_layer *fp8;
 };
 
@@ -18,8 +16,9 @@ static struct weights shape_of(const struct stand_in *stand_in, const struct lin
 
 static void plan_block(struct sampling_weights *weights, const struct block *block,
                        struct rollout_precision precision) {
-    static const enum format formats[] = {
-        [ROLLOUT_FULL] = FORMAT_F32, [ROLLOUT_FP8] = FORMAT_FP8, [ROLLOUT_NVFP4] = FORMAT_NVFP4};
+    static const enum format formats[] = {[ROLLOUT_FULL] = FORMAT_F32,
+                                          [ROLLOUT_FP8] = FORMAT_FP8_TILED,
+                                          [ROLLOUT_NVFP4] = FORMAT_NVFP4};
     const struct rounding rounding = {.format = formats[precision.format]};
     const struct fp8_training *fp8 = &weights->parameters->fp8;
     for (size_t i = 0; i < block->linear_count; i++) {
@@ -35,14 +34,15 @@ static void plan_block(struct sampling_weights *weights, const struct block *blo
             continue;
         if (is_narrow)
             stand_in->rounding = rounding;
-        if (is_narrow && precision.format == ROLLOUT_FP8) {
-            stand_in->layer.caster = &weights->caster;
-            stand_in->fp8 = &stand_in->layer;
-        }
+        if (is_narrow && precision.format == ROLLOUT_FP8)
+            stand_in->cast = &weights->input_scheme;
         struct weights shape = shape_of(stand_in, linear);
         weights->packed_count += is_narrow;
         weights->bytes += weights_bytes(&shape);
-        weights->largest = size_max(weights->largest, linear_weight_count(linear));
+        weights->most_codes = size_max(weights->most_codes, linear_weight_count(linear));
+        weights->most_scale_bytes =
+            size_max(weights->most_scale_bytes, weights_scale_bytes(&shape));
+        weights->most_rows = size_max(weights->most_rows, shape.rows);
     }
 }
 
@@ -56,8 +56,8 @@ pare_status sampling_weights_open(struct sampling_weights *weights,
                     model->checkpoint.name);
     *weights = (struct sampling_weights){parameters, .model = model};
     /* With the scales of a blockwise trainer, the two agree to the bit. */
-    weights->caster = fp8_caster_for(&(struct fp8_settings){
-        .recipe = FP8_BLOCKWISE, .float_scales = parameters->fp8.settings.float_scales});
+    weights->input_scheme = (struct fp8_scheme){
+        1, FP8_LARGEST_TILE, .powers_of_two = !parameters->fp8.settings.float_scales};
     TRY(ALLOC(weights->stand_ins, model->linear_count));
     for (size_t i = 0; i < model->block_count; i++)
         plan_block(weights, model->blocks[i], precision);
@@ -71,58 +71,87 @@ void sampling_weights_close(struct sampling_weights *weights) {
     if (!weights->stand_ins)
         return;
     const struct model *model = weights->model;
-    for (size_t i = 0; i < model->linear_count; i++) {
+    for (size_t i = 0; i < model->linear_count; i++)
         RUN(model->backend, release_matrix, weights->stand_ins[i].matrix);
-        fp8_release_weights(&weights->stand_ins[i].layer, model->backend);
-    }
-    fp8_caster_close(&weights->caster, model->backend);
+    RUN(model->backend, release, weights->tile_steps);
+    mem_free(weights->tile_of_row);
     RUN(model->backend, release, weights->codes);
     RUN(model->backend, release, weights->block_scales);
     mem_free(weights->stand_ins);
     *weights = (struct sampling_weights){0};
 }
 
+/* By the trainer's rule. A matrix has the steps of its tiles again for each row. */
+static pare_status encode_fp8(const struct sampling_weights *weights, const struct weights *shape,
+                              const float *values) {
+    struct backend *backend = weights->model->backend;
+    struct fp8_tensor tensor = {weights->input_scheme, shape->rows, shape->columns, weights->codes,
+                                weights->tile_steps};
+    tensor.scheme.tile_rows = FP8_LARGEST_TILE;
+    TRY(RUN(backend, cast, &(struct cast){tensor, .values = values}));
+    return RUN(backend, copy_rows,
+               &(struct row_copy){(float *)weights->block_scales, tensor.steps, NULL,
+                                  weights->tile_of_row, shape->rows,
+                                  divide_up(shape->columns, FP8_LARGEST_TILE)});
+}
+
+static pare_status encode_nvfp4(const struct sampling_weights *weights, struct weights *shape,
+                                const float *values) {
+    struct backend *backend = weights->model->backend;
+    float amax = 0;
+    TRY(RUN(backend, raise_amax, &amax, values, shape->rows * shape->columns));
+    shape->rounding = rounding_for_amax(shape->rounding, amax);
+    return RUN(backend, encode, weights->codes,
+               &(struct scaled_values){values, weights->block_scales, shape->rows, shape->columns,
+                                       shape->rounding});
+}
+
 static pare_status pack(const struct sampling_weights *weights, const struct linear *linear,
                         const float *values) {
-    struct backend *backend = weights->model->backend;
     struct stand_in *stand_in = &weights->stand_ins[linear->index];
     struct weights packed = shape_of(stand_in, linear);
     packed.codes = (const uint8_t *)values;
-    stand_in->is_packed = true;
-    if (stand_in->fp8)
-        return fp8_pack_weights(stand_in->fp8, backend, values, packed.rows, packed.columns,
-                                weights->codes);
     if (!format_is_dense(packed.rounding.format)) {
-        float amax = 0;
-        TRY(RUN(backend, raise_amax, &amax, values, linear_weight_count(linear)));
-        packed.rounding = rounding_for_amax(packed.rounding, amax);
-        TRY(RUN(backend, encode, weights->codes,
-                &(struct scaled_values){values, weights->block_scales, packed.rows, packed.columns,
-                                        packed.rounding}));
+        TRY(stand_in->cast ? encode_fp8(weights, &packed, values)
+                           : encode_nvfp4(weights, &packed, values));
         packed.codes = weights->codes;
         packed.block_scales = weights->block_scales;
     }
-    return RUN(backend, update_matrix, &stand_in->matrix, &packed);
+    return RUN(weights->model->backend, update_matrix, &stand_in->matrix, &packed);
 }
 
-static pare_status pack_frozen(const struct sampling_weights *weights,
-                               const struct linear *linear) {
+static pare_status take_room(struct sampling_weights *weights) {
     struct backend *backend = weights->model->backend;
+    TRY(ALLOC(weights->tile_of_row, weights->most_rows));
+    for (size_t row = 0; row < weights->most_rows; row++)
+        weights->tile_of_row[row] = (uint32_t)(row / FP8_LARGEST_TILE);
+    TRY(DEVICE_ALLOC(backend, weights->tile_steps, weights->most_scale_bytes / sizeof(float)));
+    TRY(DEVICE_ALLOC(backend, weights->block_scales, weights->most_scale_bytes));
+    return DEVICE_ALLOC(backend, weights->codes, weights->most_codes);
+}
+
+static pare_status pack_frozen(const struct sampling_weights *weights) {
+    const struct model *model = weights->model;
     float *values;
-    TRY(DEVICE_ALLOC(backend, values, linear_weight_count(linear)));
-    pare_status status = upload_layer(backend, values, &linear->stored);
-    if (status == PARE_OK)
-        status = pack(weights, linear, values);
-    RUN(backend, release, values);
+    TRY(DEVICE_ALLOC(model->backend, values, weights->most_codes));
+    pare_status status = PARE_OK;
+    for (size_t i = 0; status == PARE_OK && i < model->linear_count; i++) {
+        const struct linear *linear = model->linears[i];
+        if (!weights->stand_ins[i].has_weights || linear->gradient)
+            continue;
+        status = upload_layer(model->backend, values, &linear->stored);
+        if (status == PARE_OK)
+            status = pack(weights, linear, values);
+    }
+    RUN(model->backend, release, values);
     return status;
 }
 
 pare_status sampling_weights_refresh(struct sampling_weights *weights) {
     const struct parameters *parameters = weights->parameters;
-    const struct model *model = parameters->model;
-    if (!weights->codes) {
-        TRY(DEVICE_ALLOC(model->backend, weights->codes, weights->largest));
-        TRY(DEVICE_ALLOC(model->backend, weights->block_scales, weights->largest / NVFP4_BLOCK));
+    if (!weights->tile_of_row) {
+        TRY(take_room(weights));
+        TRY(pack_frozen(weights));
     }
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
@@ -130,9 +159,6 @@ pare_status sampling_weights_refresh(struct sampling_weights *weights) {
             weights->stand_ins[parameter->linear->index].has_weights)
             TRY(pack(weights, parameter->linear, parameter->values));
     }
-    for (size_t i = 0; i < model->linear_count; i++)
-        if (weights->stand_ins[i].has_weights && !weights->stand_ins[i].is_packed)
-            TRY(pack_frozen(weights, model->linears[i]));
     return PARE_OK;
 }
 
@@ -146,6 +172,8 @@ void sampling_weights_swap(const struct sampling_weights *weights) {
         if (!stand_in->has_weights)
             continue;
         stand_in->matrix = linear->matrix;
+        stand_in->cast = linear->cast;
         linear->matrix = before.matrix;
+        linear->cast = before.cast;
     }
 }

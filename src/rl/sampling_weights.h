@@ -20,11 +20,15 @@ struct rollout_precision {
 struct sampling_weights {
     const struct parameters *parameters;
     const struct model *model;
-    struct fp8_caster caster;
+    struct fp8_scheme input_scheme;
     struct stand_in *stand_ins; /* for each linear */
     size_t packed_count;        /* of those in the rollouts' format */
-    size_t bytes, largest;
+    size_t bytes;
+    /* Room for any one layer. */
+    size_t most_codes, most_scale_bytes, most_rows;
     uint8_t *codes, *block_scales;
+    float *tile_steps;
+    uint32_t *tile_of_row; /* host */
 };
 
 /* Takes no device memory yet. */

@@ -17,7 +17,7 @@ bool is_inner_linear(const struct model *model, const struct block *block,
            block->layer + last_layers < model->layers;
 }
 
-struct fp8_caster fp8_caster_for(const struct fp8_settings *settings) {
+static struct fp8_caster caster_for(const struct fp8_settings *settings) {
     return (struct fp8_caster){
         .block = blocks[settings->recipe],
         .square_weights = settings->recipe == FP8_BLOCKWISE,
@@ -58,7 +58,7 @@ pare_status fp8_open(struct fp8_training *fp8, struct model *model,
                     "without that option",
                     model->checkpoint.name);
     *fp8 = (struct fp8_training){.model = model, .settings = *settings};
-    fp8->caster = fp8_caster_for(settings);
+    fp8->caster = caster_for(settings);
     TRY(ALLOC(fp8->layers, model->linear_count));
     for (size_t b = 0; b < model->block_count; b++)
         for (size_t i = 0; i < model->blocks[b]->linear_count; i++) {

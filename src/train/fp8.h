@@ -44,8 +44,6 @@ size_t fp8_token_multiple(const struct fp8_settings *settings);
 bool is_inner_linear(const struct model *model, const struct block *block,
                      const struct linear *linear, size_t first_layers, size_t last_layers);
 
-struct fp8_caster fp8_caster_for(const struct fp8_settings *settings);
-
 /* Takes no device memory for weights yet. */
 pare_status fp8_open(struct fp8_training *fp8, struct model *model,
                      const struct fp8_settings *settings);

@@ -11,10 +11,6 @@
 #define STRETCH_TILES ((size_t)128)
 #define PACKED_TILES ((size_t)4)
 
-/* A matrix that streams is not packed, so its stretches are as deep as their steps allow. */
-#define STRETCH_STEPS ((size_t)32)
-#define STREAM_LEAD (4 * KIB)
-
 /* No level's tiles are higher or wider. */
 #define LARGEST_SIDE 32
 
@@ -28,7 +24,6 @@ struct plan {
     size_t depth, panels, band_tiles;
     float scale;
     size_t step_depth; /* the steps of FP8 wait for sums over so much; 0 if they are packed */
-    bool streams;      /* the right side is not packed, but read from its matrix */
 };
 
 static void pack_right(const struct plan *plan, const struct stretch *stretch, size_t first) {
@@ -80,14 +75,13 @@ static void gather_steps(float *steps, const struct fp8_tensor *tensor, bool dep
 }
 
 struct column_steps {
-    float at[STRETCH_STEPS][LARGEST_SIDE];
+    float at[STRETCH_DEPTH / DEPTH_STEP][LARGEST_SIDE];
 };
 
 static void multiply_with_steps(const struct plan *plan, const struct stretch *stretch,
                                 struct tile tile, size_t row, const struct column_steps *columns) {
     const struct factor *left = &plan->job->left;
     size_t run = plan->step_depth / BLOCK;
-    size_t block_bytes = plan->streams ? plan->matrix->block_bytes : plan->tiling->weight_bytes;
     float rows[LARGEST_SIDE];
     tile.row_scales = rows;
     for (size_t first = 0, i = 0; first < stretch->blocks; first += run, i++) {
@@ -97,8 +91,7 @@ static void multiply_with_steps(const struct plan *plan, const struct stretch *s
         tile.blocks = size_min(run, stretch->blocks - first);
         plan->multiply(&tile);
         tile.operand += tile.blocks * tile.height * plan->tiling->operand_bytes;
-        tile.weights += tile.blocks * block_bytes;
-        tile.ahead += tile.blocks * tile.ahead_bytes;
+        tile.weights += tile.blocks * plan->tiling->weight_bytes;
         tile.accumulate = true;
         tile.bias = NULL;
     }
@@ -119,12 +112,6 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
         .bias = job->bias && stretch->first_depth == 0 ? job->bias + column : NULL,
         .accumulate = job->accumulate || stretch->first_depth > 0,
     };
-    if (plan->streams) {
-        tile.ahead_bytes = plan->matrix->block_bytes;
-        tile.weights =
-            matrix_panel(plan->matrix, panel) + stretch->first_depth / BLOCK * tile.ahead_bytes;
-        tile.ahead = (uintptr_t)tile.weights + STREAM_LEAD;
-    }
     struct column_steps steps;
     for (size_t i = 0; plan->step_depth && i * plan->step_depth < stretch->blocks * BLOCK; i++)
         gather_steps(memset(steps.at[i], 0, sizeof *steps.at), job->right.fp8,
@@ -141,7 +128,6 @@ static void multiply_panel(const struct plan *plan, const struct stretch *stretc
             multiply_with_steps(plan, stretch, tile, row, &steps);
         else
             plan->multiply(&tile);
-        tile.ahead_bytes = 0;
     }
 }
 
@@ -150,7 +136,7 @@ static void contract_stretch(const struct plan *plan, const struct stretch *stre
     size_t height = plan->tiling->rows, width = plan->level->panel_width;
     size_t tiles = size_min(STRETCH_TILES, divide_up(plan->job->rows - stretch->first_row, height));
     size_t bands = divide_up(tiles, plan->band_tiles);
-    if (stretch->first_row == 0 && !plan->streams) {
+    if (stretch->first_row == 0) {
 #pragma omp for schedule(dynamic) nowait
         for (size_t first = 0; first < stretch->blocks * BLOCK; first += width)
             pack_right(plan, stretch, first);
@@ -163,13 +149,6 @@ static void contract_stretch(const struct plan *plan, const struct stretch *stre
         for (size_t i = 0; i < plan->panels; i++)
             plan->shorts->shorten_weights(panel_weights(plan, stretch, i),
                                           panel_weights(plan, stretch, i), stretch->blocks);
-    }
-    if (plan->streams) {
-        /* Each thread reads on through memory. */
-#pragma omp for schedule(static)
-        for (size_t i = 0; i < plan->panels; i++)
-            multiply_panel(plan, stretch, i, 0, tiles);
-        return;
     }
 #pragma omp for schedule(dynamic)
     for (size_t i = 0; i < bands * plan->panels; i++) {
@@ -185,12 +164,14 @@ static bool is_narrow(const struct cpu *cpu, const struct contraction *job) {
                          : cpu->backend.precision == PRECISION_BF16 && !job->exact;
 }
 
-/* Powers of two can be packed with their elements, which pays where they change often. */
+/* Powers of two can be packed with their elements, which is faster. But a forward product in square
+ * tiles must have the sums of a multiplication with a cast. */
 static size_t step_depth(const struct contraction *job) {
     struct fp8_scheme left = job->left.fp8->scheme, right = job->right.fp8->scheme;
     size_t depth = size_min(job->left.transposed ? left.tile_rows : left.tile_columns,
                             job->right.transposed ? right.tile_columns : right.tile_rows);
-    bool packs = left.powers_of_two && right.powers_of_two && depth < FP8_LARGEST_TILE;
+    bool packs = left.powers_of_two && right.powers_of_two &&
+                 !(job->right.transposed && right.tile_rows == FP8_LARGEST_TILE);
     return packs ? 0 : size_min(depth, STRETCH_DEPTH);
 }
 
@@ -207,16 +188,10 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
         .panels = divide_up(job->columns, level->panel_width),
         .scale = job->scale,
         .step_depth = job->left.fp8 ? step_depth(job) : 0,
-        .streams = job->right.fp8 && job->right.matrix,
     };
     if (plan.step_depth)
         plan.depth = round_up(plan.depth, size_min(plan.step_depth, FP8_LARGEST_TILE));
     plan.multiply = plan.shorts ? plan.shorts->multiply : plan.tiling->multiply;
-    if (plan.streams) {
-        plan.multiply = level->fp8_tile;
-        plan.depth =
-            size_min(round_up(job->depth, plan.step_depth), STRETCH_STEPS * plan.step_depth);
-    }
     size_t tile_bytes = plan.tiling->rows * plan.depth / BLOCK * plan.tiling->operand_bytes;
     plan.band_tiles =
         size_max(cpu->cache_bytes / 3 / (plan.shorts ? tile_bytes / 2 : tile_bytes), 1);
@@ -232,8 +207,7 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
 pare_status cpu_contract(struct backend *backend, const struct contraction *job) {
     struct plan plan = make_plan(cpu_of(backend), job);
     size_t blocks = plan.depth / BLOCK, rows = STRETCH_TILES * plan.tiling->rows;
-    size_t right_bytes =
-        plan.streams ? 0 : round_up(plan.panels * blocks * plan.tiling->weight_bytes, LINE);
+    size_t right_bytes = round_up(plan.panels * blocks * plan.tiling->weight_bytes, LINE);
     uint8_t *scratch =
         cpu_scratch(cpu_of(backend), right_bytes + rows * blocks * plan.tiling->operand_bytes);
     if (!scratch)

@@ -42,6 +42,7 @@ int cpu_default_threads(void);
 pare_status cpu_load_matrix(struct backend *, struct matrix **, const struct weights *);
 void cpu_release_matrix(struct backend *, struct matrix *);
 pare_status cpu_multiply(struct backend *, const struct multiplication *);
+pare_status cpu_multiply_cast(struct backend *, const struct multiplication *);
 pare_status cpu_attend(struct backend *, const struct attention *);
 pare_status cpu_encode(struct backend *, uint8_t *codes, const struct scaled_values *);
 pare_status cpu_add_rows(struct backend *, float *to, const uint32_t *to_rows, const float *from,

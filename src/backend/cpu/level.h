@@ -75,6 +75,17 @@ struct tiling {
     tile_kernel *multiply;
 };
 
+/* For a multiplication with a cast. A tile goes over all inputs, of weights in STORAGE_E4M3. */
+struct cast_tiling {
+    size_t rows;
+    size_t direct_rows; /* up to here, it can take the weights as they are stored */
+    size_t group_bytes; /* of a tile's operand, for each group of inputs */
+    void (*pack)(uint8_t *operand, const float *values, size_t rows, size_t width,
+                 struct fp8_scheme);
+    /* Unpacked weights are as STORAGE_FP8 leaves them for the fastest float tiling. */
+    void (*multiply)(const struct tile *, bool is_unpacked);
+};
+
 /* The F32 tiling's operands and unpacked weights, as 16-bit integers. They keep their places. */
 struct short_kernels {
     void (*shorten_operand)(uint8_t *operand, size_t blocks, size_t height);
@@ -308,8 +319,7 @@ struct cpu_level {
     const struct gradient_kernels *gradients;
     const struct fitting_kernels *fitting;
     cast_kernel *cast;
-    /* The fastest float tiling's sums, of a contraction's operand and stored FP8 weights. */
-    tile_kernel *fp8_tile;
+    const struct cast_tiling *cast_tiling;
     thinning_kernel *thin;
     loss_kernel *loss;
     adamw_kernel *adamw;

@@ -23,4 +23,13 @@ static inline struct panel_grids matrix_grids(const struct cpu_matrix *matrix, s
                                 first_block, matrix->group_blocks};
 }
 
+/* *panel counts through all products of a multiplication, and is left counting within its own. */
+static inline const struct product *product_with_panel(const struct multiplication *job,
+                                                       size_t *panel, size_t panel_width) {
+    const struct product *product = job->products;
+    for (; *panel * panel_width >= product->matrix->outputs; product++)
+        *panel -= divide_up(product->matrix->outputs, panel_width);
+    return product;
+}
+
 #endif

@@ -145,9 +145,7 @@ static void pack_tile(const struct plan *plan, size_t tile, size_t thread) {
 /* One stretch of one panel, for a band of tiles. */
 static void multiply_panel(const struct plan *plan, size_t band, size_t first_block, size_t panel,
                            uint8_t *unpacked) {
-    const struct product *product = plan->job->products;
-    for (; panel * plan->panel_width >= product->matrix->outputs; product++)
-        panel -= divide_up(product->matrix->outputs, plan->panel_width);
+    const struct product *product = product_with_panel(plan->job, &panel, plan->panel_width);
     const struct cpu_matrix *matrix = matrix_of(product);
     size_t column = panel * plan->panel_width;
     size_t first = band * plan->tiles / plan->bands, end = (band + 1) * plan->tiles / plan->bands;
@@ -222,6 +220,8 @@ static pare_status take_scratch(struct plan *plan, struct cpu *cpu) {
 pare_status cpu_multiply(struct backend *backend, const struct multiplication *job) {
     if (job->rows == 0)
         return PARE_OK;
+    if (job->cast)
+        return cpu_multiply_cast(backend, job);
     struct plan plan = make_plan(cpu_of(backend), job);
     TRY(take_scratch(&plan, cpu_of(backend)));
     if (plan.tiles == 1)

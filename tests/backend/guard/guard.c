@@ -361,8 +361,8 @@ static pare_status cast(struct backend *backend, const struct cast *c) {
 
 static pare_status contract(struct backend *backend, const struct contraction *given) {
     struct contraction c = *given;
-    if (c.right.matrix && (c.right.matrix->outputs != (c.right.fp8 ? c.columns : c.depth) ||
-                           c.right.matrix->inputs != (c.right.fp8 ? c.depth : c.columns)))
+    if (c.right.matrix &&
+        (c.right.matrix->outputs != c.depth || c.right.matrix->inputs != c.columns))
         broken("a matrix does not fit its contraction");
     c.output = floats_at(backend, c.output, c.rows * c.columns);
     c.left.values = floats_at(backend, c.left.values, c.rows * c.depth);
@@ -527,6 +527,7 @@ static const struct backend_ops ops = {
     sum_squares,
     update_matrix,
     contract,
+    cast,
     cast,
     round_values,
     encode_scaled,

@@ -59,11 +59,11 @@ static inline simde__m512 emulate_narrow(simde__m512 high, simde__m512 low) {
     return result.floats;
 }
 
-static inline uint32_t emulate_test_none(simde__m512i a, simde__m512i b) {
+static inline uint64_t emulate_test_none(simde__m512i a, simde__m512i b, int lanes) {
     union register512 x = {.integers = a}, y = {.integers = b};
-    uint32_t mask = 0;
-    for (int i = 0; i < 32; i++)
-        mask |= (uint32_t) !(x.u16[i] & y.u16[i]) << i;
+    uint64_t mask = 0;
+    for (int i = 0; i < lanes; i++)
+        mask |= (uint64_t) !(lanes == 64 ? x.u8[i] & y.u8[i] : x.u16[i] & y.u16[i]) << i;
     return mask;
 }
 
@@ -91,6 +91,8 @@ static inline simde__m512 emulate_fused(simde__m512 a, simde__m512 b, simde__m51
 #define _mm512_cvtph_ps emulate_widen
 #define _mm512_cvtepi32_epi8 emulate_low_bytes
 #define _mm512_cvtne2ps_pbh emulate_narrow
-#define _mm512_testn_epi16_mask emulate_test_none
+#define _mm512_testn_epi8_mask(a, b) emulate_test_none(a, b, 64)
+#define _mm512_testn_epi16_mask(a, b) ((uint32_t)emulate_test_none(a, b, 32))
+#define _kortestz_mask64_u8(a, b) (!((a) | (b)))
 #define __m512bh simde__m512bh
 // NOLINTEND(bugprone-reserved-identifier)

@@ -151,13 +151,6 @@ INLINE void mix_values(float *output, const float *values, size_t stride, const 
     }
 }
 
-/* A head's rows lie too far apart for the processor to see them coming. */
-INLINE void fetch_rows(const float *rows, size_t first, size_t end, size_t stride, size_t size) {
-    for (size_t row = first; row < end; row++)
-        for (size_t i = 0; i < size; i += LINE / sizeof *rows)
-            __builtin_prefetch(rows + row * stride + i, 0, 2);
-}
-
 static void attend_one(const struct head_task *task, size_t query, float *weights) {
     const struct attention *a = task->attention;
     size_t size = a->head_size, stride = a->kv_heads * size;

@@ -41,6 +41,13 @@ INLINE vfloat load_head(const struct head_task *task, const float *tensor, size_
     return load_up_to(tensor + key_offset(task, task->head, position) + index, size - index);
 }
 
+/* A head's rows lie too far apart for the processor to see them coming. */
+INLINE void fetch_rows(const float *rows, size_t first, size_t end, size_t stride, size_t size) {
+    for (size_t row = first; row < end; row++)
+        for (size_t i = 0; i < size; i += LINE / sizeof *rows)
+            __builtin_prefetch(rows + row * stride + i, 0, 2);
+}
+
 /* In F32, though rounded if packed->narrow. */
 static inline void pack_wide_head(const struct packed_head *packed, const struct head_task *task) {
     size_t count = round_up(task->segment->keys - packed->first, KEY_PADDING);

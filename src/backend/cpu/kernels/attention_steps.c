@@ -39,12 +39,14 @@ INLINE void pack_chunk(const struct chunk *chunk, const struct head_task *task, 
     const size_t size = a->head_size, stride = a->kv_heads * size, per_unit = paired ? 2 : 1;
     const float *keys = a->keys + key_offset(task, task->head, first);
     const float *values = a->values + key_offset(task, task->head, first);
-    for (size_t key = 0; key < chunk->count; key += LANES)
+    for (size_t key = 0; key < chunk->count; key += LANES) {
+        size_t left = task->segment->keys - first;
+        fetch_rows(keys, key + PANEL, size_min(key + PANEL + LANES, left), stride, size);
+        fetch_rows(values, key, size_min(key + LANES, left), stride, size);
         for (size_t i = 0; i < size; i += per_unit * LANES) {
             vfloat square[LANES];
             UNROLL for (size_t j = 0; j < LANES; j++) {
                 size_t own = size_min(key + j, chunk->count - 1);
-                __builtin_prefetch(values + own * stride + i, 0, 2);
                 square[j] = load_units(keys + own * stride, i, size, narrow, paired);
             }
             transpose(square);
@@ -52,6 +54,7 @@ INLINE void pack_chunk(const struct chunk *chunk, const struct head_task *task, 
                 chunk->keys[(i / per_unit + j) * CHUNK_VECTORS + key / LANES] = square[j];
             }
         }
+    }
     for (size_t key = 0; key < chunk->count; key += per_unit)
         for (size_t i = 0; i < size; i += LANES) {
             vfloat unit = load_units(values + key * stride, i, size, narrow && !paired, false);

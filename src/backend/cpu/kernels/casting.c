@@ -1,5 +1,5 @@
 /* From floats to the tensors of FP8 training. */
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/casting.h"
 
 #define PATCH_VECTORS (FP8_LARGEST_TILE / LANES)
 
@@ -8,21 +8,11 @@ struct patch {
     size_t row, rows, column, columns;
 };
 
-/* fp8_scale, in each lane. */
-INLINE vfloat scales_for(struct fp8_scheme scheme, vfloat amax) {
-    vfloat scales = smaller(splat(FP8_LARGEST_SCALE), fp8_type(scheme).largest / amax);
-    if (scheme.powers_of_two)
-        scales = (vfloat)((vbits)scales & 0x7F800000);
-    return choose(amax == 0, splat(1), scales) + nan_unless_finite(amax);
-}
-
 /* The largest magnitude in each column, which is not finite if a value is not. */
 INLINE void find_amaxes(vfloat *amaxes, const float *values, size_t stride, struct patch patch) {
     for (size_t row = 0; row < patch.rows; row++, values += stride)
         for (size_t i = 0; i < patch.columns; i += LANES) {
-            vfloat sizes = magnitude(load_up_to(values + i, patch.columns - i));
-            /* `larger` may drop a NaN, but never the infinity that this makes of it. */
-            sizes = smaller(sizes, splat(INFINITY));
+            vfloat sizes = size_for_amax(load_up_to(values + i, patch.columns - i));
             amaxes[i / LANES] = row ? larger(amaxes[i / LANES], sizes) : sizes;
         }
 }
@@ -53,6 +43,9 @@ INLINE void encode_patch(struct minifloat type, uint8_t *codes, const float *val
         for (size_t i = 0; i < patch.columns; i += LANES) {
             size_t left = patch.columns - i;
             vfloat scaled = load_up_to(values + i, left) * scales[i / LANES];
+            /* The next patch's rows lie too far apart for the processor to see them coming. */
+            if (patch.column + FP8_LARGEST_TILE + i < stride)
+                __builtin_prefetch(values + FP8_LARGEST_TILE + i, 0, 2);
             uint8_t last[LANES];
             store_low_bytes(left < LANES ? last : codes + i, encode_minifloat(type, scaled));
             if (left < LANES)

@@ -47,6 +47,25 @@ INLINE vfloat read_e4m3(const uint8_t *block, size_t k, size_t half) {
 
 #endif
 
+/* Two units of a panel as the fastest float tiling takes them. Few weights in ten thousand are so
+ * much smaller than the largest of their scale as to be subnormal. */
+INLINE void read_two_e4m3_units(vfloat units[4], const uint8_t *stored) {
+#if NATIVE_BF16
+    const vbits codes[2] = {(vbits)read_plain(stored, 0, 0), (vbits)read_plain(stored, 0, 1)};
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        units[i] = widen_normal_e4m3_pairs(codes[i % 2], i / 2);
+    }
+    if (__builtin_expect(!all_e4m3_normal(codes), false))
+        UNROLL for (size_t i = 0; i < 4; i++) {
+            units[i] = read_e4m3_pair(stored, i / 2, i % 2);
+        }
+#else
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        units[i] = read_e4m3(stored, i / 2, i % 2);
+    }
+#endif
+}
+
 /* Four bits: two words for each output. A word holds eight codes, those of even inputs in its low
  * half, so that one shift brings a pair into place. */
 

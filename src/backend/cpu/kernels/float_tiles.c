@@ -6,14 +6,17 @@ void AT_LEVEL(finish_tile)(const struct tile *tile, const vfloat *sums) {
     for (size_t half = 0; half < 2 && half * LANES < t.columns; half++) {
         size_t left = t.columns - half * LANES;
         vfloat bias = t.bias ? load_up_to(t.bias + half * LANES, left) : splat(0);
-        vfloat scales =
-            t.row_scales ? t.scale * load(t.column_scales + half * LANES) : splat(t.scale);
         for (size_t row = 0; row < t.rows; row++) {
             float *output = t.output + row * t.stride + half * LANES;
-            vfloat sum = sums[2 * row + half];
-            vfloat result = fused(t.row_scales ? sum * t.row_scales[row] : sum, scales, bias);
-            if (t.accumulate)
-                result += load_up_to(output, left);
+            vfloat sum = sums[2 * row + half], result;
+            if (t.row_scales) {
+                vfloat scales = t.row_scales[row] * load(t.column_scales + half * LANES) * t.scale;
+                result = fused(sum, scales, t.accumulate ? bias + load_up_to(output, left) : bias);
+            } else {
+                result = fused(sum, splat(t.scale), bias);
+                if (t.accumulate)
+                    result += load_up_to(output, left);
+            }
             store_up_to(output, result, left);
         }
     }

@@ -13,45 +13,17 @@ static void unpack(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
 }
 
 #if NATIVE_BF16
-#define READ_UNIT read_e4m3_pair
-
 static void unpack_paired(uint8_t *unpacked, const uint8_t *stored, size_t blocks,
                           UNUSED struct panel_grids grids) {
-    for (size_t i = 0; i < blocks; i++, stored += STORED_BLOCK, unpacked += 2 * STORED_BLOCK)
-        UNROLL for (size_t v = 0; v < BLOCK; v++) {
-            store(unpacked + vector_offset(v / 2, v % 2), read_e4m3_pair(stored, v / 2, v % 2));
-        }
-}
-#else
-#define READ_UNIT read_e4m3
-#endif
-
-/* Each sum is one chain in the order of the inputs, as in the float tiles. */
-INLINE void chain_rows(const struct tile *tile, size_t height) {
-    const size_t units = block_units(NATIVE_BF16);
-    const uint8_t *operand = tile->operand, *weights = tile->weights;
-    vfloat sums[BLOCK][2] = {0};
-    for (size_t i = 0; i < tile->blocks; i++, operand += 4 * FLOAT_TILE_ROWS * units) {
-        fetch_ahead(tile, i);
-        ROLLED for (size_t unit = 0; unit < units; unit += 2, weights += 2 * STORED_BLOCK / units) {
-            add_units(sums, operand + 4 * unit, weights, 2, height, NATIVE_BF16, READ_UNIT);
+    for (size_t at = 0; at < blocks * STORED_BLOCK; at += 2 * VECTOR_BYTES) {
+        vfloat units[4];
+        read_two_e4m3_units(units, stored + at);
+        UNROLL for (size_t i = 0; i < 4; i++) {
+            store(unpacked + 2 * at + i * VECTOR_BYTES, units[i]);
         }
     }
-    finish(tile, height, sums);
 }
-
-void AT_LEVEL(multiply_fp8)(const struct tile *tile) {
-    if (tile->rows == 1)
-        chain_rows(tile, 1);
-    else if (tile->rows == 2)
-        chain_rows(tile, 2);
-    else if (tile->rows <= DIRECT_ROWS)
-        chain_rows(tile, DIRECT_ROWS);
-    else if (FLOAT_TILE_ROWS > 8 && tile->rows <= 8)
-        chain_rows(tile, 8);
-    else
-        chain_rows(tile, FLOAT_TILE_ROWS);
-}
+#endif
 
 static void direct(const struct tile *tile) {
     multiply_direct(tile, STORED_BLOCK, false, read_e4m3, NULL);

@@ -33,7 +33,7 @@ extern const struct factor_kernels AT_LEVEL(factor_kernels);
 extern const struct attention_gradient_kernels AT_LEVEL(attention_gradient_kernels);
 extern const struct gradient_kernels AT_LEVEL(gradient_kernels);
 cast_kernel AT_LEVEL(cast_band);
-tile_kernel AT_LEVEL(multiply_fp8);
+extern const struct cast_tiling AT_LEVEL(cast_tiling);
 thinning_kernel AT_LEVEL(thin_row);
 loss_kernel AT_LEVEL(loss_row);
 adamw_kernel AT_LEVEL(adamw_block);

@@ -139,6 +139,20 @@ INLINE vfloat widen_e4m3_pairs(vbits codes) {
     return (vfloat)(sizes | (codes & 0x80008000));
 }
 
+/* Whether no byte is an E4M3 code below the normal range. */
+INLINE bool all_e4m3_normal(const vbits codes[2]) {
+    const __m512i exponents = _mm512_set1_epi8(0x78);
+    return _kortestz_mask64_u8(_mm512_testn_epi8_mask((__m512i)codes[0], exponents),
+                               _mm512_testn_epi8_mask((__m512i)codes[1], exponents));
+}
+
+/* widen_e4m3_pairs for such codes, in a third of the instructions, from either byte. */
+INLINE vfloat widen_normal_e4m3_pairs(vbits codes, bool upper) {
+    __m512i placed = upper ? _mm512_srai_epi16((__m512i)codes, 4)
+                           : _mm512_maddubs_epi16(_mm512_set1_epi16(16), (__m512i)codes);
+    return (vfloat)(((vbits)placed & 0x87F087F0) | 0x38003800);
+}
+
 /* The 32 values in order, rounded. */
 INLINE vfloat narrow_bf16(vfloat first, vfloat second) {
     return (vfloat)_mm512_cvtne2ps_pbh(second, first);

@@ -19,8 +19,8 @@
  *                                most 24, with the 16 signed bytes at x, each within 12
  *   transpose(rows)              LANES vectors, in place
  *
- * With NATIVE_BF16 it also has dot_bf16, lookup_halves, narrow_bf16, pair_bf16 and
- * widen_e4m3_pairs.
+ * With NATIVE_BF16 it also has dot_bf16, lookup_halves, narrow_bf16, pair_bf16 and three
+ * functions that widen E4M3.
  * With FAST_SHORTS it has dot_shorts(sum, a, b), which adds the products of two pairs of 16-bit
  * integers to each lane, and is faster than two fused(). */
 #ifndef PARE_BACKEND_CPU_VECTOR_H
