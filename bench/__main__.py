@@ -16,6 +16,7 @@ GROUPS = [module.name.replace("_", "-") for module in pkgutil.iter_modules(group
 # These take up to hours.
 ON_REQUEST = ["accuracy", "accuracy-360m", "default-effort", "recovery-2m"]
 ON_REQUEST += ["large-experts", "packing", "prune", "prune-recovery", "prune-search"]
+ON_REQUEST += ["fp8-loss", "grpo-sums"]
 
 
 def parse_arguments() -> argparse.Namespace:

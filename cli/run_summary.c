@@ -35,14 +35,15 @@ static void separate(size_t *shown) {
 static void print_recovery(size_t *shown, const json_t *result) {
     const json_t *scores = json_object_get(result, "held_out"), *first = json_array_get(scores, 0);
     bool has_kl = json_is_number(json_object_get(first, "kl"));
+    const char *key = has_kl ? "kl" : json_object_get(first, "reward") ? "reward" : "loss";
     for (size_t i = 0; i < json_array_size(scores); i++) {
         const json_t *score = json_array_get(scores, i);
         if (!json_equal(json_object_get(score, "step"), json_object_get(result, "kept_step")))
             continue;
         separate(shown);
-        printf("held-out %s %.4f -> %.4f", has_kl ? "KL" : "loss",
-               json_number_value(json_object_get(first, has_kl ? "kl" : "loss")),
-               json_number_value(json_object_get(score, has_kl ? "kl" : "loss")));
+        printf("held-out %s %.4f -> %.4f", has_kl ? "KL" : key,
+               json_number_value(json_object_get(first, key)),
+               json_number_value(json_object_get(score, key)));
     }
 }
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench import pare
-from bench.context import ROW_TOKENS, Context, corpus
+from bench.context import Context, corpus
 from bench.fp8_recipes import FULL, RECIPES
 from bench.report import Row
 
 STEPS = 200
-HELD_OUT_ROWS = 32
+ROW_TOKENS = 256
+HELD_OUT_ROWS = 64
 
 
 def measure(context: Context) -> Iterator[Row]:

@@ -21,9 +21,9 @@ static double gflops(const struct problem *p, enum format format, enum format in
     struct matrix *matrix;
     must(RUN(p->backend, load_matrix, &matrix, &weights));
     struct product product = {p->output, matrix, NULL, false};
-    struct multiplication job = {p->input, p->rows,
-                                 rounding_for_amax((struct rounding){.format = input_format}, 1),
-                                 &product, 1};
+    struct multiplication job = {
+        p->input, p->rows, rounding_for_amax((struct rounding){.format = input_format}, 1),
+        &product, 1,       NULL};
 
     double best = INFINITY;
     for (double end = omp_get_wtime() + SECONDS, start; (start = omp_get_wtime()) < end;) {

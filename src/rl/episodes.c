@@ -35,11 +35,10 @@ static pare_status describe(struct episodes *episodes, size_t index,
                          completion->tokens.count - completion->stopped, true));
     char *kept = arena_alloc(&episodes->arena, size + 1, 1);
     if (kept)
-        episodes->attempts[index] = (struct attempt){{memcpy(kept, text, size), size},
-                                                     completion->stopped,
-                                                     json_field(record, "prompt"),
-                                                     json_field(record, "answer"),
-                                                     json_field(record, "row")};
+        episodes->attempts[index] =
+            (struct attempt){{memcpy(kept, text, size), size}, completion->stopped,
+                             json_field(record, "prompt"),     json_field(record, "answer"),
+                             json_field(record, "row"),        &completion->tokens};
     mem_free(text);
     return kept ? PARE_OK : PARE_NO_MEMORY;
 }

@@ -1,5 +1,6 @@
 #include "rl/grpo.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 #include "base/random.h"
@@ -272,8 +273,11 @@ static void show_example(const struct episodes *episodes, const pare_reporter *r
     size_t skipped = text.size - size_min(text.size, SHOWN_BYTES);
     while (skipped < text.size && (text.text[skipped] & 0xC0) == 0x80)
         skipped++;
+    char line[SHOWN_BYTES + 1] = "";
+    for (size_t i = skipped; i < text.size; i++)
+        line[i - skipped] = iscntrl((unsigned char)text.text[i]) ? (char)' ' : text.text[i];
     report(reporter, PARE_NOTE, "a reward of %g for: %s%s", *episodes->rewards,
-           skipped ? "..." : "", text.text + skipped);
+           skipped ? "..." : "", line);
 }
 
 /* Every scoring draws the same random numbers, so scores differ only by the model. */

@@ -4,14 +4,16 @@
 
 #include "base/json.h"
 #include "text/buffer.h"
+#include "text/tokens.h"
 
 /* All text is valid UTF-8. */
 struct attempt {
     struct span completion;
-    bool finished;        /* it ended of itself, and not at the limit of tokens */
-    const json_t *prompt; /* a list of messages, or a string */
-    const json_t *answer; /* a string; NULL only if the reward needs none */
-    const json_t *row;    /* all fields of its record */
+    bool finished;            /* it ended of itself, and not at the limit of tokens */
+    const json_t *prompt;     /* a list of messages, or a string */
+    const json_t *answer;     /* a string; NULL only if the reward needs none */
+    const json_t *row;        /* all fields of its record */
+    const struct tokens *ids; /* of the completion, with any stop id; may be NULL */
 };
 
 struct reward {

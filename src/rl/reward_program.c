@@ -35,13 +35,22 @@ static int append_json(const char *text, size_t size, void *input) {
     return buffer_append(input, (struct span){text, size}) == PARE_OK ? 0 : -1;
 }
 
+static pare_status put_ids(json_t *line, const struct tokens *tokens) {
+    json_t *ids = json_array();
+    TRY(json_put(line, "completion_ids", ids));
+    for (size_t i = 0; i < tokens->count; i++)
+        TRY(json_push(ids, json_integer(tokens->ids[i])));
+    return PARE_OK;
+}
+
 /* In ASCII, which no locale misreads, and no reader cuts at U+2028. */
 static pare_status append_attempt(struct buffer *input, const struct attempt *attempt) {
     struct span completion = attempt->completion.size ? attempt->completion : SPAN("");
     json_t *line = json_pack("{s:O? s:s% s:O? s:b s:O?}", "prompt", attempt->prompt, "completion",
                              completion.text, completion.size, "answer", attempt->answer,
                              "finished", attempt->finished, "row", attempt->row);
-    bool written = line && json_dump_callback(line, append_json, input, JSON_ENSURE_ASCII) == 0;
+    bool written = line && (!attempt->ids || put_ids(line, attempt->ids) == PARE_OK) &&
+                   json_dump_callback(line, append_json, input, JSON_ENSURE_ASCII) == 0;
     json_decref(line);
     if (!written)
         return fail(PARE_NO_MEMORY, "out of memory while writing to the reward command");

@@ -19,6 +19,16 @@ FLAGS = {
         *("--calib-data", "--calib-size", "--calib-batch-size", "--seq-length", "--no-pack"),
         "--max-shard-size",
     ],
+    "train": ["--fp8", "--fp8-recipe", "--fp8-param"],
+    "grpo": [
+        "--data",
+        "--reward",
+        "--steps",
+        "--batch-size",
+        "--group-size",
+        "--max-tokens",
+        "--lr",
+    ],
     "export": ["--to", "--dtype"],
 }
 

@@ -94,6 +94,40 @@ def test_pruning_end_to_end(name, shop, small):
     assert set(shop.states(*small, recipe=RECIPES / f"{name}.yaml").split()) == {"cached"}
 
 
+def test_grpo_on_sums(shop, tiny):
+    words = [f"model={tiny}", "steps=2", "grpo.eval_samples=4", "fp8=e4m3", "rollout=fp8"]
+    recipe = RECIPES / "grpo_sums.yaml"
+    assert "held-out reward" in shop.run(*words, recipe=recipe).succeeded().stdout
+    pairs = []
+    for name in "train", "unseen":
+        lines = (shop.home / f"runs/grpo_sums/sums/{name}.jsonl").read_text().splitlines()
+        numbers = [[int(number) for number in re.findall(r"\d+", line)] for line in lines]
+        assert all(a + b == total for a, b, total in numbers)
+        pairs.append({frozenset((a, b)) for a, b, _ in numbers})
+    assert not pairs[0] & pairs[1]
+    assert len(pairs[0] | pairs[1]) == 40 * 41 // 2
+
+
+@pytest.mark.parametrize("name", ["grpo_gsm8k", "grpo_gsm8k_fp8", "llama_3_1_8b_grpo_fp8"])
+def test_grpo_on_gsm8k(name, shop, tiny):
+    rows = ({"question": f"{i} + 1?", "answer": f"It is one more.\n#### {i + 1}"} for i in range(9))
+    (shop.home / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    words = [f"model={tiny}", "data=train.jsonl", "steps=1", "max_tokens=4", "eval_samples=2"]
+    words += ["grpo.batch_size=4", "grpo.group_size=3"]
+    result = shop.stages(*words, recipe=RECIPES / f"{name}.yaml")["grpo"]["result"]
+    assert result["token_mult_prob_error"] == pytest.approx([1], abs=0.02)
+    manifest = checkpoint.read_json(shop.home / f"runs/{name}/grpo/pare/manifest.json")
+    assert manifest["job"].get("fp8", "").startswith("e4m3 blockwise") == ("fp8" in name)
+
+
+def test_a_wrong_fp8_block_is_refused_with_its_place(shop, tiny, documents):
+    words = [f"model={tiny}", f"data={documents}"]
+    recipe = RECIPES / "grpo_gsm8k_fp8.yaml"
+    wrong = shop.run(*words, "grpo.fp8_cfg.fp8=e5m2", recipe=recipe)
+    wrong.misused("grpo_gsm8k_fp8.yaml:", "e4m3, hybrid")
+    shop.run(*words, "grpo.fp8_cfg.fp8_param=", recipe=recipe).misused("fp8_param is missing")
+
+
 @pytest.mark.parametrize("name", ["qat", "qlora"])
 def test_without_a_teacher_data_is_asked_for_at_once(name, shop, small):
     shop.run(*small, "data=", recipe=RECIPES / f"{name}.yaml").misused("data")

@@ -254,7 +254,8 @@ static struct attention_sizes translate_attention(struct backend *backend, struc
         const struct segment *s = &a->segments[i];
         sizes.queries =
             size_max(sizes.queries, (s->first_query + s->queries) * a->heads * a->head_size);
-        sizes.keys = size_max(sizes.keys, (s->first_key + s->keys) * a->kv_heads * a->head_size);
+        sizes.keys =
+            size_max(sizes.keys, (s->first_key + s->keys - s->shared) * a->kv_heads * a->head_size);
     }
     a->output = floats_at(backend, a->output, sizes.queries);
     a->queries = floats_at(backend, a->queries, sizes.queries);
@@ -527,7 +528,6 @@ static const struct backend_ops ops = {
     sum_squares,
     update_matrix,
     contract,
-    cast,
     cast,
     round_values,
     encode_scaled,

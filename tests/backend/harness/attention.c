@@ -43,29 +43,35 @@ static void add_gradients(const struct expected_gradients *sums, const struct at
     }
 }
 
+static size_t key_row(const struct segment *s, size_t key) {
+    return key < s->shared ? s->first_shared + key : s->first_key + key - s->shared;
+}
+
 /* `a` points to host memory here. */
 static void compare_query(struct trial *trial, const struct attention *a,
                           const struct segment *segment, size_t query, size_t head, double *weights,
                           const struct expected_gradients *gradients) {
     size_t size = a->head_size, stride = a->kv_heads * size;
     size_t at = ((segment->first_query + query) * a->heads + head) * size;
-    size_t base = segment->first_key * stride + head / (a->heads / a->kv_heads) * size;
+    size_t base = head / (a->heads / a->kv_heads) * size;
     size_t end = segment->keys - segment->queries + query + 1;
     size_t begin = a->window && end > a->window ? end - a->window : 0;
     double total = 0;
     for (size_t key = begin; key < end; key++) {
         double dot = 0;
         for (size_t i = 0; i < size; i++)
-            dot += (double)a->queries[at + i] * a->keys[base + key * stride + i];
+            dot += (double)a->queries[at + i] * a->keys[base + key_row(segment, key) * stride + i];
         total += weights[key] = exp(dot * a->scale);
     }
     for (size_t key = begin; gradients && key < end; key++)
-        add_gradients(gradients, a, at, base + key * stride, weights[key] / total);
+        add_gradients(gradients, a, at, base + key_row(segment, key) * stride,
+                      weights[key] / total);
     double error = trial->backend->precision == PRECISION_BF16 ? 0x1p-8 : 128 * EPSILON;
     for (size_t i = 0; i < size; i++) {
         double sum = 0, magnitude = 0;
         for (size_t key = begin; key < end; key++) {
-            double term = weights[key] / total * a->values[base + key * stride + i];
+            double term =
+                weights[key] / total * a->values[base + key_row(segment, key) * stride + i];
             sum += term;
             magnitude += fabs(term);
         }
@@ -94,7 +100,7 @@ static void check_backward(struct trial *trial, const struct attention *device,
     compare_gradient(trial, job.values, sums->values, key_floats);
 }
 
-/* Segments come with their lengths only. */
+/* Segments come with their lengths only, and share the keys of the first. */
 static void check(struct trial *trial, struct attention host, struct segment *segments,
                   size_t count, bool backward) {
     begin_case(trial, "attend with %zu heads over %zu of size %zu, window %zu, %zu segments",
@@ -104,7 +110,7 @@ static void check(struct trial *trial, struct attention host, struct segment *se
         segments[i].first_query = rows;
         segments[i].first_key = positions + (backward ? 0 : i % 3);
         rows += segments[i].queries;
-        positions = segments[i].first_key + segments[i].keys;
+        positions = segments[i].first_key + segments[i].keys - segments[i].shared;
     }
     size_t query_floats = rows * host.heads * host.head_size;
     size_t key_floats = positions * host.kv_heads * host.head_size;
@@ -138,6 +144,40 @@ static void check(struct trial *trial, struct attention host, struct segment *se
         check_backward(trial, &device, &sums, query_floats, key_floats);
 }
 
+static void check_invariance(struct trial *trial, struct attention a) {
+    enum {
+        KEYS = 140,
+        STRIDE = 13,
+        ALONE = KEYS / STRIDE + 1
+    };
+    begin_case(trial, "attend alone with heads of size %zu, window %zu", a.head_size, a.window);
+    size_t width = a.heads * a.head_size, key_floats = KEYS * a.kv_heads * a.head_size;
+    const float *queries = random_floats(trial, KEYS * width, 5);
+    float *whole = to_device(trial, queries, KEYS * width * 4),
+          *alone = to_device(trial, queries, KEYS * width * 4);
+    a.queries = to_device(trial, queries, KEYS * width * 4);
+    a.keys = to_device(trial, random_floats(trial, key_floats, 5), key_floats * 4);
+    a.values = to_device(trial, random_floats(trial, key_floats, 1), key_floats * 4);
+    a.scale = 1 / sqrtf((float)a.head_size);
+    a.is_invariant = true;
+    struct segment segments[ALONE] = {{.queries = KEYS, .keys = KEYS}};
+    a.segments = segments;
+    a.segment_count = 1;
+    a.output = whole;
+    must(RUN(trial->backend, attend, &a));
+    /* From one query, which goes alone, to five, which are tiled. */
+    for (size_t i = 0; i < ALONE; i++)
+        segments[i] = (struct segment){i * STRIDE, 1 + i % 5, .keys = i * STRIDE + 1 + i % 5};
+    a.segment_count = ALONE;
+    a.output = alone;
+    must(RUN(trial->backend, attend, &a));
+    whole = from_device(trial, whole, KEYS * width * 4);
+    alone = from_device(trial, alone, KEYS * width * 4);
+    for (size_t i = 0; i < ALONE; i++)
+        for (size_t at = segments[i].first_query * width; at < segments[i].keys * width; at++)
+            expect_near(trial, at, alone[at], whole[at], 0);
+}
+
 void check_attention(struct trial *trial) {
     static const struct attention shapes[] = {
         {.heads = 2, .kv_heads = 1, .head_size = 64},
@@ -157,6 +197,11 @@ void check_attention(struct trial *trial) {
                                   {.queries = 3, .keys = 3},
                                   {.queries = 32, .keys = 32}};
         check(trial, shapes[s], whole, COUNT_OF(whole), true);
+        struct segment branched[] = {{.queries = 75, .keys = 75},
+                                     {.queries = 2, .keys = 77, .shared = 75},
+                                     {.queries = 35, .keys = 110, .shared = 75}};
+        check(trial, shapes[s], branched, COUNT_OF(branched), s % 4 != 3);
+        check_invariance(trial, shapes[s]);
         struct segment decoding[70];
         for (size_t i = 0; i < COUNT_OF(decoding); i++)
             decoding[i] = (struct segment){.queries = 1, .keys = 1 + random_below(trial, 50)};

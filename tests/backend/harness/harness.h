@@ -62,6 +62,7 @@ void check_recurrences(struct trial *trial);
 void check_rows(struct trial *trial);
 void check_logits(struct trial *trial);
 void check_contractions(struct trial *trial);
+void check_fp8(struct trial *trial);
 void check_gradients(struct trial *trial);
 void check_rounding(struct trial *trial);
 void check_losses(struct trial *trial);

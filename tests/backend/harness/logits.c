@@ -66,9 +66,10 @@ static void check_sample(struct trial *trial, size_t vocabulary, float temperatu
     float *logits = random_logits(trial, vocabulary);
     float draws[ROWS] = {0.5F, 0, 1 - 0x1p-24F, 0.123F, 0.87F, 0.5F};
     int32_t tokens[ROWS];
+    float logs[ROWS];
     must(RUN(trial->backend, sample,
              &(struct sampling){tokens, to_device(trial, logits, ROWS * vocabulary * 4), draws,
-                                ROWS, vocabulary, temperature}));
+                                ROWS, vocabulary, temperature, logs}));
     for (size_t row = 0; row < ROWS - 1; row++, logits += vocabulary) {
         size_t token = (size_t)tokens[row];
         if (temperature == 0 || token >= vocabulary) {
@@ -76,6 +77,8 @@ static void check_sample(struct trial *trial, size_t vocabulary, float temperatu
             continue;
         }
         double all = log_sum(logits, vocabulary, temperature);
+        expect_near(trial, row, logs[row], (double)logits[token] / temperature - all,
+                    128 * EPSILON);
         double before = exp(log_sum(logits, token, temperature) - all);
         double after = exp(log_sum(logits, token + 1, temperature) - all);
         expect_near(trial, row, draws[row], (before + after) / 2,

@@ -120,17 +120,20 @@ static void check_loss(struct trial *trial, size_t vocabulary, enum teaching tea
             fill_sparse(sparse, row, taught[row], own[row], shared);
     }
     logits[ROWS * vocabulary - 1] = NAN;
+    const float *weights = teaching || simple ? NULL : random_floats(trial, ROWS, 1);
     struct loss job = {
         losses,     to_device(trial, logits, ROWS * vocabulary * 4),
         targets,    ROWS,
         vocabulary, teaching == BY_LOGITS ? to_device(trial, teacher, ROWS * stride * 4) : NULL,
         stride,     teaching == BY_ENTRIES ? &sparse : NULL,
         shared,     temperature,
-        hard,       soft};
+        hard,       soft,
+        weights};
     must(RUN(trial->backend, loss, &job));
     float *gradients = from_device(trial, job.logits, ROWS * vocabulary * 4);
     for (size_t row = 0; row + 1 < ROWS; row++) {
         double *whole = softmax(trial, logits + row * vocabulary, vocabulary, 1), divergence = 0;
+        hard = weights ? weights[row] : hard;
         for (size_t i = 0; i < vocabulary; i++) {
             bool is_target = i == (size_t)targets[row], is_taught = teaching && i < shared;
             double q = is_taught ? own[row][i] : 0, p = is_taught ? taught[row][i] : 0;

@@ -36,6 +36,7 @@ int main(int count, char **arguments) {
         check_products(&trial);
         check_contractions(&trial);
         if (precision != PRECISION_INT16) {
+            check_fp8(&trial);
             check_attention(&trial);
             check_rows(&trial);
             check_logits(&trial);

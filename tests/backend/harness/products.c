@@ -94,8 +94,12 @@ static void check_product(struct trial *trial, struct pairing pairing, struct sh
             to_device(trial, start, shape.rows * outputs * sizeof *start), matrices[i],
             i ? to_device(trial, bias, outputs * sizeof *bias) : NULL, i == 1};
     }
-    struct multiplication job = {to_device(trial, input, count * sizeof *input), shape.rows,
-                                 input_rounding, products, 2};
+    struct multiplication job = {to_device(trial, input, count * sizeof *input),
+                                 shape.rows,
+                                 input_rounding,
+                                 products,
+                                 2,
+                                 NULL};
     must(RUN(backend, multiply, &job));
     for (size_t i = 0; i < 2; i++)
         compare(trial,

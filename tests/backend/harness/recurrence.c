@@ -10,7 +10,8 @@
 #define PROBES 3
 
 /* Lengths around the kernels' chunk, and below the convolution's reach. */
-static const struct segment segments[] = {{0, 67, 0, 67}, {67, 2, 67, 2}, {69, 32, 69, 32}};
+static const struct segment segments[] = {
+    {0, 67, 0, .keys = 67}, {67, 2, 67, .keys = 2}, {69, 32, 69, .keys = 32}};
 #define ROWS ((size_t)101)
 
 struct tensor {
