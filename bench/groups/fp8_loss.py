@@ -32,7 +32,8 @@ def fine_tune(context: Context, name: str, flags: list[str]) -> Any:
     """Held-out rows are scored without FP8, as the output holds the weights."""
     return pare.run(
         context,
-        *("train", context.model, "-o", context.kept / f"fp8-loss-{name}", *flags),
+        *("train", context.model, "-o", context.kept / f"fp8-loss-{name}"),
+        *flags,
         *("--data", corpus("chat/dolly_dev.jsonl"), "--seq-length", ROW_TOKENS),
         *("--steps", STEPS, "--eval-every", STEPS, "--eval-samples", HELD_OUT_ROWS),
         *("--keep", "last"),

@@ -47,6 +47,7 @@ def learn(context: Context, seed: int, rollout: str, *overrides: str) -> Any:
     run = pare.run(
         context,
         *("run", sums.RECIPES / "grpo_sums.yaml", f"model={context.model}", f"rollout={rollout}"),
-        *(*overrides, "--seed", seed, "-o", context.kept / f"sums-{rollout}-{seed}"),
+        *overrides,
+        *("--seed", seed, "-o", context.kept / f"sums-{rollout}-{seed}"),
     )
     return run["stages"][-1]["result"]

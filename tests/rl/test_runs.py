@@ -95,7 +95,7 @@ def test_version_1_resumes(grpo, pare, tmp_path):
     )
     saved = VERSION_1 / "out.partial/state-2/state.json"
     assert resumed.reply["resumed_from"] == 2
-    assert resumed.records("loss")[:2] == checkpoint.read_json(saved)["history"]
+    assert resumed.losses[:2] == [step["loss"] for step in checkpoint.read_json(saved)["history"]]
     # Another processor may flip a rounding, and then draw other tokens.
     assert resumed.reply["entropy"] == pytest.approx(unbroken.reply["entropy"], rel=0.1)
 
