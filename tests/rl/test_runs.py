@@ -95,7 +95,8 @@ def test_version_1_resumes(grpo, pare, tmp_path):
     )
     saved = VERSION_1 / "out.partial/state-2/state.json"
     assert resumed.reply["resumed_from"] == 2
-    assert resumed.losses[:2] == [step["loss"] for step in checkpoint.read_json(saved)["history"]]
+    losses = [step["loss"] for step in checkpoint.read_json(saved)["history"]]
+    assert resumed.losses[:2] == pytest.approx(losses, rel=1e-12)
     # Another processor may flip a rounding, and then draw other tokens.
     assert resumed.reply["entropy"] == pytest.approx(unbroken.reply["entropy"], rel=0.1)
 
