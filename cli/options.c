@@ -164,8 +164,8 @@ static bool parse_option(struct parser *parser, const char *const **cursor) {
                 return refuse(parser, "--%s needs a value: --%s %s", option->name, option->name,
                               option->value);
             if (option->is_single && *(const char **)field_of(set, option))
-                return refuse(parser, "--%s was given twice; join the files into one",
-                              option->name);
+                return refuse(parser, "--%s was given twice; join %s into one", option->name,
+                              option->is_reward ? "the rewards" : "the files");
             const char *wanted = store(field_of(set, option), option->kind, value);
             return !wanted ||
                    refuse(parser, "--%s takes %s, not '%s'", option->name, wanted, value);

@@ -33,8 +33,9 @@ struct option {
     enum option_kind kind;
     bool required;
     char letter;
-    bool is_single; /* a file: a second one is refused, where otherwise it replaces the first */
+    bool is_single; /* a second one is refused, where otherwise it replaces the first */
     bool takes_map; /* a list of KEY=VALUE, which a recipe writes as a map */
+    bool is_reward; /* a recipe follows the files that its command names */
     const char *help;
 };
 

@@ -52,7 +52,7 @@ static bool describe_command(pare_recipe_command *described, const struct comman
     for (const struct option *option = command->options; option->name; option++)
         *options++ =
             (pare_recipe_option){option->name, role_of(option->kind), .required = option->required,
-                                 .takes_map = option->takes_map};
+                                 .takes_map = option->takes_map, .is_reward = option->is_reward};
     memcpy(options, common, sizeof common);
     return true;
 }

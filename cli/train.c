@@ -25,7 +25,7 @@ static const struct option options[] = {
     {"batch-size", "B", FIELD(batch_size), OPTION_COUNT,
      .help = "rows in a step (default: 512 tokens' worth, and more in a long run)"},
     {"micro-batch-size", "b", FIELD(micro_batch_size), OPTION_COUNT,
-     .help = "rows that run together; changes only speed and memory"},
+     .help = "rows that run together; changes speed, memory and rounding"},
     {"no-shuffle", NULL, FIELD(no_shuffle), OPTION_FLAG, .help = "take the rows in order"},
     OPTIMIZER_OPTIONS(pare_train_options),
     {"schedule", "NAME", FIELD(optimizer.schedule), OPTION_TEXT,

@@ -49,7 +49,7 @@
         OWN_OPTION(type, "fp8-scales", "KIND", fp8.scales, OPTION_TEXT,                            \
                    "of blockwise: power-of-two (default) or fp32"),                                \
         OWN_OPTION(type, "fp8-history", "N", fp8.history, OPTION_COUNT,                            \
-                   "the steps that delayed scales look back over (default 1024)"),                 \
+                   "the updates that delayed scales look back over (default 1024)"),               \
         OWN_OPTION(type, "fp8-margin", "N", fp8.margin, OPTION_GIVEN_AMOUNT,                       \
                    "the powers of two that delayed scales leave spare (default 0)"),               \
         OWN_OPTION(type, "fp8-param", NULL, fp8.param, OPTION_FLAG,                                \

@@ -1,5 +1,5 @@
 # GRPO on GSM8K at the settings of NeMo-RL's FP8 recipe for Llama-3.1-8B: 64 prompts of 32 samples,
-# four updates a step, and 4,096 tokens in all. Training holds about 170 GB. Look at --dry-run first.
+# four updates a step, and 4,096 tokens in all. Training holds about 170 GB.
 #
 #   pare run recipes/llama_3_1_8b_grpo_fp8.yaml [data=train.jsonl] [steps=N]
 #

@@ -10,11 +10,12 @@ extern "C" {
 #endif
 
 typedef struct pare_prompt_options {
-    const char *data;       /* records with `messages`, `prompt` or `question`, and `answer` */
-    const char *text_field; /* holds the prompt, in place of those */
-    size_t samples;         /* the first so many prompts; all by default */
-    const char *eval_data;  /* by default, some prompts of `data` are set aside */
-    size_t eval_samples;    /* held-out prompts; 64 by default */
+    const char *data;         /* records with `messages`, `prompt` or `question`, and `answer` */
+    const char *text_field;   /* holds the prompt, in place of those */
+    const char *answer_field; /* and this the answer */
+    size_t samples;           /* the first so many prompts; all by default */
+    const char *eval_data;    /* by default, some prompts of `data` are set aside */
+    size_t eval_samples;      /* held-out prompts; 64 by default */
     bool no_eval;
     const char *system;          /* the system turn of chats that have none */
     const char *prompt_template; /* the user's last turn takes the place of its {} */

@@ -19,14 +19,15 @@ typedef enum pare_option_role {
     PARE_ROLE_OUTPUT, /* a folder to write */
 } pare_option_role;
 
-typedef struct pare_recipe_option {
-    const char *name; /* the flag without its dashes */
+typedef struct pare_recipe_option { // NOLINT(*.Padding): fields are only ever added at the end
+    const char *name;               /* the flag without its dashes */
     pare_option_role role;
     bool required;
     bool is_operand;      /* it is passed without a flag */
     bool is_neutral;      /* it cannot change the result */
     const char *fallback; /* for the tasks that give no value; may be NULL */
     bool takes_map;       /* a list of KEY=VALUE, which may be written as a map */
+    bool is_reward;       /* as for pare_grpo: the files that its command names are inputs too */
 } pare_recipe_option;
 
 typedef struct pare_recipe_command {

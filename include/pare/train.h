@@ -38,7 +38,7 @@ typedef struct pare_fp8_options {
     const char *format; /* "e4m3" or "hybrid"; NULL for no FP8 */
     const char *recipe; /* "blockwise" (the default), "tensorwise", "delayed" or "mxfp8" */
     const char *scales; /* of blockwise: "power-of-two" (the default) or "fp32" */
-    size_t history;     /* the steps that delayed scales look back over; 1,024 by default */
+    size_t history;     /* the updates that delayed scales look back over; 1,024 by default */
     pare_amount margin; /* the powers of two that they leave spare */
     bool param;         /* hold the weights only in FP8, beside the optimizer's masters */
     pare_amount first_layers, last_layers; /* that stay in high precision */

@@ -1,6 +1,7 @@
 #include <omp.h>
 
 #include "api/training.h"
+#include "base/report.h"
 #include "base/utf8.h"
 #include "model/walker.h"
 #include "rl/grpo.h"
@@ -37,8 +38,8 @@ static pare_status resolve_prompts(pare_prompt_options *prompts) {
     TRY(refuse_if(!prompts->data, "there are no prompts to learn from; give data"));
     TRY(check_text("system", prompts->system));
     TRY(check_text("prompt-template", prompts->prompt_template));
-    TRY(refuse_if(prompts->prompt_template && !strstr(prompts->prompt_template, QUESTION_MARK),
-                  "prompt-template must hold " QUESTION_MARK ", where the prompt goes"));
+    TRY(refuse_if(prompts->prompt_template && !frame_mark(prompts->prompt_template),
+                  "prompt-template must hold a bare {}, where the prompt goes"));
     TRY(refuse_if(prompts->system && prompts->no_chat,
                   "system is a turn of a chat, so it cannot go with no-chat"));
     TRY(check_range("max-prompt-tokens", prompts->max_tokens, 1, MAX_SEQUENCE_LENGTH));
@@ -52,8 +53,7 @@ static pare_status resolve_rollout(struct grpo_job *job) {
     pare_rollout_options *rollout = &job->options.rollout;
     size_t format;
     TRY(choose(&format, "rollout", &rollout->format, formats));
-    job->precision = (struct rollout_precision){
-        (enum rollout_format)format, rollout->first_layers.value, rollout->last_layers.value};
+    job->precision.format = (enum rollout_format)format;
     TRY(check_range("rollout-bf16-first-layers", rollout->first_layers.value, 0, UINT32_MAX));
     TRY(check_range("rollout-bf16-last-layers", rollout->last_layers.value, 0, UINT32_MAX));
     TRY(refuse_if(format == ROLLOUT_FULL &&
@@ -71,6 +71,22 @@ static pare_status resolve_rollout(struct grpo_job *job) {
     fall_back(&rollout->eval_temperature, rollout->temperature.value);
     job->rule.temperature = (float)rollout->temperature.value;
     return PARE_OK;
+}
+
+static void match_trainer(struct grpo_job *job) {
+    pare_rollout_options *rollout = &job->options.rollout;
+    struct fp8_settings *fp8 = &job->job.fp8;
+    if (job->precision.format == ROLLOUT_FP8 && !rollout->first_layers.given)
+        rollout->first_layers.value = fp8->first_layers;
+    if (job->precision.format == ROLLOUT_FP8 && !rollout->last_layers.given)
+        rollout->last_layers.value = fp8->last_layers;
+    job->precision.first_layers = rollout->first_layers.value;
+    job->precision.last_layers = rollout->last_layers.value;
+    if (job->precision.format != ROLLOUT_FULL || !fp8->alone)
+        return;
+    fp8->alone = false;
+    report(job->job.reporter, PARE_NOTE,
+           "fp8-param saves nothing, since the rollouts need weights in full precision");
 }
 
 static pare_status resolve_correction(struct grpo_job *job) {
@@ -199,6 +215,10 @@ static pare_status resolve(struct grpo_job *job) {
     job->job.options = training_options(options);
     job->job.rate_cut = RATE_CUT;
     TRY(resolve_job(&job->job, false));
+    if (options->optimizer.epsilon.value >= 0.1 && options->optimizer.epsilon.value <= 0.3)
+        report(job->job.reporter, PARE_WARNING,
+               "epsilon is AdamW's; what TRL calls so is ratio-clip-min and ratio-clip-max");
+    match_trainer(job);
     TRY(resolve_loss(job));
     return check_training_output(&job->job.options, "grpo");
 }

@@ -79,12 +79,11 @@ struct attention {
     size_t heads, kv_heads, head_size;
     size_t window; /* the most keys that a query sees, its own included; 0 for all */
     float scale;
+    bool is_invariant; /* a query gets the same bits alone as with its whole sequence */
     const struct segment *segments; /* host */
     size_t segment_count;
     /* May be NULL. [rows, heads]: for attend_backward, log2 of each softmax's denominator. */
     float *log_sums;
-    /* Each query gets the same bits, whether it comes alone or with its whole sequence. */
-    bool is_invariant;
 };
 
 /* Divides each row by its root mean square, and multiplies it by offset + gains. */

@@ -46,7 +46,7 @@ static struct feed read_prompt(struct sampler *sampler, size_t index, size_t end
 /* Whether the stem has more of the next completion's prompt to read. */
 static bool stem_is_behind(struct sampler *sampler) {
     struct lane *stem = &sampler->lanes[sampler->lane_count];
-    if (sampler->copies == 1 || sampler->next == sampler->total)
+    if (sampler->copies < 2 || sampler->next == sampler->total)
         return false;
     if (stem->completion / sampler->copies != sampler->next / sampler->copies)
         *stem = (struct lane){.completion = sampler->next};

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "checkpoint/manifest.h"
 #include "checkpoint/peft.h"
 #include "eval/tasks/reader.h"
 #include "pipeline/fingerprint.h"
 #include "pipeline/record.h"
+#include "rl/reward.h"
 #include "store/data_query.h"
 #include "store/workplace.h"
 
@@ -22,6 +24,11 @@ static pare_status add_setting(json_t *identity, const struct setting *setting) 
     const pare_recipe_option *option = setting->option;
     if (option->is_neutral || option->role > PARE_ROLE_LIST)
         return PARE_OK;
+    if (option->is_reward) {
+        uint64_t hash;
+        TRY(reward_hash(&hash, &(struct reward){.name = setting->value}));
+        TRY(json_put(identity, "the reward's files", json_hash(hash)));
+    }
     json_t *value = setting->value ? json_exact(setting->value) : json_true();
     if (option->role != PARE_ROLE_LIST)
         return json_put(identity, option->name, value);

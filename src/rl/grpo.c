@@ -65,7 +65,8 @@ static pare_status read_prompts(struct reinforcement *self) {
         .held_out_count = options->no_eval ? 0 : held_out,
         .held_out_is_default = !options->eval_samples,
         .most_tokens = options->max_tokens,
-        .phrasing = {job->tokenizer, NULL, options->system, options->prompt_template},
+        .phrasing = {job->tokenizer, NULL, options->system, options->prompt_template,
+                     options->answer_field, reward_needs_answer(&self->job->reward)},
         .reward = &self->job->reward,
     };
     pare_status status =
@@ -215,8 +216,8 @@ static void report_step(struct reinforcement *self, const struct loop *loop,
     self->idle_steps = (double)figures->idle_episodes == sums.count ? self->idle_steps + 1 : 0;
     if (self->idle_steps == WORRYING_IDLE_STEPS)
         report(reporter, PARE_WARNING,
-               "for %d steps, all completions of a prompt got the same reward, which teaches "
-               "nothing; the prompts are too hard or too easy, or max-tokens is too low",
+               "for %d steps nothing was learned: each completion was masked, or had the same "
+               "reward as the rest of its group; check the reward, the answers and max-tokens",
                WORRYING_IDLE_STEPS);
     if (figures->probability_error <= WORRYING_ERROR || self->told_of_error)
         return;
@@ -224,9 +225,8 @@ static void report_step(struct reinforcement *self, const struct loop *loop,
     report(reporter, PARE_WARNING,
            "step %zu: the sampler's probabilities differ from the trainer's by a factor of %.2f%s",
            step, figures->probability_error,
-           self->job->rule.loss.correction == CORRECTION_NONE
-               ? "; correct for it with --importance-sampling tis"
-               : ", which importance sampling makes up for only in part");
+           loop->job->fp8.enabled ? "; with fp8-recipe blockwise and rollout fp8 they are equal"
+                                  : ", by the rollouts' rounding");
 }
 
 static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t **record) {
@@ -252,6 +252,7 @@ static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t 
     struct update_figures figures;
     struct episode_sums sums = {0};
     pare_status status = roll_out(self, loop, &episodes, &progress);
+    loop->can_save = status != PARE_OK; /* a reward that fails has changed nothing */
     bar.is_learning = true;
     if (status == PARE_OK)
         status = update_policy(&figures, &update);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* The packing changes only last bits, as a micro-batch does, and so is left out. */
+/* The packing is left out, as train's micro-batch is: it changes only how values are rounded. */
 pare_status grpo_identity(json_t *identity, const struct grpo_job *job) {
     const pare_prompt_options *prompts = &job->options.prompts;
     const pare_rollout_options *rollout = &job->options.rollout;
@@ -14,6 +14,7 @@ pare_status grpo_identity(json_t *identity, const struct grpo_job *job) {
         {"reward", json_hash(reward)},
         {"system", json_printable(prompts->system)},
         {"prompt-template", json_printable(prompts->prompt_template)},
+        {"answer-field", json_printable(prompts->answer_field)},
         {"no-chat", json_boolean(prompts->no_chat)},
         {"max-prompt-tokens", json_count(prompts->max_tokens)},
         {"rollout", json_string(rollout->format)},

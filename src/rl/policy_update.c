@@ -67,10 +67,8 @@ static pare_status compare_rewards(struct tutor *tutor) {
         }
         if (count)
             find_advantages(advantages, rewards, count, tutor->update->rule->advantage);
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; i < count; i++)
             tutor->advantages[members[i]] = advantages[i];
-            tutor->sums->idle_episodes += advantages[i] == 0;
-        }
     }
     return PARE_OK;
 }
@@ -181,6 +179,8 @@ static void keep_episodes(const struct tutor *tutor) {
         for (size_t k = first; k < first + length; k++)
             sum += (double)tutor->previous[k] - episodes->log_probabilities[k];
         tutor->is_kept[i] = policy_keeps_sequence(&tutor->update->rule->loss, sum / (double)length);
+        tutor->sums->idle_episodes +=
+            tutor->advantages[i] == 0 || !counts(tutor, i) || !tutor->is_kept[i];
     }
 }
 
@@ -205,7 +205,9 @@ static pare_status teach(struct tutor *tutor, size_t turns) {
         double norm;
         tutor->share = share_of(tutor, turn, turns);
         TRY(make_pass(tutor, LEARN));
-        TRY(optimizer_step(update->optimizer, update->step * turns + turn, &norm));
+        TRY(optimizer_step(update->optimizer,
+                           update->step * size_max(update->optimizer->settings.updates, 1) + turn,
+                           &norm));
         tutor->has_updated = true;
         tutor->sums->grad_norm += norm;
     }
@@ -213,7 +215,9 @@ static pare_status teach(struct tutor *tutor, size_t turns) {
 }
 
 pare_status update_policy(struct update_figures *figures, const struct policy_update *update) {
-    size_t turns = size_max(update->optimizer->settings.updates, 1);
+    /* A short last step may have fewer prompts than that. */
+    size_t turns =
+        size_min(size_max(update->optimizer->settings.updates, 1), update->episodes->prompts.count);
     struct tutor tutor = {{update->rule->temperature, weigh}, update, .sums = figures};
     *figures = (struct update_figures){0};
     pare_status status = teach(&tutor, turns);

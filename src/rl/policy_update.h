@@ -31,7 +31,7 @@ struct update_figures {
     double kl, entropy, clipped, importance;
     double probability_error, sampler_kl;
     size_t tokens;        /* that the policy ran, with prompts and padding */
-    size_t idle_episodes; /* without an advantage */
+    size_t idle_episodes; /* masked, or without an advantage */
 };
 
 /* Makes the step's updates, each from its share of the prompts. After the first it cannot be

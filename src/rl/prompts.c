@@ -18,7 +18,7 @@ struct reading {
     const struct prompt_request *request;
     struct prompt_list *list;
     uint64_t *hash;
-    size_t limit, dropped;
+    size_t limit, dropped, doubted;
     struct question question;
 };
 
@@ -51,8 +51,9 @@ static pare_status add(struct reading *reading, const json_t *fields, const char
     if (!fields)
         return fail(PARE_BAD_INPUT, "expected a record such as {\"question\": \"...\", "
                                     "\"answer\": \"...\"}, in JSON lines, CSV or Parquet");
-    TRY(question_read(question, fields, field, &request->phrasing));
+    TRY(question_read(question, (json_t *)fields, field, &request->phrasing));
     TRY(reward_check_answer(request->reward, question->answer));
+    reading->doubted += reward_doubts_answer(request->reward, question->answer);
     if (question->tokens.count > request->most_tokens) {
         reading->dropped++;
         return PARE_OK;
@@ -93,6 +94,11 @@ static pare_status read_data(struct reading reading, const struct data_query *qu
     if (!reading.list->count && reading.dropped)
         return fail(PARE_BAD_INPUT, "%s has no prompt within %zu tokens; raise max-prompt-tokens",
                     query->name, most);
+    if (reading.doubted)
+        report(query->reporter, PARE_WARNING,
+               "%s has %zu answer%s in prose, with no \\boxed{} or ####; only that very text will "
+               "match",
+               query->name, COUNTED(reading.doubted));
     if (reading.dropped)
         report(query->reporter, PARE_WARNING,
                "%s: dropped %zu prompt%s of more than %zu tokens; see max-prompt-tokens",

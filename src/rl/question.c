@@ -1,48 +1,67 @@
 #include "rl/question.h"
 
+#include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
-#include "base/names.h"
-#include "text/buffer.h"
+#include "text/chat/markers.h"
 #include "text/chat/message.h"
+#include "text/dataset/fields.h"
 
-static const char *const prompt_fields[] = {"messages", "prompt", "question", "problem", NULL};
-static const char *const answer_fields[] = {"answer", "ground_truth", "expected_answer", "solution",
-                                            NULL};
+#define MARK "{}"
 
-static json_t *first_field(const json_t *fields, const char *const *keys) {
-    while (*keys && !json_field(fields, *keys))
-        keys++;
-    return *keys ? json_field(fields, *keys) : NULL;
+static const char *const prompt_fields[] = {"messages", "prompt", "question",
+                                            "problem",  "input",  NULL};
+static const char *const answer_fields[] = {
+    "answer", "ground_truth", "expected_answer", "solution", "output", "completion", NULL};
+
+/* A field that the user `named` takes the place of the usual ones. Null counts as absent. */
+static json_t *first_field(json_t *fields, const char *named, const char *const *keys) {
+    const char *const one[] = {named, NULL};
+    for (keys = named ? one : keys; *keys; keys++) {
+        json_t *value = find_field(fields, (struct span){*keys, strlen(*keys)});
+        if (value && !json_is_null(value))
+            return value;
+    }
+    return NULL;
 }
 
-static pare_status refuse_without_prompt(const json_t *fields, const char *field) {
-    struct name_list keys = {0};
-    json_t *object = (json_t *)fields;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        name_list_add(&keys, json_object_iter_key(at));
-    return fail(PARE_BAD_INPUT, "no \"%s\" field (found: %.200s)%s",
-                field ? field : "messages\", \"prompt\" or \"question",
-                *keys.text ? keys.text : "none",
-                field ? "" : "; name the prompt's with --text-field");
+static pare_status refuse_absent(json_t *fields, const char *name, const char *remedy) {
+    return refuse_without(fields, (struct span){name, strlen(name)}, remedy);
 }
 
-static pare_status read_chat(struct chat_row *chat, const json_t *fields, const char *field,
-                             const char *system) {
-    json_t *prompt = field ? json_field(fields, field) : first_field(fields, prompt_fields);
+static pare_status read_turns(json_t **turns, json_t *fields, const char *field) {
+    json_t *prompt = first_field(fields, field, prompt_fields);
     if (!prompt)
-        return refuse_without_prompt(fields, field);
+        return refuse_absent(fields, field ? field : "prompt",
+                             "give messages, a prompt or a question, or name it with --text-field");
     if (!json_string_length(prompt) && !json_array_size(prompt))
         return fail(PARE_BAD_INPUT,
                     "the prompt must be a text or a list of messages, and not empty");
-    json_t *own_system = json_field(fields, "system");
-    json_t *row = json_pack(
-        "{so so* sO* sO*}", "messages",
-        json_is_array(prompt) ? json_incref(prompt)
-                              : json_pack("[{ss sO}]", "role", "user", "content", prompt),
-        "system", json_string_length(own_system) ? json_incref(own_system) : json_string(system),
-        "tools", json_field(fields, "tools"), "chat_template_kwargs",
-        json_field(fields, "chat_template_kwargs"));
+    /* An instruction's input is only half of what is asked. */
+    if (!field && prompt == find_field(fields, SPAN("input")) &&
+        find_field(fields, SPAN("instruction")))
+        return fail(PARE_BAD_INPUT, "the record has an instruction and an input; join them into a "
+                                    "\"prompt\", or name one with --text-field");
+    if ((*turns = turns_in(prompt)))
+        return PARE_OK;
+    const char *text = json_string_value(prompt);
+    if (strncmp(text, "[{", 2) == 0 && (strstr(text, "'role'") || strstr(text, "\"role\"")))
+        return fail(PARE_BAD_INPUT,
+                    "the prompt looks like a list of messages, but is not valid JSON");
+    *turns = json_pack("[{ss sO}]", "role", "user", "content", prompt);
+    return PARE_OK;
+}
+
+static pare_status read_chat(struct chat_row *chat, json_t *fields, const char *field,
+                             const char *system) {
+    json_t *turns = NULL, *own_system = find_field(fields, SPAN("system"));
+    TRY(read_turns(&turns, fields, field));
+    json_t *row =
+        json_pack("{so so* sO* sO*}", "messages", turns, "system",
+                  json_string_length(own_system) ? json_incref(own_system) : json_string(system),
+                  "tools", json_field(fields, "tools"), "chat_template_kwargs",
+                  json_field(fields, "chat_template_kwargs"));
     pare_status status =
         row ? chat_row_read(chat, row) : fail(PARE_NO_MEMORY, "out of memory for a prompt");
     json_decref(row);
@@ -54,24 +73,45 @@ static json_t *last_message(const struct question *question) {
     return json_array_get(messages, json_array_size(messages) - 1);
 }
 
-/* A chat's closing answer is no part of the prompt, and serves where the record has no other. */
-static pare_status read_answer(struct question *question, const json_t *fields) {
-    json_t *answer = first_field(fields, answer_fields), *messages = question->chat.messages;
-    bool is_answered = message_is_answer(last_message(question));
-    if (!answer)
-        answer = json_field(json_field(fields, "reward_model"), "ground_truth");
-    if (!answer && is_answered)
-        answer = json_field(last_message(question), "content");
+/* As a string. A list of one stands for its item. */
+static pare_status take_answer(struct question *question, json_t *answer, bool is_compared) {
+    if (json_array_size(answer) == 1)
+        answer = json_array_get(answer, 0);
     if (json_is_string(answer)) {
         question->answer = json_incref(answer);
-    } else if (answer) {
-        /* Fifteen digits give back a decimal as it was written. */
-        char *text = json_dumps(answer, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        question->answer = json_string(text);
-        free(text);
-        if (!question->answer)
-            return fail(PARE_NO_MEMORY, "out of memory for an answer");
+        return PARE_OK;
     }
+    if (is_compared && (json_is_array(answer) || json_is_object(answer)))
+        return fail(PARE_BAD_INPUT,
+                    "the answer must be one text or number, unless a command grades it");
+    if (fabs(json_real_value(answer)) >= 1e15)
+        return fail(PARE_BAD_INPUT,
+                    "the answer is too large a number to keep its digits; quote it");
+    /* Fifteen digits give back a decimal as it was written. */
+    char *text = json_dumps(answer, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    question->answer = json_string(text);
+    free(text);
+    return question->answer ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory for an answer");
+}
+
+/* A chat's closing answer is no part of the prompt, and serves where the record has no other. */
+static pare_status read_answer(struct question *question, json_t *fields,
+                               const struct phrasing *phrasing) {
+    const char *named = phrasing->answer_field;
+    json_t *answer = first_field(fields, named, answer_fields), *messages = question->chat.messages;
+    bool is_answered = message_is_answer(last_message(question));
+    if (!answer && !named)
+        answer = json_field(json_field(fields, "reward_model"), "ground_truth");
+    if (is_answered && answer && !find_field(fields, SPAN("messages")))
+        return fail(PARE_UNSUPPORTED,
+                    "the prompt ends with a turn of the assistant, which cannot be continued");
+    if (!answer && !named && is_answered)
+        answer = json_field(last_message(question), "content");
+    if (!answer && (named || phrasing->needs_answer))
+        return refuse_absent(fields, named ? named : "answer",
+                             "name the answer's with --answer-field");
+    if (answer)
+        TRY(take_answer(question, answer, phrasing->needs_answer));
     if (is_answered)
         json_array_remove(messages, json_array_size(messages) - 1);
     if (!last_message(question) ||
@@ -80,21 +120,33 @@ static pare_status read_answer(struct question *question, const json_t *fields) 
     return PARE_OK;
 }
 
+const char *frame_mark(const char *frame) {
+    for (const char *mark = frame; (mark = strstr(mark, MARK)); mark++) {
+        const char *word = mark;
+        while (word > frame && isalpha((unsigned char)word[-1]))
+            word--;
+        /* A shell leaves \n as two characters. */
+        if (mark - word < 2 || word == frame || word[-1] != '\\')
+            return mark;
+    }
+    return NULL;
+}
+
 static pare_status apply_frame(json_t *message, const char *frame) {
     const json_t *content = json_field(message, "content");
-    const char *mark = strstr(frame, QUESTION_MARK);
+    const char *mark = frame_mark(frame);
     if (!json_is_string(content) || !json_is_text(json_field(message, "role"), "user"))
         return fail(PARE_BAD_INPUT, "prompt-template needs a chat that ends with the user's text");
     return json_put(message, "content",
                     json_pack("s%+%+", frame, (size_t)(mark - frame), json_string_value(content),
-                              json_string_length(content), mark + strlen(QUESTION_MARK)));
+                              json_string_length(content), mark + strlen(MARK)));
 }
 
 static pare_status encode(struct question *question, const struct phrasing *phrasing) {
     const struct chat_row *row = &question->chat;
     if (phrasing->chat_template) {
         struct chat chat = {row->messages, row->tools, row->variables,
-                            .add_generation_prompt = true};
+                            .add_generation_prompt = true, .now = DATA_TIME};
         TRY(chat_template_render(phrasing->chat_template, &chat, &question->rendering));
         /* The template writes the BOS, if the model wants one. */
         return tokenizer_encode(phrasing->tokenizer, &question->tokens, question->rendering.text,
@@ -108,14 +160,14 @@ static pare_status encode(struct question *question, const struct phrasing *phra
                             json_string_length(text), true);
 }
 
-pare_status question_read(struct question *question, const json_t *fields, const char *field,
+pare_status question_read(struct question *question, json_t *fields, const char *field,
                           const struct phrasing *phrasing) {
     chat_row_free(&question->chat);
     json_decref(question->answer);
     question->answer = NULL;
     question->tokens.count = 0;
     TRY(read_chat(&question->chat, fields, field, phrasing->system));
-    TRY(read_answer(question, fields));
+    TRY(read_answer(question, fields, phrasing));
     if (phrasing->frame)
         TRY(apply_frame(last_message(question), phrasing->frame));
     TRY(encode(question, phrasing));

@@ -1,5 +1,6 @@
 #include "rl/reward.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <xxhash.h>
 
@@ -31,6 +32,21 @@ pare_status reward_check(const struct reward *reward) {
 pare_status reward_hash(uint64_t *hash, const struct reward *reward) {
     *hash = XXH3_64bits(reward->name, strlen(reward->name));
     return is_command(reward) ? reward_command_hash_files(hash, reward->name) : PARE_OK;
+}
+
+bool reward_needs_answer(const struct reward *reward) {
+    return !is_command(reward);
+}
+
+bool reward_doubts_answer(const struct reward *reward, const json_t *answer) {
+    const char *text = json_text(answer);
+    if (!is_math(reward) || !text || strstr(text, "####") || strstr(text, "\\boxed") ||
+        strstr(text, "\\fbox"))
+        return false;
+    size_t words = 0;
+    for (const char *at = text; *at; at++)
+        words += at[0] == ' ' && islower((unsigned char)at[1]) && islower((unsigned char)at[2]);
+    return words >= 2;
 }
 
 pare_status reward_check_answer(const struct reward *reward, const json_t *answer) {

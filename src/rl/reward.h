@@ -28,6 +28,12 @@ pare_status reward_check(const struct reward *reward);
 /* Of the name and, for a command, of the files that its words name. */
 pare_status reward_hash(uint64_t *hash, const struct reward *reward);
 
+bool reward_needs_answer(const struct reward *reward);
+
+/* Whether an answer is a sentence that `math` would compare whole, which is seldom what was meant.
+ */
+bool reward_doubts_answer(const struct reward *reward, const json_t *answer);
+
 /* Refuses the answer of a record, which may be NULL, if no completion could be graded by it. */
 pare_status reward_check_answer(const struct reward *reward, const json_t *answer);
 

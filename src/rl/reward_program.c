@@ -158,7 +158,9 @@ static pare_status judge(struct run *run, int wait_status) {
                     WEXITSTATUS(wait_status));
     TRY(end_reply(run));
     if (run->answered < run->count)
-        return fail(PARE_BAD_INPUT, "the reward command printed %zu line%s for %zu completion%s",
+        return fail(PARE_BAD_INPUT,
+                    "the reward command printed %zu line%s for %zu completion%s; it must read JSON "
+                    "lines from stdin, and print a number for each",
                     COUNTED(run->answered), COUNTED(run->count));
     return PARE_OK;
 }

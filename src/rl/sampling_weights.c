@@ -55,9 +55,12 @@ pare_status sampling_weights_open(struct sampling_weights *weights,
                     "rollout is for dense models; %s is quantized, and samples in its own format",
                     model->checkpoint.name);
     *weights = (struct sampling_weights){parameters, .model = model};
-    /* With the scales of a blockwise trainer, the two agree to the bit. */
-    weights->input_scheme = (struct fp8_scheme){
-        1, FP8_LARGEST_TILE, .powers_of_two = !parameters->fp8.settings.float_scales};
+    /* Scales are FP32, as servers have them, or those of a blockwise trainer: then the two agree.
+     */
+    weights->input_scheme =
+        (struct fp8_scheme){1, FP8_LARGEST_TILE,
+                            .powers_of_two = parameters->fp8.caster.square_weights &&
+                                             parameters->fp8.caster.powers_of_two};
     TRY(ALLOC(weights->stand_ins, model->linear_count));
     for (size_t i = 0; i < model->block_count; i++)
         plan_block(weights, model->blocks[i], precision);

@@ -8,19 +8,16 @@
 #define UNPLACED SIZE_MAX
 
 static size_t least_common_multiple(size_t a, size_t b) {
-    size_t divisor = a;
-    for (size_t rest = b; rest;) {
-        size_t next = divisor % rest;
-        divisor = rest;
-        rest = next;
-    }
-    return a / divisor * b;
+    size_t multiple = a;
+    while (b > 1 && multiple % b)
+        multiple += a;
+    return multiple;
 }
 
 struct pad_multiples pad_multiples(struct pad_demands demands) {
     size_t parallel = size_max(demands.sequence_parallel, 1) *
                       (demands.context_parallel > 1 ? 2 * demands.context_parallel : 1);
-    size_t sequence = least_common_multiple(size_max(demands.user, 1), parallel);
+    size_t sequence = least_common_multiple(parallel, demands.user);
     return (struct pad_multiples){
         sequence, least_common_multiple(sequence, size_max(demands.fp8, 1) * parallel)};
 }

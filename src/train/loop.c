@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include <omp.h>
+#include <stdio.h>
 
 #include "base/random.h"
 #include "base/report.h"
@@ -30,7 +31,9 @@ static pare_status evaluate(struct loop *loop) {
     struct lessons *lessons = loop->lessons;
     json_t *scores;
     TRY(parameters_apply_as_stored(loop->parameters));
+    loop->can_save = true;
     TRY(lessons->score(lessons, progress->step, find_scores(loop, 0), &scores));
+    loop->can_save = false;
     TRY(record(loop, scores));
     TRY(parameters_resume(loop->parameters));
     double value = lessons->badness(lessons, scores);
@@ -136,6 +139,15 @@ static pare_status begin(struct loop *loop) {
     return parameters_apply(loop->parameters);
 }
 
+/* The first failure is the one to tell of. */
+static pare_status save_after(struct loop *loop, pare_status failure) {
+    char cause[1024];
+    snprintf(cause, sizeof cause, "%s", pare_error_message());
+    if (save(loop) != PARE_OK)
+        return fail(failure, "%s", cause);
+    return fail(failure, "%s (step %zu is saved in %s)", cause, loop->progress.step, loop->folder);
+}
+
 static pare_status run_steps(struct loop *loop) {
     size_t steps = loop->course->optimizer.steps;
     while (loop->progress.step < steps || lacks_scores(loop)) {
@@ -158,6 +170,8 @@ static pare_status run_steps(struct loop *loop) {
                         "stopped, with step %zu saved in %s; the same command goes on from there",
                         loop->progress.step, loop->folder);
         }
+        if (status != PARE_OK && loop->can_save && loop->progress.step)
+            return save_after(loop, status);
         TRY(status);
     }
     return PARE_OK;

@@ -24,6 +24,7 @@ struct loop {
     struct progress saved; /* without a history */
     double saved_at, best_value;
     bool broke_down; /* and left the values in any state */
+    bool can_save;   /* the lessons set it if a step failed before it changed any */
     uint32_t *order; /* of the rows in one epoch */
     size_t order_epoch;
 };

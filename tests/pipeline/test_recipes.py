@@ -120,6 +120,14 @@ def test_grpo_on_gsm8k(name, shop, tiny):
     assert manifest["job"].get("fp8", "").startswith("e4m3 blockwise") == ("fp8" in name)
 
 
+def test_an_edited_reward_runs_again(shop, tiny):
+    (shop.home / "train.jsonl").write_text('{"question": "a"}\n')
+    shop.write(f"rl: {{command: grpo, model: {tiny}, data: train.jsonl, reward: ./r, max_tokens: 2}}")
+    for reward, state in (1, "done"), (1, "cached"), (2, "done"):
+        shop.script("r", f"sed 's/.*/{reward}/'")
+        assert shop.states() == state
+
+
 def test_a_wrong_fp8_block_is_refused_with_its_place(shop, tiny, documents):
     words = [f"model={tiny}", f"data={documents}"]
     recipe = RECIPES / "grpo_gsm8k_fp8.yaml"

@@ -7,27 +7,24 @@
 
 #define MOST 16
 
-static void expect_advantages(const double *rewards, const double *expected, size_t count,
-                              struct advantage_rule rule) {
+static void expect_advantages(struct advantage_rule rule, size_t count, const double *rewards,
+                              const double *expected) {
     double found[MOST];
     find_advantages(found, rewards, count, rule);
     for (size_t i = 0; i < count; i++)
         assert_true(fabs(found[i] - expected[i]) < 1e-3);
 }
 
-#define EXPECT(rule, count, rewards, expected)                                                     \
-    expect_advantages((const double[MOST])rewards, (const double[MOST])expected, count, rule)
-#define LIST(...)                                                                                  \
-    { __VA_ARGS__ }
+#define LIST(...) ((const double[]){__VA_ARGS__})
 
 static const struct advantage_rule usual = {0};
 
 static void they_are_those_of_nemo_rl(void **state) {
     (void)state;
-    EXPECT(usual, 4, LIST(1, 0, 0, 0), LIST(1, -0.577, -0.577, -0.577));
-    EXPECT(usual, 4, LIST(1, 1, 0, 0), LIST(1.155, 1.155, -1.155, -1.155));
-    EXPECT(usual, 1, LIST(5), LIST(0));
-    EXPECT(usual, 2, LIST(0, 1), LIST(-1, 1));
+    expect_advantages(usual, 4, LIST(1, 0, 0, 0), LIST(1, -0.577, -0.577, -0.577));
+    expect_advantages(usual, 4, LIST(1, 1, 0, 0), LIST(1.155, 1.155, -1.155, -1.155));
+    expect_advantages(usual, 1, LIST(5), LIST(0));
+    expect_advantages(usual, 2, LIST(0, 1), LIST(-1, 1));
     double rewards[MOST] = {[7] = 1}, found[MOST];
     find_advantages(found, rewards, MOST, usual);
     assert_true(found[7] == 1);
@@ -38,9 +35,10 @@ static void they_are_those_of_nemo_rl(void **state) {
 
 static void the_other_rules(void **state) {
     (void)state;
-    EXPECT(((struct advantage_rule){.counts_itself = true}), 4, LIST(1, 0, 0, 0),
-           LIST(1.5, -0.5, -0.5, -0.5));
-    EXPECT(((struct advantage_rule){.unscaled = true}), 3, LIST(30, 0, 6), LIST(27, -18, -9));
+    expect_advantages(((struct advantage_rule){.counts_itself = true}), 4, LIST(1, 0, 0, 0),
+                      LIST(1.5, -0.5, -0.5, -0.5));
+    expect_advantages(((struct advantage_rule){.unscaled = true}), 3, LIST(30, 0, 6),
+                      LIST(27, -18, -9));
 }
 
 static void rounding_makes_no_deviation_of_equal_rewards(void **state) {
@@ -55,7 +53,7 @@ static void rounding_makes_no_deviation_of_equal_rewards(void **state) {
 
 static void nearly_equal_rewards_stay_bounded(void **state) {
     (void)state;
-    EXPECT(usual, 4, LIST(1, 0, 1e-9, 0), LIST(2, -0.577, -0.577, -0.577));
+    expect_advantages(usual, 4, LIST(1, 0, 1e-9, 0), LIST(2, -0.577, -0.577, -0.577));
     for (uint64_t trial = 0; trial < 2000; trial++) {
         size_t count = 2 + trial % (MOST - 1);
         double rewards[MOST], found[MOST];

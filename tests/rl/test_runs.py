@@ -89,16 +89,14 @@ def test_version_1_resumes(grpo, pare, tmp_path):
     pare.run("export", source, "-o", tmp_path / "dense", to="dense").succeeded()
     job = json.loads((VERSION_1 / "job.json").read_text()) | {"data": VERSION_1 / "prompts.jsonl"}
     shutil.copytree(VERSION_1 / "out.partial", tmp_path / "out.partial")
-    resumed, unbroken = (
-        grpo(tmp_path / "dense", tmp_path / "out", **job),
-        grpo(tmp_path / "dense", **job),
-    )
-    saved = VERSION_1 / "out.partial/state-2/state.json"
-    assert resumed.reply["resumed_from"] == 2
-    losses = [step["loss"] for step in checkpoint.read_json(saved)["history"]]
-    assert resumed.losses[:2] == pytest.approx(losses, rel=1e-12)
-    # Another processor may flip a rounding, and then draw other tokens.
-    assert resumed.reply["entropy"] == pytest.approx(unbroken.reply["entropy"], rel=0.1)
+    saved = checkpoint.read_tensors(tmp_path / "out.partial/state-2")
+    resumed = grpo(tmp_path / "dense", tmp_path / "out", **job)
+    assert (resumed.reply["resumed_from"], resumed.reply["steps"]) == (2, 3)
+    # The second factor starts at 0. Only restored moments keep it going the way that it went.
+    (name,) = (name for name in resumed.adapter if "lora_B" in name)
+    move, far = resumed.adapter[name] - saved[name], saved[name].abs() > 1.9 * job["lr"]
+    assert move.abs().max() < 1.1 * job["lr"]
+    assert (move * saved[name].sign())[far].mean() > 0.2 * job["lr"]
 
 
 @pytest.mark.parametrize(
@@ -142,13 +140,14 @@ def test_the_shapes_of_records(grpo, new_policy):
         {"prompt": [system, user], "reward_model": {"ground_truth": "deep"}},
         {"messages": [user, answer]},
         {"messages": [user, answer], "answer": 7},
+        {"Messages": json.dumps([user]), "ANSWER": ["b"]},
     ]
-    options = {"batch_size": 5, "group_size": 2, "system": "ours", "prompt_template": "<{}> {}"}
+    options = {"batch_size": 6, "group_size": 2, "system": "ours", "prompt_template": r"\boxed{}{}{}"}
     _, lines = grpo.watched(model, data=write_records(grpo.fresh(), *records), **options)
-    assert [line["answer"] for line in lines[::2]] == ["0.1", "a", "deep", "own", "7"]
+    assert [line["answer"] for line in lines[::2]] == ["0.1", "a", "deep", "own", "7", "b"]
     assert [line["row"] for line in lines[::2]] == records
     turns = [[message["content"] for message in line["prompt"]] for line in lines[::2]]
-    assert turns == [[first, "<q> {}"] for first in ("ours", "s", "s", "ours", "ours")]
+    assert turns == [[first, r"\boxed{}q{}"] for first in ["ours", "s", "s", *3 * ["ours"]]]
 
 
 def test_held_out_prompts_are_never_trained_on(grpo, policy):
@@ -168,7 +167,10 @@ def test_held_out_prompts_are_never_trained_on(grpo, policy):
     ("second", "mention"),
     [
         ({"text": "a", "answer": "1"}, "found: text, answer"),
-        ({"question": "a"}, "answer"),
+        ({"question": "a", "label": 1}, "--answer-field"),
+        ({"question": "a", "answer": [1, 2]}, "one text or number"),
+        ({"question": "a", "answer": 10**20}, "quote it"),
+        ({"prompt": "[{'role': 'user', 'content': 'a'}]", "answer": "1"}, "not valid JSON"),
         ({"question": "", "answer": "1"}, "not empty"),
         ({"messages": [{"role": "assistant", "content": "1"}]}, "no turn"),
     ],
@@ -177,6 +179,37 @@ def test_a_bad_record_is_named_before_the_first_step(second, mention, grpo, poli
     data = write_records(grpo.fresh(), {"question": "a", "answer": "1"}, second)
     grpo.run(policy, output := grpo.fresh(), data=data, reward="math").failed(data, "2", mention)
     assert not list(output.parent.glob(f"{output.name}*"))
+
+
+def test_an_answer_in_prose_draws_a_warning(grpo, policy):
+    data = write_records(grpo.fresh(), {"question": "a", "gold": "So the sum is 4."})
+    assert "in prose" in grpo.run(policy, data=data, reward="math", answer_field="gold").warnings
+
+
+def test_prompts_do_not_follow_the_calendar(grpo, new_policy, monkeypatch):
+    model = new_policy()
+    (model / "chat_template.jinja").write_text("{{ strftime_now('%Y') }}" + trainer.TEMPLATE)
+    first = grpo(model)
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
+    assert grpo(model).contents == first.contents
+
+
+def test_a_failing_reward_loses_no_step(grpo, policy, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    options = {"steps": 4, "reward": f"echo >> $CALLS; [ $(wc -l < $CALLS) != 3 ] && {GRADER}"}
+    grpo.run(policy, output := grpo.fresh(), **options).failed("status 1", "step 2 is saved")
+    assert grpo(policy, output, **options).contents == grpo(policy, **options).contents
+
+
+def test_a_short_last_step_makes_no_empty_update(grpo, policy):
+    options = {"samples": 1, "steps": None, "lr": 0.01}
+    checkpoint.assert_same_bits(grpo(policy, **options, updates=3).tensors, grpo(policy, **options).tensors)
+
+
+def test_masked_completions_count_as_idle(grpo, tiny):
+    trained = grpo(tiny, mask_truncated=True, max_tokens=1)
+    (record,) = trained.records("loss")
+    assert record["idle"] >= record["truncated"] > 0.5
 
 
 def test_long_prompts(grpo, policy):
@@ -194,7 +227,8 @@ def test_long_prompts(grpo, policy):
         ({"rollout": "int4"}, "full, fp8, nvfp4"),
         ({"importance_max": 3}, "tis"),
         ({"ratio_clip_c": 1}, "ratio-clip-c"),
-        ({"prompt_template": "Solve"}, "{}"),
+        ({"prompt_template": r"{question} in \boxed{}"}, "bare {}"),
+        ({"reward": ["math", "exact"]}, "twice"),
         ({"batch_size": 1000, "group_size": 1000}, "65536"),
     ],
 )

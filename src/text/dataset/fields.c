@@ -27,8 +27,7 @@ bool field_is_wanted(const void *text_field, struct span name) {
     return false;
 }
 
-/* By its very name, or else in another letter case. */
-static json_t *find_field(json_t *fields, struct span name) {
+json_t *find_field(json_t *fields, struct span name) {
     json_t *value = json_object_getn(fields, name.text, name.size);
     for (void *at = json_object_iter(fields); at && !value; at = json_object_iter_next(fields, at))
         if (equals_in_any_case(
@@ -37,7 +36,7 @@ static json_t *find_field(json_t *fields, struct span name) {
     return value;
 }
 
-static pare_status refuse_without(json_t *fields, struct span name, const char *remedy) {
+pare_status refuse_without(json_t *fields, struct span name, const char *remedy) {
     struct name_list keys = {0};
     for (void *at = json_object_iter(fields); at; at = json_object_iter_next(fields, at)) {
         char key[80];
@@ -58,8 +57,7 @@ static struct span span_of_string(const json_t *string) {
     return (struct span){json_string_value(string), json_string_length(string)};
 }
 
-/* The list that a value is, or holds as JSON, as a table's cell must; else NULL. The caller's. */
-static json_t *turns_in(json_t *value) {
+json_t *turns_in(json_t *value) {
     if (!json_is_string(value) ||
         !span_starts_with(text_skip_blanks(span_of_string(value)), SPAN("[")))
         return json_is_array(value) ? json_incref(value) : NULL;

@@ -108,7 +108,7 @@ __attribute__((noinline)) static void add_unpacked(vfloat totals[][2], const str
                                                    size_t index, size_t height) {
     if (height == 4)
         add_group(totals, tile, index, 4, false);
-    else if (height == ROWS)
+    else if (ROWS > DECODED_ROWS && height == ROWS) // NOLINT(*-branch-clone): where they are equal
         add_group(totals, tile, index, ROWS, false);
     else
         add_group(totals, tile, index, DECODED_ROWS, false);
