@@ -82,8 +82,9 @@ struct cast_tiling {
     size_t group_bytes; /* of a tile's operand, for each group of inputs */
     void (*pack)(uint8_t *operand, const float *values, size_t rows, size_t width,
                  struct fp8_scheme);
-    /* Unpacked weights are as STORAGE_FP8 leaves them for the fastest float tiling. */
-    void (*multiply)(const struct tile *, bool is_unpacked);
+    /* Unpacked weights are as STORAGE_FP8 leaves them for the fastest float tiling. Stored ones
+     * are also written to `kept` in that form, unless it is NULL. */
+    void (*multiply)(const struct tile *, bool is_unpacked, uint8_t *kept);
 };
 
 /* The F32 tiling's operands and unpacked weights, as 16-bit integers. They keep their places. */

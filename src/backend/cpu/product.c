@@ -1,10 +1,10 @@
 /* Products: packs the operands, and deals tiles to the threads. */
 #include <omp.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/matrix.h"
+#include "backend/cpu/tasks.h"
 
 /* Inputs are taken a stretch of blocks at a time. A panel's stretch is unpacked once and meets a
  * band of rows, sized to stay in the cache. Stretches decide the order of sums; bands do not. */
@@ -12,11 +12,6 @@
 
 /* How far ahead the direct kernels fetch their weights. */
 #define DIRECT_LEAD (4 * KIB)
-
-/* How many of one thread's tasks have been begun. */
-struct run {
-    _Alignas(LINE) atomic_size_t taken;
-};
 
 struct plan {
     const struct multiplication *job;
@@ -181,20 +176,13 @@ static void multiply_panel(const struct plan *plan, size_t band, size_t first_bl
     }
 }
 
-/* Every band meets every panel. A thread works through its own equal run of those meetings, which
- * keeps its band in its cache, and then helps threads that run on slower or busier cores. */
+/* Every band meets every panel. */
 static void multiply_stretch(const struct plan *plan, size_t stretch, size_t thread) {
-    size_t meetings = plan->bands * plan->panels;
-    for (size_t turn = 0; turn < plan->threads; turn++) {
-        size_t owner = (thread + turn) % plan->threads;
-        size_t first = owner * meetings / plan->threads;
-        size_t count = (owner + 1) * meetings / plan->threads - first;
-        atomic_size_t *taken = &plan->runs[stretch * plan->threads + owner].taken;
-        for (size_t i; *taken < count && (i = (*taken)++) < count;)
-            multiply_panel(plan, (first + i) / plan->panels, stretch * plan->stretch_blocks,
-                           (first + i) % plan->panels,
-                           plan->unpacked + thread * plan->unpacked_bytes);
-    }
+    struct dealer dealer = {plan->runs + stretch * plan->threads, plan->bands * plan->panels,
+                            plan->threads, .thread = thread};
+    for (size_t i; take_task(&dealer, &i);)
+        multiply_panel(plan, i / plan->panels, stretch * plan->stretch_blocks, i % plan->panels,
+                       plan->unpacked + thread * plan->unpacked_bytes);
 }
 
 static pare_status take_scratch(struct plan *plan, struct cpu *cpu) {
@@ -210,8 +198,7 @@ static pare_status take_scratch(struct plan *plan, struct cpu *cpu) {
                                       plan->threads * plan->unpacked_bytes + operand_bytes);
     if (!plan->runs)
         return PARE_NO_MEMORY;
-    for (size_t i = 0; i < run_count; i++)
-        atomic_init(&plan->runs[i].taken, 0);
+    runs_start(plan->runs, run_count);
     plan->unpacked = (uint8_t *)(plan->runs + run_count);
     plan->operand = plan->unpacked + plan->threads * plan->unpacked_bytes;
     return PARE_OK;

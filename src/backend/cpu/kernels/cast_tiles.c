@@ -37,11 +37,11 @@ INLINE void cast_group(struct group *group, size_t row, const float *values, siz
     }
 }
 
-static size_t height_for(size_t rows, bool is_unpacked) {
-    return rows <= 2 && !is_unpacked ? rows
-           : rows <= 4               ? 4
-           : rows <= DECODED_ROWS    ? DECODED_ROWS
-                                     : ROWS;
+static size_t height_for(size_t rows, bool is_one_of_many) {
+    return rows <= 2 && !is_one_of_many ? rows
+           : rows <= 4                  ? 4
+           : rows <= DECODED_ROWS       ? DECODED_ROWS
+                                        : ROWS;
 }
 
 /* Rows up to the kernel's height are zeros. */
@@ -61,16 +61,19 @@ static void pack(uint8_t *operand, const float *values, size_t rows, size_t widt
 }
 
 INLINE void add_two_units(vfloat sums[][2], const void *operand, const uint8_t *weights,
-                          size_t height, bool decodes) {
+                          size_t height, bool decodes, uint8_t *kept) {
     vfloat units[4];
     if (decodes)
         read_two_e4m3_units(units, weights);
+    UNROLL for (size_t i = 0; kept && i < 4; i++) {
+        store(kept + i * VECTOR_BYTES, units[i]);
+    }
     add_units(sums, operand, decodes ? (const uint8_t *)units : weights, 2, height, NATIVE_BF16,
               read_plain);
 }
 
 INLINE void add_group(vfloat totals[][2], const struct tile *tile, size_t index, size_t height,
-                      bool decodes) {
+                      bool decodes, uint8_t *kept) {
     const struct group *group = (const struct group *)tile->operand + index;
     const size_t first = index * GROUP_BLOCKS;
     const size_t unit_bytes = decodes ? BLOCK * PANEL / UNITS : vector_offset(1, 0);
@@ -79,7 +82,8 @@ INLINE void add_group(vfloat totals[][2], const struct tile *tile, size_t index,
     for (size_t i = 0; i < size_min(GROUP_BLOCKS, tile->blocks - first); i++) {
         fetch_ahead(tile, first + i);
         ROLLED for (size_t unit = 0; unit < UNITS; unit += 2, weights += 2 * unit_bytes) {
-            add_two_units(sums, &group->units[i][0][unit], weights, height, decodes);
+            add_two_units(sums, &group->units[i][0][unit], weights, height, decodes,
+                          kept ? kept + vector_offset((first + i) * UNITS + unit, 0) : NULL);
         }
     }
     /* A panel lies within one tile of the weights. */
@@ -95,27 +99,36 @@ INLINE void add_group(vfloat totals[][2], const struct tile *tile, size_t index,
 __attribute__((noinline)) static void add_stored(vfloat totals[][2], const struct tile *tile,
                                                  size_t index, size_t height) {
     if (height == 1)
-        add_group(totals, tile, index, 1, true);
+        add_group(totals, tile, index, 1, true, NULL);
     else if (height == 2)
-        add_group(totals, tile, index, 2, true);
+        add_group(totals, tile, index, 2, true, NULL);
     else if (height == 4)
-        add_group(totals, tile, index, 4, true);
+        add_group(totals, tile, index, 4, true, NULL);
     else
-        add_group(totals, tile, index, DECODED_ROWS, true);
+        add_group(totals, tile, index, DECODED_ROWS, true, NULL);
+}
+
+__attribute__((noinline, nonnull)) static void add_and_keep(vfloat totals[][2],
+                                                            const struct tile *tile, size_t index,
+                                                            size_t height, uint8_t *kept) {
+    if (height == 4)
+        add_group(totals, tile, index, 4, true, kept);
+    else
+        add_group(totals, tile, index, DECODED_ROWS, true, kept);
 }
 
 __attribute__((noinline)) static void add_unpacked(vfloat totals[][2], const struct tile *tile,
                                                    size_t index, size_t height) {
     if (height == 4)
-        add_group(totals, tile, index, 4, false);
+        add_group(totals, tile, index, 4, false, NULL);
     else if (ROWS > DECODED_ROWS && height == ROWS) // NOLINT(*-branch-clone): where they are equal
-        add_group(totals, tile, index, ROWS, false);
+        add_group(totals, tile, index, ROWS, false, NULL);
     else
-        add_group(totals, tile, index, DECODED_ROWS, false);
+        add_group(totals, tile, index, DECODED_ROWS, false, NULL);
 }
 
-static void multiply(const struct tile *tile, bool is_unpacked) {
-    size_t height = height_for(tile->rows, is_unpacked);
+static void multiply(const struct tile *tile, bool is_unpacked, uint8_t *kept) {
+    size_t height = height_for(tile->rows, is_unpacked || kept);
     vfloat totals[ROWS][2];
     for (size_t i = 0; i < 2 * height; i++) {
         size_t row = i / 2, column = i % 2 * LANES, left = left_of(tile->columns, column);
@@ -125,8 +138,14 @@ static void multiply(const struct tile *tile, bool is_unpacked) {
             *total += load_up_to(tile->output + row * tile->stride + column, left);
     }
     fetch_output(tile);
+    /* The steps lie behind the panel's codes. */
+    for (size_t index = 0; !is_unpacked && index * GROUP_BLOCKS < tile->blocks; index++)
+        __builtin_prefetch(tile->grids.values + index * PANEL);
     for (size_t index = 0; index * GROUP_BLOCKS < tile->blocks; index++)
-        (is_unpacked ? add_unpacked : add_stored)(totals, tile, index, height);
+        if (kept)
+            add_and_keep(totals, tile, index, height, kept);
+        else
+            (is_unpacked ? add_unpacked : add_stored)(totals, tile, index, height);
     for (size_t row = 0; row < tile->rows; row++)
         for (size_t column = 0; column < tile->columns; column += LANES)
             store_up_to(tile->output + row * tile->stride + column, totals[row][column / LANES],
