@@ -20,6 +20,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
                   snappy yaml-0.1 zlib)
 # Loaded only by the runs that need it.
 pkg_check_modules(CBC REQUIRED cbc)
+pkg_check_modules(MPI ompi-c)
 
 include(cmake/levels.cmake)
 
@@ -38,6 +39,11 @@ target_include_directories(libpare PUBLIC include PRIVATE src ${CMAKE_BINARY_DIR
 target_compile_definitions(libpare PRIVATE PARE_VERSION="${PROJECT_VERSION}"
                            PARE_CBC_LIBRARY="libCbcSolver.so.3")
 target_include_directories(libpare SYSTEM PRIVATE ${CBC_INCLUDE_DIRS})
+if(MPI_FOUND)
+  set_source_files_properties(src/comm/mpi.c PROPERTIES COMPILE_DEFINITIONS
+                              PARE_MPI_LIBRARY="libmpi.so.40")
+  target_include_directories(libpare SYSTEM PRIVATE ${MPI_INCLUDE_DIRS})
+endif()
 target_link_libraries(libpare PRIVATE PkgConfig::DEPENDENCIES OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 
 # The command sees only the public headers.

@@ -24,8 +24,10 @@ def run(command: Command) -> str:
     return done.stdout
 
 
-def peak_anonymous_bytes(command: Command) -> int:
+def peak_anonymous_bytes(command: Command, *, of_children: bool = False) -> int:
     """Run the command and return its highest RssAnon, which leaves out mapped files.
+
+    With `of_children`, it is the highest of any one process that the command starts.
 
     Linux keeps no high-water mark for it, so it is sampled: do not time such a run.
     """
@@ -33,14 +35,22 @@ def peak_anonymous_bytes(command: Command) -> int:
     peak_kib = 0
     with TemporaryFile("w+", errors="replace") as log:
         with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log) as child:
-            status = Path(f"/proc/{child.pid}/status")
+            children = Path(f"/proc/{child.pid}/task/{child.pid}/children")
             while child.poll() is None:
-                if found := re.search(r"RssAnon:\s*(\d+)", status.read_text()):
-                    peak_kib = max(peak_kib, int(found[1]))
+                for pid in children.read_text().split() if of_children else [str(child.pid)]:
+                    peak_kib = max(peak_kib, _anonymous_kib(pid))
                 time.sleep(0.002)
         log.seek(0)
         _check(words, child.returncode, log.read())
     return peak_kib * 1024
+
+
+def _anonymous_kib(pid: str) -> int:
+    try:
+        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    except (FileNotFoundError, ProcessLookupError):  # it has just ended
+        return 0
+    return int(found[1]) if found else 0
 
 
 def _check(words: list[str], status: int, diagnostics: str) -> None:

@@ -21,6 +21,7 @@ class Steps:
     context: Context
     data: Path
     rows: list[list[int]]
+    launcher: process.Command = ()
 
     @classmethod
     def prepare(cls, context: Context, count: int) -> "Steps":
@@ -36,12 +37,13 @@ class Steps:
         """For one run: repeated on the same output, it would find its work done."""
         output = self.context.scratch / "trained"
         shutil.rmtree(output, ignore_errors=True)
-        return pare.command(
+        command = pare.command(
             self.context,
             *("train", model, "-o", output, *self.data_flags, *flags),
             *("--batch-size", BATCH, "--no-shuffle"),
             *("--lr", str(LR), "--schedule", "constant", "--warmup-steps", 0),
         )
+        return [*self.launcher, *command]
 
     def run(self, model: Path, *flags: str | Path) -> Sample:
         """The mean time of a step, the first included. The result is pare's reply."""

@@ -39,6 +39,7 @@ struct command {
     /* The library's early refusals, for `settings` as parsed. May be NULL. */
     pare_status (*check)(struct invocation *);
     const struct operands *operands; /* NULL for one MODEL */
+    bool shares_work;                /* among the ranks of mpirun or srun */
 };
 
 extern const struct command eval_command, export_command, generate_command, grpo_command,

@@ -45,13 +45,18 @@ static enum exit_status invoke(const struct command *command, char **arguments) 
     enum exit_status status = EXIT_BAD_USAGE;
     if (parse_options(&parser, (const char *const *)arguments) && check_required(&parser)) {
         call.context_options.reporter = terminal_reporter(call.quiet);
+        call.context_options.joins_ranks = command->shares_work;
         status = exit_status_of(pare_context_open(&call.context, &call.context_options));
     } else {
         print_error("%s", parser.error);
     }
-    if (status == EXIT_DONE)
+    if (status == EXIT_DONE) {
+        terminal_follow(pare_context_describe(call.context).rank);
         status = command->run(&call);
+    }
     terminal_finish();
+    if (status != EXIT_DONE)
+        pare_context_abort(call.context, (int)status);
     pare_model_close(call.reference);
     pare_model_close(call.model);
     pare_context_close(call.context);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define BAR_SECONDS 0.1
+#define FOLLOWER_SECONDS 3
 #define LINE_SECONDS 10.0
 #define BAR_WIDTH 24
 
@@ -23,6 +24,7 @@ static struct {
     char task[128]; /* empty between tasks */
     uint64_t first_done;
     double started, shown;
+    size_t rank;
 } screen;
 
 static double now(void) {
@@ -46,6 +48,15 @@ void terminal_hide_progress(void) {
     screen.quiet = true;
 }
 
+void terminal_follow(size_t rank) {
+    if (!rank)
+        return;
+    screen.rank = rank;
+    screen.quiet = true;
+    if (!freopen("/dev/null", "w", stdout))
+        clearerr(stdout);
+}
+
 void terminal_finish(void) {
     erase_bar();
 }
@@ -60,7 +71,14 @@ void print_error(const char *format, ...) {
         if (iscntrl((unsigned char)*at))
             *at = '?';
     erase_bar();
-    fprintf(stderr, "pare: error: %s\n", text);
+    if (!screen.rank) {
+        fprintf(stderr, "pare: error: %s\n", text);
+        return;
+    }
+    /* If rank 0 has the same error, it tells it meanwhile, and the launcher signals this one. */
+    sleep(FOLLOWER_SECONDS);
+    if (!caught_signal)
+        fprintf(stderr, "pare: error: rank %zu: %s\n", screen.rank, text);
 }
 
 struct short_text format_amount(double amount, const char *unit) {
@@ -153,7 +171,7 @@ static bool show_progress(void *user, const pare_progress *progress) {
 
 static void show_message(void *user, pare_severity severity, const char *text) {
     (void)user;
-    if (screen.quiet && severity != PARE_WARNING)
+    if (screen.rank || (screen.quiet && severity != PARE_WARNING))
         return;
     erase_bar();
     fprintf(stderr, "%s%s\n", severity == PARE_WARNING ? "pare: warning: " : "", text);

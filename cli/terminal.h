@@ -13,6 +13,9 @@ pare_reporter terminal_reporter(bool quiet);
 /* For when the result itself shows the progress. */
 void terminal_hide_progress(void);
 
+/* Rank 0 speaks for all. The others print only errors of their own. */
+void terminal_follow(size_t rank);
+
 /* Ends a bar that is still on its line. */
 void terminal_finish(void);
 

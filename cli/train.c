@@ -41,6 +41,8 @@ static const struct option options[] = {
     {"scale-lr", "X", FIELD(scale_lr), OPTION_GIVEN_NUMBER,
      .help = "for their base-2 logarithms (default 0.003)"},
     FP8_OPTIONS(pare_train_options),
+    {"backend", "NAME", FIELD(backend), OPTION_TEXT,
+     .help = "under mpirun or srun: ddp (default), zero1 or fsdp"},
     CHECKPOINT_OPTIONS(pare_train_options),
     {"keep-latents", NULL, FIELD(keep_latents), OPTION_FLAG,
      .help = "store the unrounded weights too, for later training"},
@@ -67,6 +69,9 @@ static json_t *describe(const pare_training *result) {
         result->seconds, "tokens_per_second", result->tokens_per_second, "memory_bytes",
         (json_int_t)result->memory_bytes, "held_out", scores, "kept_step",
         (json_int_t)result->kept_step);
+    if (result->ranks > 1)
+        object = merged(object, json_pack("{sI sI}", "ranks", (json_int_t)result->ranks,
+                                          "sent_bytes", (json_int_t)result->sent_bytes));
     if (!result->merge_was_measured)
         return object;
     json_t *merge = merged(describe_score(result, result->merged),
@@ -137,4 +142,5 @@ const struct command train_command = {
     .settings = &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

@@ -36,6 +36,9 @@ typedef struct pare_context_options {
     const char *precision; /* of the inputs to dense products: "auto", "fp32" or "bf16" */
     size_t threads;        /* by default, one for each processor; 1,024 at most */
     pare_reporter reporter;
+    /* Under mpirun or srun, share the work of pare_train with the other ranks. Each must then make
+     * the same calls, and after a failure call pare_context_abort. */
+    bool joins_ranks;
 } pare_context_options;
 
 typedef struct pare_context pare_context;
@@ -46,10 +49,15 @@ pare_status pare_context_open(pare_context **opened, const pare_context_options 
 /* Close its models first. */
 void pare_context_close(pare_context *context);
 
+/* Has the launcher end every rank with this exit status, since the others may be waiting for this
+ * one. Returns only if there are no others. */
+void pare_context_abort(pare_context *context, int exit_status);
+
 /* What the defaults came to. */
 typedef struct pare_context_info {
     const char *device, *instructions, *precision;
     size_t threads;
+    size_t rank, ranks; /* 0 and 1 unless it joined others */
 } pare_context_info;
 
 pare_context_info pare_context_describe(const pare_context *context);

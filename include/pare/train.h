@@ -79,6 +79,8 @@ typedef struct pare_train_options {
     /* If given, routers are trained, with this much of a loss that keeps experts evenly busy. */
     pare_number balance_weight;
     pare_fp8_options fp8;
+    /* How several ranks share the work: "ddp" (the default), "zero1" or "fsdp". */
+    const char *backend;
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */
@@ -108,6 +110,9 @@ typedef struct pare_training {
     bool merge_was_measured;
     pare_checkpoint_score merged;
     double merge_kl;
+
+    size_t ranks;
+    uint64_t sent_bytes; /* by each rank in this call's steps, if tensors go round a ring */
 } pare_training;
 
 /* Refuses what can be refused without a model, and so before a download. `with_teacher` tells

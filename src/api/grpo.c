@@ -230,9 +230,12 @@ pare_status pare_grpo_check(const pare_grpo_options *options) {
 pare_status pare_grpo(pare_model *model, const pare_grpo_options *options,
                       pare_reinforcement **result) {
     double start = omp_get_wtime();
-    struct grpo_job job = {.job = {model->model, .reporter = &model->context->reporter},
-                           .options = *options};
+    struct grpo_job job = {
+        .job = {model->model, .reporter = &model->context->reporter, .comm = model->context->comm},
+        .options = *options};
     *result = NULL;
+    TRY(refuse_if(job.job.comm->size > 1,
+                  "grpo runs in one process, and this context has joined others"));
     TRY(resolve(&job));
     TRY(need_tokenizer(model));
     job.job.tokenizer = model->tokenizer;

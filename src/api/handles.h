@@ -2,12 +2,14 @@
 #ifndef PARE_API_HANDLES_H
 #define PARE_API_HANDLES_H
 
+#include "comm/comm.h"
 #include "model/model.h"
 #include "pare/pare.h"
 #include "text/tokenizer.h"
 
 struct pare_context {
     struct backend *backend;
+    struct comm *comm;
     pare_reporter reporter;
 };
 

@@ -68,7 +68,11 @@ static pare_status check_combinations(const pare_train_options *options, bool wi
 pare_status resolve_job(struct job *job, bool with_teacher) {
     static const char *const keeps[] = {"best", "last", NULL};
     pare_train_options *options = &job->options;
-    size_t keep;
+    static const char *const backends[] = {
+        [SHARD_NOTHING] = "ddp", [SHARD_OPTIMIZER] = "zero1", [SHARD_EVERYTHING] = "fsdp", NULL};
+    size_t keep, backend;
+    TRY(check_choice(&backend, "backend", options->backend, backends));
+    job->sharding = (enum sharding)backend;
     TRY(resolve_optimizer(job));
     TRY(resolve_fp8(&job->fp8, options->fp8));
     TRY(check_choice(&keep, "keep", options->keep, keeps));
@@ -202,8 +206,10 @@ static pare_status run(struct job *job, pare_model *model, pare_training **train
 pare_status pare_train(pare_model *model, const pare_train_options *options,
                        pare_training **training) {
     double start = omp_get_wtime();
-    struct job job = {
-        .model = model->model, .options = *options, .reporter = &model->context->reporter};
+    struct job job = {.model = model->model,
+                      .options = *options,
+                      .reporter = &model->context->reporter,
+                      .comm = model->context->comm};
     *training = NULL;
     pare_status status = run(&job, model, training);
     logit_cache_close(job.cache);

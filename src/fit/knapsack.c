@@ -3,10 +3,10 @@
 #include "fit/knapsack.h"
 
 #include <Cbc_C_Interface.h>
-#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
 
+#include "base/library.h"
 #include "base/memory.h"
 
 #define HAIR 1e-6
@@ -23,17 +23,11 @@ struct cbc {
     CBC_FUNCTIONS(DECLARE)
 };
 
-static bool find_function(void *library, const char *name, void *pointer) {
-    void *found = dlsym(library, name);
-    memcpy(pointer, (const void *)&found, sizeof found);
-    return found;
-}
-
 /* It stays loaded, as its threads may outlive the call. */
 static pare_status load_cbc(struct cbc *cbc) {
     void *library = dlopen(PARE_CBC_LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     bool found = library;
-#define FIND(name) found = found && find_function(library, "Cbc_" #name, (void *)&cbc->name);
+#define FIND(name) found = found && library_find(library, "Cbc_" #name, (void *)&cbc->name);
     CBC_FUNCTIONS(FIND)
     if (!found)
         return fail(PARE_UNSUPPORTED, "a target needs the solver CBC; install it (%s)", dlerror());

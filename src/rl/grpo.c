@@ -102,7 +102,7 @@ static pare_status plan_batching(struct reinforcement *self) {
 
 static struct learner_plan reference_plan(const struct model *model, const struct course *course) {
     return (struct learner_plan){model, .most_tokens = course->learner.most_tokens,
-                                 .memory = MEASURE_ONLY, .loads_blocks = true};
+                                 .memory = MEASURE_ONLY, .keeper = file_keeper()};
 }
 
 static size_t work_bytes(const struct reinforcement *self, const struct course *course) {
@@ -114,7 +114,7 @@ static size_t work_bytes(const struct reinforcement *self, const struct course *
     size_t bytes = learner_bytes(&course->learner) + self->weights.bytes + 16 * tokens +
                    generation_work_bytes(model, self->prompts.longest + rollout->max_tokens);
     return self->job->rule.loss.kl_weight > 0
-               ? bytes + learner_bytes(&reference) + block_bytes(model->head)
+               ? bytes + learner_bytes(&reference) + kept_model_bytes(model)
                : bytes;
 }
 

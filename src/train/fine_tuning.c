@@ -5,12 +5,14 @@
 
 #include "base/report.h"
 #include "train/loop.h"
+#include "train/sharing.h"
 #include "train/trainer.h"
 
 struct fine_tuning {
     struct lessons lessons;
     const struct course *course;
     struct corpora corpora;
+    struct sharing sharing;
     struct learner learner;
     struct sequences batch;
 };
@@ -25,8 +27,18 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
     const struct job *job = lessons->job;
     self_of(lessons)->course = course;
     job_shape(course, job);
+    self_of(lessons)->sharing = sharing_for(trainer_parameters(trainer));
+    course->learner.keeper = sharing_keeper(&self_of(lessons)->sharing);
+    if (trainer_parameters(trainer)->sharding == SHARD_EVERYTHING)
+        course->learner.teacher_keeper = file_keeper();
     TRY(trainer_check_room(trainer, learner_bytes(&course->learner)));
+    /* The text that a teacher writes is the leader's to write, and the others then find it. */
+    bool is_written = job->teacher && (!job->options.data.data || job->options.data.teacher_tokens);
+    if (is_written && !comm_leads(job->comm))
+        TRY(comm_barrier(job->comm));
     TRY(job_rows(corpora, course, job, trainer_folder(trainer)));
+    if (is_written && comm_leads(job->comm))
+        TRY(comm_barrier(job->comm));
     TRY(job_course(course, job));
     *identity =
         course_identity(course, corpus_hash(corpora->training), corpus_hash(corpora->held_out));
@@ -56,6 +68,43 @@ static pare_status show_progress(const struct loop *loop, size_t place) {
                            loop_end_place(loop, loop->course->optimizer.steps - 1) * length);
 }
 
+/* A rank whose loss is not finite goes on without rows, until all can agree on that. */
+static pare_status defer(pare_status *deferred, pare_status status, const struct comm *comm) {
+    if (comm->size == 1 || status != PARE_NOT_FINITE)
+        return status;
+    *deferred = status;
+    return PARE_OK;
+}
+
+static pare_status add_up(struct loss_sums *sums, pare_status deferred, struct comm *comm) {
+    double all[] = {(double)sums->targets, sums->cross_entropy, sums->divergence};
+    TRY(comm_agree(comm, deferred));
+    TRY(comm_reduce(comm, all, COUNT_OF(all), REDUCE_SUM));
+    *sums = (struct loss_sums){(size_t)all[0], all[1], all[2]};
+    return PARE_OK;
+}
+
+/* Each rank takes an equal run of the rows, and makes as many passes as the one with the most. */
+static pare_status learn_rows(struct fine_tuning *self, struct loop *loop, size_t targets,
+                              struct loss_sums *sums) {
+    struct comm *comm = loop->job->comm;
+    const size_t step = loop->progress.step, micro = self->course->micro_batch_rows;
+    const size_t first = step * self->course->batch_rows, rows = loop_end_place(loop, step) - first;
+    const size_t own = first + rows * comm->rank / comm->size, most = divide_up(rows, comm->size);
+    const size_t own_end = first + rows * (comm->rank + 1) / comm->size;
+    pare_status deferred = PARE_OK;
+    TRY(comm_agree(comm, show_progress(loop, first)));
+    for (size_t done = 0; done < most; done += micro) {
+        /* Several ranks stop only between steps. */
+        pare_status wish = done ? show_progress(loop, first + done * comm->size) : PARE_OK;
+        TRY(comm->size == 1 ? wish : PARE_OK);
+        TRY(read_micro_batch(self, loop, own + done, deferred == PARE_OK ? own_end : 0));
+        self->sharing.ends_step = done + micro >= most;
+        TRY(defer(&deferred, learner_learn(&self->learner, &self->batch, targets, sums), comm));
+    }
+    return add_up(sums, deferred, comm);
+}
+
 static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t **record) {
     struct fine_tuning *self = self_of(lessons);
     const struct course *course = self->course;
@@ -68,11 +117,7 @@ static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t 
             targets += self->batch.is_target[i];
     }
     struct loss_sums sums = {0};
-    for (size_t place = first; place < last; place += course->micro_batch_rows) {
-        TRY(show_progress(loop, place));
-        TRY(read_micro_batch(self, loop, place, last));
-        TRY(learner_learn(&self->learner, &self->batch, targets, &sums));
-    }
+    TRY(learn_rows(self, loop, targets, &sums));
     double norm, loss = objective_value(&course->learner.objective, sums);
     TRY(optimizer_step(&loop->optimizer, step, &norm));
     if (loop_is_noted(loop))
@@ -86,24 +131,30 @@ static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t 
     return PARE_OK;
 }
 
+/* `row` is scratch. */
+static pare_status measure_rows(struct loss_sums *sums, struct learner *learner,
+                                const struct fine_tuning *self, struct sequences *row) {
+    const struct job *job = self->lessons.job;
+    size_t count = self->course->held_out_rows;
+    pare_status deferred = PARE_OK;
+    for (size_t first = 0; first < count; first += job->comm->size) {
+        sequences_clear(row);
+        TRY(comm_agree(job->comm, report_progress(job->reporter, "scoring", "rows", first, count)));
+        if (first + job->comm->rank < count && deferred == PARE_OK)
+            TRY(corpus_read(self->corpora.held_out, first + job->comm->rank, row));
+        TRY(defer(&deferred, learner_measure(learner, row, sums), job->comm));
+    }
+    TRY(add_up(sums, deferred, job->comm));
+    return comm_agree(job->comm, report_progress(job->reporter, "scoring", "rows", count, count));
+}
+
 static pare_status measure_held_out(struct loss_sums *sums, struct learner *learner,
                                     const struct fine_tuning *self) {
-    const pare_reporter *reporter = self->lessons.job->reporter;
-    size_t count = self->course->held_out_rows;
     struct sequences row = {0};
-    pare_status status = PARE_OK;
     *sums = (struct loss_sums){0};
-    for (size_t i = 0; status == PARE_OK && i < count; i++) {
-        sequences_clear(&row);
-        status = report_progress(reporter, "scoring", "rows", i, count);
-        if (status == PARE_OK)
-            status = corpus_read(self->corpora.held_out, i, &row);
-        if (status == PARE_OK)
-            status = learner_measure(learner, &row, sums);
-    }
+    pare_status status = measure_rows(sums, learner, self, &row);
     sequences_free(&row);
-    TRY(status);
-    return report_progress(reporter, "scoring", "rows", count, count);
+    return status;
 }
 
 static double mean_divergence(struct loss_sums sums) {
@@ -146,10 +197,13 @@ static double badness(const struct lessons *lessons, const json_t *scores) {
 
 static pare_status measure_other(struct loss_sums *sums, const struct fine_tuning *self,
                                  const struct model *model, struct objective objective) {
+    const struct learner_plan *usual = &self->course->learner;
     struct learner learner = {0};
     pare_status status = learner_open(
-        &learner, &(struct learner_plan){model, objective, self->course->learner.most_tokens,
-                                         MEASURE_ONLY, .observer = NULL});
+        &learner, &(struct learner_plan){model, objective, usual->most_tokens, MEASURE_ONLY,
+                                         .teacher_keeper = objective.teacher == usual->model
+                                                               ? usual->keeper
+                                                               : usual->teacher_keeper});
     if (status == PARE_OK)
         status = measure_held_out(sums, &learner, self);
     learner_close(&learner);
@@ -170,7 +224,7 @@ static pare_status score_merged(struct lessons *lessons, struct model *merged, j
 }
 
 static pare_status describe(pare_training **result, const struct outcome *outcome,
-                            const char *method) {
+                            const struct lessons *lessons) {
     const json_t *summary = outcome->summary, *merge = json_field(summary, "merge");
     size_t records = json_array_size(outcome->history);
     pare_training *training = *result =
@@ -180,7 +234,9 @@ static pare_status describe(pare_training **result, const struct outcome *outcom
     pare_checkpoint_score *scores = (pare_checkpoint_score *)(training + 1);
     double *losses = (double *)(scores + records);
     *training = (pare_training){
-        .method = method,
+        .method = lessons->method,
+        .ranks = lessons->job->comm->size,
+        .sent_bytes = outcome->sent_bytes,
         .losses = losses,
         .lr = number_at(json_field(summary, "course"), "lr"),
         .trainable_parameters = count_at(summary, "trainable_parameters"),
@@ -226,7 +282,7 @@ pare_status fine_tune(pare_training **result, const struct job *job) {
     struct outcome outcome = {0};
     pare_status status = train(&outcome, &self.lessons);
     if (status == PARE_OK)
-        status = describe(result, &outcome, self.lessons.method);
+        status = describe(result, &outcome, &self.lessons);
     outcome_free(&outcome);
     corpora_close(&self.corpora);
     return status;

@@ -39,6 +39,7 @@ static pare_status open_record(struct fp8_training *fp8) {
     size_t rows = FP8_ROLES * fp8->model->linear_count;
     TRY(ALLOC(fp8->record, rows * row_floats(fp8)));
     TRY(ALLOC(fp8->host_amaxes, rows));
+    TRY(ALLOC(fp8->shared_amaxes, rows));
     TRY(DEVICE_ALLOC(backend, fp8->amaxes, rows));
     fp8->record_floats = rows * row_floats(fp8);
     for (size_t i = 0; i < rows; i++) {
@@ -83,6 +84,7 @@ void fp8_close(struct fp8_training *fp8) {
     fp8_caster_close(&fp8->caster, fp8->model->backend);
     RUN(fp8->model->backend, release, fp8->amaxes);
     mem_free(fp8->host_amaxes);
+    mem_free(fp8->shared_amaxes);
     mem_free(fp8->record);
     mem_free(fp8->layers);
     *fp8 = (struct fp8_training){0};
@@ -104,7 +106,9 @@ size_t fp8_bytes(const struct fp8_training *fp8) {
     return bytes + fp8->record_floats * sizeof(float);
 }
 
-static pare_status cast_stored(struct linear *linear, struct backend *backend) {
+pare_status fp8_cast_frozen(struct linear *linear, struct backend *backend) {
+    if (!linear->fp8 || linear->gradient)
+        return PARE_OK;
     float *values;
     TRY(DEVICE_ALLOC(backend, values, linear_weight_count(linear)));
     pare_status status = upload_layer(backend, values, &linear->stored);
@@ -125,8 +129,8 @@ pare_status fp8_engage(const struct fp8_training *fp8) {
             RUN(fp8->model->backend, release_matrix, linear->matrix);
             linear->matrix = NULL;
         }
-        if (!linear->gradient)
-            TRY(cast_stored(linear, fp8->model->backend));
+        if (!fp8->settings.is_transient)
+            TRY(fp8_cast_frozen(linear, fp8->model->backend));
     }
     return PARE_OK;
 }
@@ -138,15 +142,18 @@ void fp8_disengage(const struct fp8_training *fp8) {
     }
 }
 
-pare_status fp8_record_step(const struct fp8_training *fp8) {
+pare_status fp8_record_step(const struct fp8_training *fp8, struct comm *comm) {
     if (!fp8->record)
         return PARE_OK;
     TRY(RUN(fp8->model->backend, download, fp8->host_amaxes, fp8->amaxes,
             row_count(fp8) * sizeof(float)));
+    for (size_t i = 0; i < row_count(fp8); i++)
+        fp8->shared_amaxes[i] = fp8->host_amaxes[i];
+    TRY(comm_reduce(comm, fp8->shared_amaxes, row_count(fp8), REDUCE_MAX));
     for (size_t i = 0; i < row_count(fp8); i++) {
         float *scale = fp8->record + i * row_floats(fp8), *history = scale + 1, amax = 0;
         memmove(history + 1, history, (fp8->settings.history - 1) * sizeof *history);
-        *history = fp8->host_amaxes[i];
+        *history = (float)fp8->shared_amaxes[i];
         for (size_t age = 0; age < fp8->settings.history; age++)
             amax = fmaxf(amax, history[age]);
         struct fp8_scheme type = {.is_e5m2 = i % FP8_ROLES == FP8_GRADIENT && fp8->settings.hybrid};
@@ -169,8 +176,8 @@ pare_status fp8_take_scales(const struct fp8_training *fp8) {
         /* Frozen weights keep their amax, and are cast again only when their scale moves. */
         if (i % FP8_ROLES != FP8_WEIGHTS || !linear->fp8)
             TRY(RUN(backend, clear, fp8->amaxes + i, sizeof(float)));
-        else if (is_new && !linear->gradient)
-            TRY(cast_stored(linear, backend));
+        else if (is_new && !fp8->settings.is_transient)
+            TRY(fp8_cast_frozen(linear, backend));
     }
     return PARE_OK;
 }

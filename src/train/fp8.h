@@ -3,6 +3,7 @@
 #ifndef PARE_TRAIN_FP8_H
 #define PARE_TRAIN_FP8_H
 
+#include "comm/comm.h"
 #include "model/fp8_products.h"
 #include "model/model.h"
 
@@ -20,6 +21,7 @@ struct fp8_settings {
     enum fp8_recipe recipe;
     bool float_scales;                /* of blocks, in place of powers of two */
     bool alone;                       /* no other copy of the weights is held beside the masters */
+    bool is_transient;                /* a block's weights are cast each time that it runs */
     size_t first_layers, last_layers; /* that stay in high precision */
     size_t history, margin;           /* of delayed scaling */
 };
@@ -35,6 +37,7 @@ struct fp8_training {
     float *record;
     size_t record_floats;
     float *amaxes, *host_amaxes;
+    double *shared_amaxes;
 };
 
 /* What the number of tokens in a product should be a multiple of. */
@@ -56,12 +59,15 @@ size_t fp8_bytes(const struct fp8_training *fp8);
  * to be shown their values. */
 pare_status fp8_engage(const struct fp8_training *fp8);
 
+/* For transient weights. Does nothing to a linear that is trained, or not in FP8. */
+pare_status fp8_cast_frozen(struct linear *linear, struct backend *backend);
+
 /* Turns them back, and frees their FP8 weights. They may have no matrix then. */
 void fp8_disengage(const struct fp8_training *fp8);
 
-/* After an update: delayed scaling takes in the step's amaxes. Then, or after the record was
+/* After an update: delayed scaling takes in the amaxes of all ranks. Then, or after the record was
  * restored, fp8_take_scales hands the layers their new scales. */
-pare_status fp8_record_step(const struct fp8_training *fp8);
+pare_status fp8_record_step(const struct fp8_training *fp8, struct comm *comm);
 pare_status fp8_take_scales(const struct fp8_training *fp8);
 
 #endif

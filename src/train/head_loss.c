@@ -207,6 +207,8 @@ pare_status head_loss_run(struct head_loss *head, const struct head_input *input
                           struct loss_sums *sums) {
     const struct tokens *tokens = &input->sequences->rows.tokens;
     size_t count = 0;
+    if (!tokens->count)
+        return PARE_OK;
     for (size_t i = 1; i < tokens->count; i++)
         if (input->sequences->is_target[i]) {
             head->places[count] = (uint32_t)i - 1;

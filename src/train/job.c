@@ -214,6 +214,10 @@ pare_status job_course(struct course *course, const struct job *job) {
     if (!options->batch_size)
         course->batch_rows = default_batch_rows(course, options);
     course->micro_batch_rows = size_min(course->micro_batch_rows, course->batch_rows);
+    if (course->batch_rows < job->comm->size)
+        report(job->reporter, PARE_WARNING,
+               "a step has %zu row%s for %zu ranks, so some are idle; raise batch-size",
+               COUNTED(course->batch_rows), job->comm->size);
     size_t steps = options->steps.given
                        ? options->steps.value
                        : divide_up(course->rows * size_max(options->epochs, 1), course->batch_rows);

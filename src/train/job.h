@@ -18,6 +18,8 @@ struct job {
     enum schedule schedule;
     bool narrow_moments, keeps_last;
     struct fp8_settings fp8;
+    struct comm *comm;
+    enum sharding sharding;
     double rate_cut; /* what the default rate is divided by; 0 for 1 */
     const pare_reporter *reporter;
 };

@@ -74,35 +74,49 @@ static struct pass make_pass(const struct learner *learner, const struct rows *r
     };
 }
 
-static pare_status run_in_place(const struct model *model, const struct pass *pass,
-                                const int32_t *ids, bool loads_blocks) {
+static pare_status open_block(struct keeper *keeper, const struct model *model, size_t block) {
+    return keeper ? keeper->open(keeper, model, block) : PARE_OK;
+}
+
+static void close_block(struct keeper *keeper, const struct model *model, size_t block) {
+    if (keeper)
+        keeper->close(keeper, model, block);
+}
+
+static pare_status pass_on(struct keeper *keeper, size_t block) {
+    return keeper ? keeper->pass_on(keeper, block) : PARE_OK;
+}
+
+static pare_status run_block(const struct model *model, struct keeper *keeper, size_t index,
+                             const struct pass *pass) {
+    TRY(open_block(keeper, model, index));
+    if (pass->tokens)
+        TRY(model->blocks[index]->kind->forward(model->blocks[index], pass));
+    close_block(keeper, model, index);
+    return PARE_OK;
+}
+
+static pare_status run_in_place(const struct model *model, struct keeper *keeper,
+                                const struct pass *pass, const int32_t *ids) {
     TRY(model_embed(model, pass->residual, ids, pass->tokens));
-    for (size_t i = 0; i < model->block_count; i++) {
-        struct block *block = model->blocks[i];
-        if (loads_blocks)
-            TRY(block_load(block, model->backend));
-        TRY(block->kind->forward(block, pass));
-        if (loads_blocks)
-            block_unload(block, model->backend);
-    }
+    for (size_t i = 0; i < model->block_count; i++)
+        TRY(run_block(model, keeper, i, pass));
     return PARE_OK;
 }
 
 static pare_status run_teacher(const struct learner *learner, struct pass pass,
                                const int32_t *ids) {
+    const struct model *teacher = learner->plan.objective.teacher;
     pass.observer = NULL;
     pass.residual = learner->teacher_stream;
-    return learner->plan.objective.teacher
-               ? run_in_place(learner->plan.objective.teacher, &pass, ids, false)
-               : PARE_OK;
+    return teacher ? run_in_place(teacher, learner->plan.teacher_keeper, &pass, ids) : PARE_OK;
 }
 
 pare_status learner_measure(struct learner *learner, const struct sequences *sequences,
                             struct loss_sums *sums) {
     struct pass pass = make_pass(learner, &sequences->rows);
     TRY(run_teacher(learner, pass, sequences->rows.tokens.ids));
-    TRY(run_in_place(learner->plan.model, &pass, sequences->rows.tokens.ids,
-                     learner->plan.loads_blocks));
+    TRY(run_in_place(learner->plan.model, learner->plan.keeper, &pass, sequences->rows.tokens.ids));
     return head_loss_run(
         &learner->head,
         &(struct head_input){sequences, pass.residual, learner->teacher_stream, .gradient = NULL},
@@ -125,7 +139,7 @@ static pare_status go_forward(const struct learner *learner, struct pass *pass,
         const float *input = take_floats(&pass->residual, pass->tokens * model->width);
         TRY(RUN(pass->backend, copy_rows,
                 &(struct row_copy){pass->residual, input, NULL, NULL, pass->tokens, model->width}));
-        TRY(block->kind->forward(block, pass));
+        TRY(run_block(model, learner->plan.keeper, i, pass));
         pass->kept += kept_step(learner, block, pass->tokens);
     }
     return PARE_OK;
@@ -133,6 +147,7 @@ static pare_status go_forward(const struct learner *learner, struct pass *pass,
 
 static pare_status go_back(const struct learner *learner, struct pass pass, const int32_t *ids) {
     const struct model *model = learner->plan.model;
+    struct keeper *keeper = learner->plan.keeper;
     size_t lowest = 0;
     while (!model->embedding_gradient && lowest < model->block_count &&
            !block_is_trained(model->blocks[lowest]))
@@ -143,15 +158,20 @@ static pare_status go_back(const struct learner *learner, struct pass pass, cons
         const struct block *block = model->blocks[i];
         pass.residual -= pass.tokens * model->width;
         pass.kept -= kept_step(learner, block, pass.tokens);
-        if (learner->plan.memory == KEEP_INPUTS)
+        TRY(open_block(keeper, model, i));
+        if (pass.tokens && learner->plan.memory == KEEP_INPUTS)
             TRY(block->kind->forward(block, &pass));
-        TRY(block->kind->backward(block, &pass, learner->gradient));
+        if (pass.tokens)
+            TRY(block->kind->backward(block, &pass, learner->gradient));
+        close_block(keeper, model, i);
+        TRY(pass_on(keeper, i));
     }
-    if (!model->embedding_gradient)
-        return PARE_OK;
-    TRY(model_scale_embedded(model, learner->gradient, pass.tokens));
-    return RUN(pass.backend, add_rows, model->embedding_gradient, (const uint32_t *)ids,
-               learner->gradient, pass.tokens, model->width);
+    if (model->embedding_gradient) {
+        TRY(model_scale_embedded(model, learner->gradient, pass.tokens));
+        TRY(RUN(pass.backend, add_rows, model->embedding_gradient, (const uint32_t *)ids,
+                learner->gradient, pass.tokens, model->width));
+    }
+    return pass_on(keeper, model->block_count);
 }
 
 pare_status learner_learn(struct learner *learner, const struct sequences *sequences,
@@ -160,12 +180,17 @@ pare_status learner_learn(struct learner *learner, const struct sequences *seque
     struct pass pass = make_pass(learner, &sequences->rows);
     TRY(run_teacher(learner, pass, ids));
     TRY(go_forward(learner, &pass, ids));
-    TRY(head_loss_run(&learner->head,
+    pare_status status =
+        head_loss_run(&learner->head,
                       &(struct head_input){sequences, pass.residual, learner->teacher_stream,
                                            learner->gradient, 1 / (double)step_targets, NULL},
-                      sums));
+                      sums);
+    if (status != PARE_OK && status != PARE_NOT_FINITE)
+        return status;
+    pass.tokens = status == PARE_OK ? pass.tokens : 0;
     pass.balance = (float)(learner->plan.balance_weight / (double)step_targets);
-    return go_back(learner, pass, ids);
+    TRY(go_back(learner, pass, ids));
+    return status;
 }
 
 bool learner_can_branch(const struct model *model) {
@@ -196,7 +221,7 @@ pare_status learner_criticize(struct learner *learner, struct branches branches,
     pass.is_invariant = true;
     graft(learner, branches);
     TRY(learns ? go_forward(learner, &pass, ids)
-               : run_in_place(learner->plan.model, &pass, ids, learner->plan.loads_blocks));
+               : run_in_place(learner->plan.model, learner->plan.keeper, &pass, ids));
     TRY(head_loss_run(&learner->head,
                       &(struct head_input){branches.sequences, pass.residual,
                                            .gradient = learns ? learner->gradient : NULL,

@@ -3,6 +3,7 @@
 #define PARE_TRAIN_LEARNER_H
 
 #include "train/head_loss.h"
+#include "train/keeper.h"
 
 enum memory_plan {
     MEASURE_ONLY, /* there is no backward pass */
@@ -17,7 +18,7 @@ struct learner_plan {
     enum memory_plan memory;
     struct observer *observer; /* of the model's forward passes; may be NULL */
     double balance_weight;
-    bool loads_blocks; /* only the head is loaded, and each block just while it measures */
+    struct keeper *keeper, *teacher_keeper; /* NULL for a model that is simply loaded */
 };
 
 /* Zeroed, it may be closed. */
@@ -34,7 +35,8 @@ size_t learner_bytes(const struct learner_plan *plan);
 pare_status learner_open(struct learner *learner, const struct learner_plan *plan);
 void learner_close(struct learner *learner);
 
-/* Adds the losses of the targets to `sums`. */
+/* Adds the losses of the targets to `sums`. There may be no sequence: a rank without rows must
+ * still take its part in the pass. And so it does after a loss that is not finite. */
 pare_status learner_measure(struct learner *learner, const struct sequences *sequences,
                             struct loss_sums *sums);
 

@@ -12,7 +12,7 @@
 /* Takes over `entry`. */
 static pare_status record(struct loop *loop, json_t *entry) {
     TRY(json_push(loop->progress.history, entry));
-    return metrics_add(loop->metrics, entry);
+    return loop->metrics ? metrics_add(loop->metrics, entry) : PARE_OK;
 }
 
 static const json_t *find_scores(const struct loop *loop, size_t step) {
@@ -85,8 +85,10 @@ bool loop_is_noted(const struct loop *loop) {
 
 static pare_status make_step(struct loop *loop) {
     double start = omp_get_wtime();
+    uint64_t sent = loop->job->comm->sent_bytes;
     json_t *entry;
     TRY(loop->lessons->step(loop->lessons, loop, &entry));
+    loop->sent_bytes += loop->job->comm->sent_bytes - sent;
     loop->seconds += omp_get_wtime() - start;
     loop->tokens += (uint64_t)json_integer_value(json_field(entry, "tokens"));
     loop->progress.step++;
@@ -108,7 +110,9 @@ static pare_status advance(struct loop *loop) {
     if (lacks_scores(loop))
         TRY(evaluate(loop));
     size_t step = loop->progress.step, every = loop->job->options.save_every;
-    bool due = every ? step % every == 0 : omp_get_wtime() - loop->saved_at >= SAVE_SECONDS;
+    double unsaved = omp_get_wtime() - loop->saved_at;
+    TRY(comm_reduce(loop->job->comm, &unsaved, 1, REDUCE_MAX));
+    bool due = every ? step % every == 0 : unsaved >= SAVE_SECONDS;
     return due || step == loop->course->optimizer.steps ? save(loop) : PARE_OK;
 }
 
@@ -125,7 +129,8 @@ static pare_status begin(struct loop *loop) {
     loop->saved_at = omp_get_wtime();
     if (!progress->step && !(progress->history = json_array()))
         return fail(PARE_NO_MEMORY, "out of memory for the metrics");
-    TRY(metrics_open(&loop->metrics, loop->folder, progress->history));
+    if (comm_leads(loop->job->comm))
+        TRY(metrics_open(&loop->metrics, loop->folder, progress->history));
     if (!progress->step)
         return PARE_OK;
     if (course->held_out_rows && !find_scores(loop, progress->best_step))
@@ -170,7 +175,9 @@ static pare_status run_steps(struct loop *loop) {
                         "stopped, with step %zu saved in %s; the same command goes on from there",
                         loop->progress.step, loop->folder);
         }
-        if (status != PARE_OK && loop->can_save && loop->progress.step)
+        /* The other ranks know nothing of it, and would not join in. */
+        if (status != PARE_OK && loop->can_save && loop->progress.step &&
+            loop->job->comm->size == 1)
             return save_after(loop, status);
         TRY(status);
     }

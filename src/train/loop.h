@@ -11,13 +11,13 @@ struct loop {
     const struct job *job;
     const struct course *course;
     struct lessons *lessons;
-    const struct parameters *parameters; /* loaded, as is the teacher */
+    struct parameters *parameters; /* loaded, as is the teacher */
     const char *folder;
 
     struct progress progress;
     size_t resumed_from;
-    uint64_t tokens; /* of the steps made here */
-    double seconds;  /* that those took */
+    uint64_t tokens, sent_bytes; /* of the steps made here */
+    double seconds;              /* that those took */
 
     struct optimizer optimizer;
     struct metrics *metrics;

@@ -19,7 +19,7 @@ size_t optimizer_state_bytes(const struct parameters *parameters,
     size_t bytes = 0;
     for (size_t i = 0; i < parameters->count; i++)
         if (!parameters->items[i].frozen)
-            bytes += moment_bytes(parameter_room(&parameters->items[i]), settings->narrow);
+            bytes += moment_bytes(parameters->items[i].own.room, settings->narrow);
     return bytes;
 }
 
@@ -111,12 +111,14 @@ static pare_status update(const struct optimizer *optimizer, struct adamw job, s
 }
 
 static pare_status gradient_norm(const struct parameters *parameters, double *norm) {
-    double squares = 0;
-    for (size_t i = 0; i < parameters->count; i++)
-        if (!parameters->items[i].frozen)
-            TRY(RUN(parameters->model->backend, sum_squares, &squares,
-                    parameters->items[i].gradients, parameter_count(&parameters->items[i])));
-    *norm = sqrt(squares);
+    double squares[2] = {0}; /* of what every rank has, and of this one's slices */
+    for (const struct parameter *p = parameters->items; p < parameters->items + parameters->count;
+         p++)
+        if (!p->frozen)
+            TRY(RUN(parameters->model->backend, sum_squares, &squares[p->is_sharded],
+                    p->own.gradients, p->own.count));
+    TRY(comm_reduce(parameters->comm, &squares[1], 1, REDUCE_SUM));
+    *norm = sqrt(squares[0] + squares[1]);
     return PARE_OK;
 }
 
@@ -138,9 +140,9 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, doubl
             (is_scale ? s->scale_rate : s->rate) * schedule_at(s, turn / size_max(s->updates, 1));
         double decay = is_scale || parameter->kind == PARAMETER_VECTOR ? 0 : s->weight_decay;
         struct adamw job = {
-            .values = parameter->values,
-            .gradients = parameter->gradients,
-            .count = parameter_room(parameter),
+            .values = parameter->own.values,
+            .gradients = parameter->own.gradients,
+            .count = parameter->own.room,
             .narrow = s->narrow,
             .gradient_scale = s->clip > 0 ? (float)fmin(s->clip / (*norm + 1e-6), 1) : 1,
             .beta1 = (float)s->beta1,
@@ -149,12 +151,12 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, doubl
             .step_size = (float)(rate / (1 - pow(s->beta1, (double)turn + 1))),
             .root_gain = (float)(1 / sqrt(1 - pow(s->beta2, (double)turn + 1))),
             .epsilon = (float)s->epsilon,
-            .noise = (uint32_t)random_bits(0, turn, i),
+            .noise = (uint32_t)(random_bits(0, turn, i) + parameter->own.first / MOMENT_BLOCK),
         };
         TRY(update(optimizer, job, first));
         first += moment_bytes(job.count, s->narrow);
     }
-    TRY(fp8_record_step(&parameters->fp8));
+    TRY(fp8_record_step(&parameters->fp8, parameters->comm));
     return parameters_apply(parameters);
 }
 

@@ -7,8 +7,8 @@
 struct outcome {
     json_t *summary, *history; /* the first has the manifest's keys */
     size_t resumed_from, memory_bytes;
-    uint64_t tokens; /* of the steps that this call made */
-    double seconds;  /* that those took */
+    uint64_t tokens, sent_bytes; /* of the steps that this call made */
+    double seconds;              /* that those took */
 };
 
 void outcome_free(struct outcome *outcome);

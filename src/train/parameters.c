@@ -6,16 +6,8 @@
 #include "backend/training.h"
 #include "base/random.h"
 #include "numeric/minifloat.h"
-
-size_t parameter_room(const struct parameter *parameter) {
-    return round_up(parameter_count(parameter), MOMENT_BLOCK);
-}
-
-static size_t block_scale_count(const struct parameter *parameter) {
-    return parameter_is_quantized(parameter)
-               ? weights_scale_bytes(&parameter->linear->stored.weights)
-               : 0;
-}
+#include "train/keeper.h"
+#include "train/placement.h"
 
 struct rounder parameter_rounder(const struct parameters *parameters,
                                  const struct parameter *parameter) {
@@ -24,34 +16,22 @@ struct rounder parameter_rounder(const struct parameters *parameters,
                             parameters->codes};
 }
 
-struct totals {
-    size_t values, block_scales, most_codes;
-};
-
-static struct totals count_totals(const struct parameters *parameters) {
-    struct totals totals = {0};
-    for (size_t i = 0; i < parameters->count; i++) {
-        const struct parameter *parameter = &parameters->items[i];
-        totals.values += parameter_room(parameter);
-        totals.block_scales += block_scale_count(parameter);
-        if (parameter_is_quantized(parameter))
-            totals.most_codes =
-                size_max(totals.most_codes, weights_bytes(&parameter->linear->stored.weights));
-    }
-    return totals;
-}
-
 size_t parameters_bytes(const struct parameters *parameters) {
-    struct totals totals = count_totals(parameters);
-    size_t bytes = 2 * totals.values * sizeof(float) + totals.block_scales + totals.most_codes;
-    size_t dense_bytes = parameters->model->backend->precision == PRECISION_BF16 ? 2 : 4;
+    const struct model *model = parameters->model;
+    struct pools pools = place_in_pools(parameters);
+    size_t bytes =
+        (pools.values + pools.gradients) * sizeof(float) + pools.block_scales + pools.codes;
+    size_t dense_bytes = model->backend->precision == PRECISION_BF16 ? 2 : 4;
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
-        if (parameter->linear && !is_quantized(&parameter->linear->stored))
+        if (parameter->linear && !parameter->is_transient &&
+            !is_quantized(&parameter->linear->stored))
             bytes += dense_bytes * parameter_count(parameter) -
                      weights_bytes(&parameter->linear->stored.weights);
     }
-    return bytes + model_bytes(parameters->model) + fp8_bytes(&parameters->fp8);
+    return bytes + fp8_bytes(&parameters->fp8) +
+           (parameters->sharding == SHARD_EVERYTHING ? kept_model_bytes(model)
+                                                     : model_bytes(model));
 }
 
 /* Points the model at a parameter's values and gradients, or with NULL, away from them. */
@@ -90,12 +70,6 @@ static pare_status apply(const struct parameters *parameters, const struct param
     return RUN(backend, update_matrix, &parameter->linear->matrix, &weights);
 }
 
-pare_status parameters_apply(const struct parameters *parameters) {
-    for (size_t i = 0; i < parameters->count; i++)
-        TRY(apply(parameters, &parameters->items[i], parameters->items[i].values));
-    return PARE_OK;
-}
-
 /* As the files hold a parameter; NULL if that is not as a dense tensor of the model. */
 static const struct weights *stored_dense(const struct model *model,
                                           const struct parameter *parameter) {
@@ -107,23 +81,62 @@ static const struct weights *stored_dense(const struct model *model,
     return dense ? &parameter->linear->stored.weights : NULL;
 }
 
-pare_status parameters_apply_as_stored(const struct parameters *parameters) {
-    struct backend *backend = parameters->model->backend;
-    fp8_disengage(&parameters->fp8);
-    for (size_t i = 0; i < parameters->count; i++) {
-        const struct parameter *parameter = &parameters->items[i];
-        const struct weights *stored = stored_dense(parameters->model, parameter);
-        if (stored)
-            TRY(RUN(backend, round_values, parameter->gradients, parameter->values, parameter->rows,
-                    parameter->columns, stored->rounding));
-        TRY(apply(parameters, parameter, stored ? parameter->gradients : parameter->values));
-    }
-    return model_load(parameters->model);
+/* Between a slice and its place among the whole values. */
+static pare_status copy_slice(struct backend *backend, const struct parameter *parameter,
+                              bool to_whole) {
+    float *own = parameter->own.values, *place = parameter->values + parameter->own.first;
+    if (own == place)
+        return PARE_OK;
+    return RUN(backend, copy_rows,
+               &(struct row_copy){to_whole ? place : own, to_whole ? own : place, NULL, NULL,
+                                  parameter->own.room / MOMENT_BLOCK, MOMENT_BLOCK});
 }
 
-pare_status parameters_resume(const struct parameters *parameters) {
+pare_status parameter_gather(const struct parameters *parameters,
+                             const struct parameter *parameter) {
+    if (!parameter->is_sharded)
+        return PARE_OK;
+    TRY(copy_slice(parameters->model->backend, parameter, true));
+    return comm_gather(parameters->comm, parameter->values, parameter->own.room);
+}
+
+pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter) {
+    const struct weights *stored = stored_dense(parameters->model, parameter);
+    float *values = parameter->values;
+    TRY(parameter_gather(parameters, parameter));
+    if (parameters->shows_stored && stored) {
+        values = parameter_borrows_values(parameter) ? values : parameter->gradients;
+        TRY(RUN(parameters->model->backend, round_values, values, parameter->values,
+                parameter->rows, parameter->columns, stored->rounding));
+    }
+    return apply(parameters, parameter, values);
+}
+
+pare_status parameters_apply(const struct parameters *parameters) {
+    for (size_t i = 0; i < parameters->count; i++)
+        if (!parameters->items[i].is_transient)
+            TRY(parameter_show(parameters, &parameters->items[i]));
+    return PARE_OK;
+}
+
+/* What is not trained. */
+static pare_status load_rest(const struct parameters *parameters) {
+    const struct model *model = parameters->model;
+    return parameters->sharding == SHARD_EVERYTHING ? block_load(model->head, model->backend)
+                                                    : model_load(model);
+}
+
+pare_status parameters_apply_as_stored(struct parameters *parameters) {
+    parameters->shows_stored = true;
+    fp8_disengage(&parameters->fp8);
+    TRY(parameters_apply(parameters));
+    return load_rest(parameters);
+}
+
+pare_status parameters_resume(struct parameters *parameters) {
+    parameters->shows_stored = false;
     TRY(RUN(parameters->model->backend, clear, parameters->gradients,
-            count_totals(parameters).values * sizeof(float)));
+            place_in_pools(parameters).gradients * sizeof(float)));
     TRY(fp8_engage(&parameters->fp8));
     return parameters_apply(parameters);
 }
@@ -185,8 +198,11 @@ pare_status parameters_reset(const struct parameters *parameters, uint64_t seed,
                              const pare_reporter *reporter) {
     struct latents latents = {.model = parameters->model, .reporter = reporter};
     pare_status status = PARE_OK;
-    for (size_t i = 0; status == PARE_OK && i < parameters->count; i++)
+    for (size_t i = 0; status == PARE_OK && i < parameters->count; i++) {
         status = reset(parameters, i, seed, &latents);
+        if (status == PARE_OK)
+            status = copy_slice(parameters->model->backend, &parameters->items[i], false);
+    }
     if (status == PARE_OK)
         latents_report(&latents);
     latents_close(&latents);
@@ -196,26 +212,21 @@ pare_status parameters_reset(const struct parameters *parameters, uint64_t seed,
 pare_status parameters_load(struct parameters *parameters, uint64_t seed,
                             const pare_reporter *reporter) {
     struct backend *backend = parameters->model->backend;
-    struct totals totals = count_totals(parameters), used = {0};
+    struct pools pools = place_in_pools(parameters);
     parameters->seed = seed;
-    TRY(DEVICE_ALLOC(backend, parameters->values, totals.values));
-    TRY(DEVICE_ALLOC(backend, parameters->gradients, totals.values));
-    TRY(DEVICE_ALLOC(backend, parameters->block_scales, totals.block_scales));
-    TRY(DEVICE_ALLOC(backend, parameters->codes, totals.most_codes));
-    TRY(RUN(backend, clear, parameters->values, totals.values * sizeof(float)));
+    TRY(DEVICE_ALLOC(backend, parameters->values, pools.values));
+    TRY(DEVICE_ALLOC(backend, parameters->gradients, pools.gradients));
+    TRY(DEVICE_ALLOC(backend, parameters->block_scales, pools.block_scales));
+    TRY(DEVICE_ALLOC(backend, parameters->codes, pools.codes));
+    TRY(RUN(backend, clear, parameters->values, pools.values * sizeof(float)));
+    place_in_pools(parameters);
     for (size_t i = 0; i < parameters->count; i++) {
-        struct parameter *parameter = &parameters->items[i];
-        parameter->values = parameters->values + used.values;
-        parameter->gradients = parameters->gradients + used.values;
-        if (block_scale_count(parameter))
-            parameter->block_scales = parameters->block_scales + used.block_scales;
+        const struct parameter *parameter = &parameters->items[i];
         attach(parameters->model, parameter, parameter->values, parameter->gradients);
-        used.values += parameter_room(parameter);
-        used.block_scales += block_scale_count(parameter);
     }
     TRY(parameters_reset(parameters, seed, reporter));
     TRY(parameters_resume(parameters));
-    return model_load(parameters->model);
+    return load_rest(parameters);
 }
 
 pare_status parameters_finish_gradients(const struct parameters *parameters) {
@@ -224,13 +235,22 @@ pare_status parameters_finish_gradients(const struct parameters *parameters) {
         const struct parameter *weights = &parameters->items[i];
         if (!weights->has_log_scales)
             continue;
-        struct scaled_values values = {weights->values, weights->block_scales, weights->rows,
-                                       weights->columns, weights->linear->stored.weights.rounding};
-        TRY(RUN(backend, scale_gradients, weights[1].gradients, &values, weights->gradients));
+        /* Each block of the slice counts as a row. */
+        const struct slice *own = &weights->own;
+        size_t first = own->first / NVFP4_BLOCK;
+        if (own->count)
+            TRY(RUN(backend, scale_gradients, weights[1].gradients + first,
+                    &(struct scaled_values){own->values, weights->block_scales + first,
+                                            own->count / NVFP4_BLOCK, NVFP4_BLOCK,
+                                            weights->linear->stored.weights.rounding},
+                    own->gradients));
+        if (weights->is_sharded)
+            TRY(comm_start_sum(parameters->comm, weights[1].gradients,
+                               parameter_count(&weights[1])));
         if (weights->frozen)
-            TRY(RUN(backend, clear, weights->gradients, parameter_count(weights) * sizeof(float)));
+            TRY(RUN(backend, clear, own->gradients, own->count * sizeof(float)));
     }
-    return PARE_OK;
+    return comm_wait(parameters->comm);
 }
 
 static pare_status scatter(const struct parameters *parameters, size_t index) {
@@ -241,18 +261,18 @@ static pare_status scatter(const struct parameters *parameters, size_t index) {
     struct backend *backend = parameters->model->backend;
     /* In the last places of F32, just short of half a step of the stored type. */
     const int32_t reach = stored->rounding.format == FORMAT_BF16 ? 0x7FFF : 0xFFF;
-    const uint64_t stream = random_bits(parameters->seed, index, UINT64_MAX);
+    const uint64_t stream = random_bits(parameters->seed, index, UINT64_MAX) + parameter->own.first;
     float run[16 * KIB];
-    for (size_t first = 0; first < parameter_count(parameter); first += COUNT_OF(run)) {
-        size_t count = size_min(COUNT_OF(run), parameter_count(parameter) - first);
-        TRY(RUN(backend, download, run, parameter->values + first, count * sizeof *run));
+    for (size_t first = 0; first < parameter->own.count; first += COUNT_OF(run)) {
+        size_t count = size_min(COUNT_OF(run), parameter->own.count - first);
+        TRY(RUN(backend, download, run, parameter->own.values + first, count * sizeof *run));
         for (size_t i = 0; i < count; i++) {
             int64_t draw = (int64_t)(random_mix(stream + first + i) >> 32);
             int32_t shift = (int32_t)(draw * (2 * reach + 1) >> 32) - reach;
             if (isnormal(run[i]))
                 run[i] = float_from_bits(float_bits(run[i]) + (uint32_t)shift);
         }
-        TRY(RUN(backend, upload, parameter->values + first, run, count * sizeof *run));
+        TRY(RUN(backend, upload, parameter->own.values + first, run, count * sizeof *run));
     }
     return PARE_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef PARE_TRAIN_PARAMETERS_H
 #define PARE_TRAIN_PARAMETERS_H
 
+#include "comm/comm.h"
 #include "pare/context.h"
 #include "train/fp8.h"
 #include "train/latents.h"
@@ -14,6 +15,20 @@ enum parameter_kind {
     PARAMETER_LOG_SCALES,
 };
 
+/* What several ranks divide among them. */
+enum sharding {
+    SHARD_NOTHING,
+    SHARD_OPTIMIZER,  /* the F32 values of weights, and their moments */
+    SHARD_EVERYTHING, /* also their gradients and matrices, but for the block at work */
+};
+
+/* The run of a parameter that this rank updates. */
+struct slice {
+    size_t first, count;
+    size_t room; /* with its padding */
+    float *values, *gradients;
+};
+
 struct parameter {
     enum parameter_kind kind;
     const char *name; /* of its tensor */
@@ -22,10 +37,15 @@ struct parameter {
     bool frozen; /* weights that are only here since their scales are trained */
     struct vector *vector;
     struct linear *linear;
-    /* On the device. The first two are padded with zeros to parameter_room. */
+    size_t block; /* the one past the last for the embedding and the head */
+    /* On the device. The first two are whole, and padded with zeros to the room of all slices. */
     float *values, *gradients;
     uint8_t *block_scales;
     bool has_log_scales; /* they are the next parameter */
+    struct slice own;    /* all of it, unless it is sharded */
+    bool is_sharded;
+    bool is_transient; /* its gradients and its matrix are whole only while its block runs */
+    float *incoming;   /* then, where a pass's sum for its slice arrives */
 };
 
 /* Zeroed, it may be closed. */
@@ -37,6 +57,9 @@ struct parameters {
     struct lora_shape lora; /* of the model's adapters; a rank of 0 if it has none */
     bool made_adapters;
     uint64_t seed;
+    struct comm *comm;
+    enum sharding sharding;
+    bool shows_stored; /* between parameters_apply_as_stored and parameters_resume */
     struct fp8_training fp8;
     struct arena arena;
     float *values, *gradients;
@@ -51,6 +74,8 @@ struct selection {
     pare_names lora_targets;
     bool trains_routers; /* otherwise only if `trainable` names them */
     struct fp8_settings fp8;
+    struct comm *comm;
+    enum sharding sharding;
 };
 
 /* Lists the parameters, and takes no device memory. With adapters, other tensors are trained only
@@ -71,8 +96,15 @@ pare_status parameters_apply(const struct parameters *parameters);
 
 /* The same, with dense tensors rounded as the files will hold them, and no FP8 training. They
  * borrow the room of the gradients, until parameters_resume. */
-pare_status parameters_apply_as_stored(const struct parameters *parameters);
-pare_status parameters_resume(const struct parameters *parameters);
+pare_status parameters_apply_as_stored(struct parameters *parameters);
+pare_status parameters_resume(struct parameters *parameters);
+
+/* Those three leave out transient parameters. This shows one, as the latest of them would. */
+pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter);
+
+/* Makes its values whole. All ranks call it. */
+pare_status parameter_gather(const struct parameters *parameters,
+                             const struct parameter *parameter);
 
 /* After a step's backward passes. */
 pare_status parameters_finish_gradients(const struct parameters *parameters);
@@ -92,7 +124,11 @@ static inline size_t parameter_count(const struct parameter *parameter) {
     return parameter->rows * parameter->columns;
 }
 
-size_t parameter_room(const struct parameter *parameter);
+/* Sharded weights take turns in one buffer, so their values are whole only after parameter_gather.
+ */
+static inline bool parameter_borrows_values(const struct parameter *parameter) {
+    return parameter->is_sharded && parameter->kind == PARAMETER_WEIGHTS;
+}
 
 static inline bool parameter_is_quantized(const struct parameter *parameter) {
     return parameter->kind == PARAMETER_WEIGHTS && is_quantized(&parameter->linear->stored);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/glob.h"
-#include "train/parameters.h"
+#include "train/placement.h"
 
 static pare_status add(struct parameters *parameters, struct parameter parameter) {
     TRY(ARENA_PRINTF(&parameters->arena, parameter.name, "%s.%s", parameter.module,
@@ -75,9 +75,16 @@ static pare_status add_embedding(struct parameters *parameters) {
 static pare_status list_all(struct parameters *parameters, bool learn_scales) {
     const struct model *model = parameters->model;
     TRY(add_embedding(parameters));
-    for (size_t i = 0; i < model->block_count; i++)
-        TRY(add_block(parameters, model->blocks[i], learn_scales));
-    return add_block(parameters, model->head, learn_scales);
+    if (parameters->count)
+        parameters->items->block = model->block_count;
+    for (size_t i = 0; i <= model->block_count; i++) {
+        size_t first = parameters->count;
+        TRY(add_block(parameters, i < model->block_count ? model->blocks[i] : model->head,
+                      learn_scales));
+        while (first < parameters->count)
+            parameters->items[first++].block = i;
+    }
+    return PARE_OK;
 }
 
 /* As in PEFT, the last part of a name stands for all that end in it. */
@@ -212,7 +219,11 @@ static bool has_kind(const struct parameters *parameters, enum parameter_kind ki
 
 pare_status parameters_select(struct parameters *parameters, struct model *model,
                               const struct selection *selection) {
-    *parameters = (struct parameters){.model = model, .lora = model->peft.shape};
+    *parameters = (struct parameters){.model = model,
+                                      .lora = model->peft.shape,
+                                      .comm = selection->comm,
+                                      .sharding = selection->comm->size > 1 ? selection->sharding
+                                                                            : SHARD_NOTHING};
     if (selection->lora.rank && model_has_adapter(model))
         return fail(PARE_BAD_OPTION,
                     "%s is an adapter already; leave out lora-rank to train it further",
@@ -230,6 +241,11 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
     TRY(check_patterns(parameters, selection->trainable, false));
     TRY(check_patterns(parameters, selection->frozen, true));
     drop_frozen(parameters, selection);
-    return parameters->trained ? fp8_open(&parameters->fp8, model, &selection->fp8)
-                               : fail(PARE_BAD_OPTION, "the patterns leave nothing to train");
+    if (!parameters->trained)
+        return fail(PARE_BAD_OPTION, "the patterns leave nothing to train");
+    place_slices(parameters);
+    struct fp8_settings fp8 = selection->fp8;
+    fp8.is_transient = parameters->sharding == SHARD_EVERYTHING;
+    fp8.alone |= fp8.is_transient;
+    return fp8_open(&parameters->fp8, model, &fp8);
 }

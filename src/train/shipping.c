@@ -7,6 +7,7 @@
 #include "checkpoint/tensor_writer.h"
 #include "store/folder.h"
 #include "train/merging.h"
+#include "train/sharing.h"
 
 static bool ships_adapter(const struct shipment *shipment) {
     return shipment->parameters->lora.rank && !shipment->options->lora.merge;
@@ -42,8 +43,10 @@ static bool is_factor(const struct parameter *parameter) {
     return parameter->kind == PARAMETER_FACTOR;
 }
 
-static pare_status append_values(struct tensor_writer *writer, struct backend *backend,
+static pare_status append_values(struct tensor_writer *writer, const struct parameters *parameters,
                                  const struct parameter *parameter) {
+    struct backend *backend = parameters->model->backend;
+    TRY(sharing_fetch(parameters, parameter));
     float run[16 * KIB];
     for (size_t first = 0; first < parameter_count(parameter); first += COUNT_OF(run)) {
         size_t bytes = size_min(COUNT_OF(run), parameter_count(parameter) - first) * sizeof *run;
@@ -71,7 +74,7 @@ static pare_status write_values(const char *folder, const struct parameters *par
         status = tensor_writer_start(writer, folder);
     for (size_t i = 0; status == PARE_OK && i < parameters->count; i++)
         if (wanted(&items[i]))
-            status = append_values(writer, parameters->model->backend, &items[i]);
+            status = append_values(writer, parameters, &items[i]);
     if (status == PARE_OK)
         status = tensor_writer_finish(writer);
     tensor_writer_close(writer);
@@ -159,6 +162,8 @@ static pare_status pack_linear(struct packer *packer, const struct linear *linea
     bool merges = adapter_exists(&linear->adapter);
     if (!parameter && !merges)
         return PARE_OK;
+    if (parameter)
+        TRY(sharing_fetch(packer->parameters, parameter));
     if (!is_quantized(stored))
         return pack_dense(packer, linear, parameter);
     struct rounder trained = {0}, merged = packer->room;

@@ -1,10 +1,14 @@
 #include "train/trainer.h"
 
+#include <stdlib.h>
+#include <xxhash.h>
+
 #include "base/report.h"
 #include "store/destination.h"
 #include "store/workplace.h"
 #include "train/data_identity.h"
 #include "train/loop.h"
+#include "train/sharing.h"
 #include "train/shipping.h"
 
 #define MB(bytes) divide_up(bytes, 1000000)
@@ -14,7 +18,8 @@ struct trainer {
     struct lessons *lessons;
     struct outcome *outcome;
     json_t *identity, *progress_identity;
-    struct workplace *workplace;
+    struct workplace *workplace; /* only the leader has it, and the shipment */
+    char folder[PATH_MAX];
     struct parameters parameters;
     struct shipment shipment;
     struct course course;
@@ -62,7 +67,8 @@ static pare_status recall(struct trainer *trainer) {
     for (size_t i = 0; i < json_array_size(outcome->history); i++)
         outcome->resumed_from += json_field(json_array_get(outcome->history, i), "loss") != NULL;
     report(trainer->job->reporter, PARE_NOTE, "%s holds the result of this job already", output);
-    workplace_sweep(output, "options", trainer->progress_identity);
+    if (comm_leads(trainer->job->comm))
+        workplace_sweep(output, "options", trainer->progress_identity);
     return PARE_OK;
 }
 
@@ -89,7 +95,9 @@ static pare_status select_parameters(struct trainer *trainer) {
             lora->targets,
             options->balance_weight.given,
 
-            trainer->job->fp8}));
+            trainer->job->fp8,
+            trainer->job->comm,
+            trainer->job->sharding}));
     if (lora->merge && !parameters->lora.rank)
         return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");
     if (parameters->lora.rank && !lora->merge &&
@@ -143,7 +151,7 @@ const struct parameters *trainer_parameters(const struct trainer *trainer) {
 }
 
 const char *trainer_folder(const struct trainer *trainer) {
-    return workplace_folder(trainer->workplace);
+    return trainer->folder;
 }
 
 pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
@@ -152,7 +160,10 @@ pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
     const struct parameters *parameters = &trainer->parameters;
     size_t weights = parameters_bytes(parameters),
            moments = optimizer_bytes(parameters, &course->optimizer);
-    size_t teacher = job->teacher ? model_bytes(job->teacher) : 0;
+    size_t teacher = !job->teacher                    ? 0
+                     : course->learner.teacher_keeper ? kept_model_bytes(job->teacher)
+                                                      : model_bytes(job->teacher);
+    size_t available = mem_available() / job->comm->on_machine;
     /* The merged model is measured when the moments are gone. */
     if (job->options.lora.merge)
         weights += size_max(model_bytes(job->model), moments) - moments;
@@ -166,12 +177,27 @@ pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
         "expect about %zu MB of memory (weights and gradients %zu, optimizer %zu, activations %zu, "
         "teacher %zu), and up to %zu MB of disk for saved states",
         MB(need), MB(weights), MB(moments), MB(work_bytes), MB(teacher), MB(disk));
-    if (need <= mem_available())
+    if (need <= available)
         return PARE_OK;
     return fail(PARE_NO_MEMORY,
                 "training needs about %zu MB of memory, and %zu MB are free; lower it with "
                 "--offload-optimizer, --optimizer adamw8bit, --recompute, %s or --lora-rank",
-                MB(need), MB(mem_available()), trainer->lessons->savings);
+                MB(need), MB(available), trainer->lessons->savings);
+}
+
+static pare_status check_ranks_agree(struct comm *comm, const json_t *identity, const char *what) {
+    char *text = json_dumps(identity, JSON_SORT_KEYS);
+    if (!text)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
+    uint64_t hash = XXH3_64bits(text, strlen(text));
+    free(text);
+    return comm_check_same(comm, hash, what);
+}
+
+static pare_status load_teacher(const struct trainer *trainer) {
+    const struct model *teacher = trainer->job->teacher;
+    return trainer->course.learner.teacher_keeper ? block_load(teacher->head, teacher->backend)
+                                                  : model_load(teacher);
 }
 
 static pare_status prepare(struct trainer *trainer) {
@@ -180,14 +206,24 @@ static pare_status prepare(struct trainer *trainer) {
     struct lessons *lessons = trainer->lessons;
     json_t *planned;
     TRY(select_parameters(trainer));
-    TRY(open_places(trainer));
+    TRY(workplace_name(trainer->folder, job->options.output));
+    TRY(comm_agree(job->comm, comm_leads(job->comm) ? open_places(trainer) : PARE_OK));
+    TRY(comm_agree(job->comm, path_is_folder(trainer->folder)
+                                  ? PARE_OK
+                                  : fail(PARE_NOT_FOUND,
+                                         "rank %zu cannot see %s; the output must be on a file "
+                                         "system that all ranks share",
+                                         job->comm->rank, trainer->folder)));
     TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
     trainer->outcome->summary =
         json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",
                   planned, "trainable_parameters", (json_int_t)trainer->parameters.trained);
     if (!trainer->outcome->summary)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    TRY(workplace_bind(trainer->workplace, "course", planned));
+    TRY(check_ranks_agree(job->comm, planned, "data"));
+    TRY(comm_agree(job->comm, trainer->workplace
+                                  ? workplace_bind(trainer->workplace, "course", planned)
+                                  : PARE_OK));
     if (job->fp8.enabled)
         report(job->reporter, PARE_NOTE, "%zu of %zu linear layers train in FP8: %s",
                trainer->parameters.fp8.layer_count, job->model->linear_count, job->fp8.name);
@@ -201,7 +237,7 @@ static pare_status prepare(struct trainer *trainer) {
     model_check_context(job->model, job->options.data.seq_length, job->reporter);
     if (job->teacher) {
         model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
-        TRY(model_load(job->teacher));
+        TRY(load_teacher(trainer));
     }
     return parameters_load(&trainer->parameters, job->options.seed, job->reporter);
 }
@@ -214,8 +250,11 @@ static pare_status measure_merge(struct trainer *trainer) {
                "no data is held out, so what the merge lost is not measured");
         return PARE_OK;
     }
-    TRY(model_open(&trainer->written, output_folder(trainer->shipment.rewrite.output),
-                   job->model->backend, NULL));
+    char folder[PATH_MAX] = "";
+    if (comm_leads(job->comm))
+        TRY(path_format(folder, "%s", output_folder(trainer->shipment.rewrite.output)));
+    TRY(comm_broadcast(job->comm, folder, sizeof folder, 0));
+    TRY(model_open(&trainer->written, folder, job->model->backend, NULL));
     TRY(model_load(trainer->written));
     json_t *scores;
     TRY(trainer->lessons->score_merged(trainer->lessons, trainer->written, &scores));
@@ -232,9 +271,15 @@ static pare_status publish(struct trainer *trainer) {
     outcome->seconds = loop->seconds;
     TRY(json_put(outcome->summary, "kept_step",
                  json_integer((json_int_t)loop->progress.best_step)));
-    TRY(shipment_write(&trainer->shipment, job->reporter));
+    outcome->sent_bytes = loop->sent_bytes;
+    if (comm_leads(job->comm))
+        TRY(shipment_write(&trainer->shipment, job->reporter));
+    TRY(comm_leads(job->comm) ? sharing_dismiss(&trainer->parameters)
+                              : sharing_serve(&trainer->parameters));
     if (job->options.lora.merge)
         TRY(measure_merge(trainer));
+    if (!comm_leads(job->comm))
+        return PARE_OK;
     TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output), outcome->history));
     TRY(rewrite_publish(&trainer->shipment.rewrite, trainer->lessons->command,
                         json_incref(outcome->summary)));
@@ -247,6 +292,7 @@ static pare_status run(struct trainer *trainer) {
     TRY(job_identity(&trainer->identity, job));
     if (lessons->identify)
         TRY(lessons->identify(lessons, trainer->identity));
+    TRY(check_ranks_agree(job->comm, trainer->identity, "options, files or precision"));
     TRY(job_progress_identity(&trainer->progress_identity, trainer->identity));
     if (!job->options.overwrite &&
         (trainer->outcome->summary = read_summary(job->options.output, lessons->command)))

@@ -122,7 +122,9 @@ def test_grpo_on_gsm8k(name, shop, tiny):
 
 def test_an_edited_reward_runs_again(shop, tiny):
     (shop.home / "train.jsonl").write_text('{"question": "a"}\n')
-    shop.write(f"rl: {{command: grpo, model: {tiny}, data: train.jsonl, reward: ./r, max_tokens: 2}}")
+    shop.write(
+        f"rl: {{command: grpo, model: {tiny}, data: train.jsonl, reward: ./r, max_tokens: 2}}"
+    )
     for reward, state in (1, "done"), (1, "cached"), (2, "done"):
         shop.script("r", f"sed 's/.*/{reward}/'")
         assert shop.states() == state

@@ -119,7 +119,12 @@ def test_adapters_go_on_against_themselves(grpo, policy):
 FP8 = {
     "powers of two": {},
     "FP32 scales, alone": {"fp8_scales": "fp32", "fp8_param": True, "precision": "auto"},
-    "adapters, and a layer in BF16": {"bf16_last_layers": 1, "lora_rank": 2, "fp8_param": True, "precision": "bf16"},
+    "adapters, and a layer in BF16": {
+        "bf16_last_layers": 1,
+        "lora_rank": 2,
+        "fp8_param": True,
+        "precision": "bf16",
+    },
 }
 
 

@@ -142,7 +142,12 @@ def test_the_shapes_of_records(grpo, new_policy):
         {"messages": [user, answer], "answer": 7},
         {"Messages": json.dumps([user]), "ANSWER": ["b"]},
     ]
-    options = {"batch_size": 6, "group_size": 2, "system": "ours", "prompt_template": r"\boxed{}{}{}"}
+    options = {
+        "batch_size": 6,
+        "group_size": 2,
+        "system": "ours",
+        "prompt_template": r"\boxed{}{}{}",
+    }
     _, lines = grpo.watched(model, data=write_records(grpo.fresh(), *records), **options)
     assert [line["answer"] for line in lines[::2]] == ["0.1", "a", "deep", "own", "7", "b"]
     assert [line["row"] for line in lines[::2]] == records
@@ -203,7 +208,9 @@ def test_a_failing_reward_loses_no_step(grpo, policy, tmp_path, monkeypatch):
 
 def test_a_short_last_step_makes_no_empty_update(grpo, policy):
     options = {"samples": 1, "steps": None, "lr": 0.01}
-    checkpoint.assert_same_bits(grpo(policy, **options, updates=3).tensors, grpo(policy, **options).tensors)
+    checkpoint.assert_same_bits(
+        grpo(policy, **options, updates=3).tensors, grpo(policy, **options).tensors
+    )
 
 
 def test_masked_completions_count_as_idle(grpo, tiny):

@@ -32,7 +32,7 @@ static void run_step(const struct parameters *parameters, const float *x, size_t
         memset(linears[i].gradient, 0, linear_weight_count(linears) * sizeof(float));
     }
     mem_free(y);
-    must(fp8_record_step(&parameters->fp8));
+    must(fp8_record_step(&parameters->fp8, parameters->comm));
     must(parameters_apply(parameters));
 }
 
@@ -40,7 +40,7 @@ int main(int count, char **arguments) {
     if (count != 9)
         return 2;
     struct model *model = probe_open(arguments);
-    struct selection selection = {0};
+    struct selection selection = {.comm = &(struct comm){.size = 1}};
     struct parameters parameters;
     struct mapping input;
     bool is_delayed = strcmp(arguments[4], "delayed") == 0;

@@ -1,0 +1,96 @@
+#include "comm/comm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+static bool counts_several(const char *variable) {
+    const char *text = getenv(variable);
+    return text && strtoul(text, NULL, 10) > 1;
+}
+
+/* Without PMIx, the tasks of srun are programs of their own. */
+static bool was_launched(void) {
+    return counts_several("OMPI_COMM_WORLD_SIZE") ||
+           (counts_several("SLURM_STEP_NUM_TASKS") && getenv("PMIX_RANK"));
+}
+
+pare_status comm_open(struct comm **opened, bool joins) {
+    if (joins && was_launched())
+        return mpi_open(opened);
+    TRY(ALLOC(*opened, 1));
+    **opened = (struct comm){.size = 1, .on_machine = 1, .on_cores = 1};
+    return PARE_OK;
+}
+
+void comm_close(struct comm *comm) {
+    if (comm && comm->ops)
+        comm->ops->close(comm);
+    mem_free(comm);
+}
+
+pare_status comm_reduce(struct comm *comm, double *values, size_t count, enum reduction reduction) {
+    return comm->ops ? comm->ops->reduce(comm, values, count, reduction) : PARE_OK;
+}
+
+pare_status comm_broadcast(struct comm *comm, void *data, size_t bytes, size_t from) {
+    return comm->ops ? comm->ops->broadcast(comm, data, bytes, from) : PARE_OK;
+}
+
+pare_status comm_barrier(struct comm *comm) {
+    return comm_reduce(comm, &(double){0}, 1, REDUCE_SUM);
+}
+
+pare_status comm_agree(struct comm *comm, pare_status status) {
+    if (!comm->ops)
+        return status;
+    struct {
+        pare_status status;
+        char message[1024];
+    } failure = {.status = status};
+    snprintf(failure.message, sizeof failure.message, "%s", status ? pare_error_message() : "");
+    double precedence = status == PARE_OK ? 0 : (double)(comm->size - comm->rank);
+    TRY(comm_reduce(comm, &precedence, 1, REDUCE_MAX));
+    if (precedence == 0)
+        return PARE_OK;
+    TRY(comm_broadcast(comm, &failure, sizeof failure, comm->size - (size_t)precedence));
+    return fail(failure.status, "%s", failure.message);
+}
+
+pare_status comm_check_same(struct comm *comm, uint64_t hash, const char *what) {
+    uint64_t first = hash;
+    TRY(comm_broadcast(comm, &first, sizeof first, 0));
+    return comm_agree(
+        comm, hash == first
+                  ? PARE_OK
+                  : fail(PARE_BAD_INPUT, "rank %zu has other %s than rank 0", comm->rank, what));
+}
+
+/* A ring takes all slices but a rank's own past it. */
+static void count_round(struct comm *comm, size_t count) {
+    comm->sent_bytes += (count - count / comm->size) * sizeof(float);
+}
+
+pare_status comm_gather(struct comm *comm, float *whole, size_t each) {
+    count_round(comm, each * comm->size);
+    return comm->ops ? comm->ops->gather(comm, whole, each) : PARE_OK;
+}
+
+pare_status comm_start_sum(struct comm *comm, float *values, size_t count) {
+    count_round(comm, 2 * count);
+    return comm->ops ? comm->ops->start_sum(comm, values, count) : PARE_OK;
+}
+
+pare_status comm_start_slice_sum(struct comm *comm, float *own, const float *whole, size_t each) {
+    count_round(comm, each * comm->size);
+    if (comm->ops)
+        return comm->ops->start_slice_sum(comm, own, whole, each);
+    memcpy(own, whole, each * sizeof *own);
+    return PARE_OK;
+}
+
+pare_status comm_wait(struct comm *comm) {
+    return comm->ops ? comm->ops->wait(comm) : PARE_OK;
+}

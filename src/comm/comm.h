@@ -1,0 +1,68 @@
+/* The ranks of a job, and their collectives. Every rank makes the same calls in the same order, on
+ * host memory. With one rank they all do nothing. */
+#ifndef PARE_COMM_COMM_H
+#define PARE_COMM_COMM_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+enum reduction {
+    REDUCE_SUM,
+    REDUCE_MAX,
+};
+
+/* An implementation's struct starts with this one. */
+struct comm {
+    const struct comm_ops *ops; /* NULL for one rank */
+    size_t rank, size;
+    size_t on_machine, on_cores; /* the ranks that share this one's memory, and its cores */
+    uint64_t sent_bytes;         /* of tensors, by this rank, if they go round a ring */
+};
+
+struct comm_ops {
+    void (*close)(struct comm *);
+    void (*abort)(struct comm *, int exit_status);
+    pare_status (*reduce)(struct comm *, double *values, size_t count, enum reduction);
+    pare_status (*broadcast)(struct comm *, void *data, size_t bytes, size_t from);
+    pare_status (*gather)(struct comm *, float *whole, size_t each);
+    pare_status (*start_sum)(struct comm *, float *values, size_t count);
+    pare_status (*start_slice_sum)(struct comm *, float *own, const float *whole, size_t each);
+    pare_status (*wait)(struct comm *);
+};
+
+/* With `joins`, the ranks that mpirun or srun started this process among; otherwise it alone. */
+pare_status comm_open(struct comm **opened, bool joins);
+void comm_close(struct comm *comm); /* accepts NULL */
+
+/* Rank 0 speaks and writes for all. */
+static inline bool comm_leads(const struct comm *comm) {
+    return comm->rank == 0;
+}
+
+/* Every rank gets the same bits. */
+pare_status comm_reduce(struct comm *comm, double *values, size_t count, enum reduction reduction);
+pare_status comm_broadcast(struct comm *comm, void *data, size_t bytes, size_t from);
+pare_status comm_barrier(struct comm *comm);
+
+/* For failures that all ranks are to handle together: every rank gets that of the lowest rank that
+ * has one, with its message. */
+pare_status comm_agree(struct comm *comm, pare_status status);
+
+/* Fails unless all ranks give the same hash. `what` serves the message. */
+pare_status comm_check_same(struct comm *comm, uint64_t hash, const char *what);
+
+/* A tensor's *slices* are its runs of `each` values, one for each rank. This fills in the others'.
+ */
+pare_status comm_gather(struct comm *comm, float *whole, size_t each);
+
+/* These two only begin, and their memory is not to be touched until comm_wait. The first leaves
+ * the sum over all ranks everywhere; the second leaves each rank that of its slice. */
+pare_status comm_start_sum(struct comm *comm, float *values, size_t count);
+pare_status comm_start_slice_sum(struct comm *comm, float *own, const float *whole, size_t each);
+pare_status comm_wait(struct comm *comm);
+
+/* In mpi.c. */
+pare_status mpi_open(struct comm **opened);
+
+#endif

@@ -1,0 +1,107 @@
+#include "train/sharing.h"
+
+#define NONE SIZE_MAX
+
+static struct sharing *sharing_of(struct keeper *keeper) {
+    return (struct sharing *)keeper;
+}
+
+static pare_status open_block(struct keeper *keeper, const struct model *model, size_t block) {
+    const struct parameters *parameters = sharing_of(keeper)->parameters;
+    if (parameters->sharding != SHARD_EVERYTHING)
+        return PARE_OK;
+    for (size_t i = 0; i < parameters->count; i++)
+        if (parameters->items[i].block == block && parameters->items[i].is_transient)
+            TRY(parameter_show(parameters, &parameters->items[i]));
+    for (size_t i = 0; i < model->blocks[block]->linear_count; i++)
+        TRY(fp8_cast_frozen(&model->blocks[block]->linears[i], model->backend));
+    return block_load_whole(model->blocks[block], model->backend);
+}
+
+/* Its vectors stay, since they may be the trainer's. */
+static void close_block(struct keeper *keeper, const struct model *model, size_t block) {
+    if (sharing_of(keeper)->parameters->sharding != SHARD_EVERYTHING)
+        return;
+    for (size_t i = 0; i < model->blocks[block]->linear_count; i++) {
+        struct linear *linear = &model->blocks[block]->linears[i];
+        RUN(model->backend, release_matrix, linear->matrix);
+        linear->matrix = NULL;
+        if (linear->fp8)
+            fp8_release_weights(linear->fp8, model->backend);
+    }
+}
+
+static bool travels(const struct sharing *sharing, const struct parameter *parameter,
+                    size_t block) {
+    /* Those of scales are made from the weights' sums. */
+    bool is_found = parameter->kind != PARAMETER_LOG_SCALES &&
+                    (!parameter->frozen || parameter->has_log_scales);
+    return parameter->block == block && is_found && (sharing->ends_step || parameter->is_transient);
+}
+
+static pare_status start(const struct parameters *parameters, const struct parameter *parameter) {
+    const struct slice *own = &parameter->own;
+    if (!parameter->is_sharded)
+        return comm_start_sum(parameters->comm, parameter->gradients, parameter_count(parameter));
+    return comm_start_slice_sum(parameters->comm,
+                                parameter->is_transient ? parameter->incoming : own->gradients,
+                                parameter->gradients, own->room);
+}
+
+static pare_status arrive(struct sharing *sharing) {
+    const struct parameters *parameters = sharing->parameters;
+    struct backend *backend = parameters->model->backend;
+    TRY(comm_wait(parameters->comm));
+    for (size_t i = 0; i < parameters->count; i++) {
+        const struct parameter *parameter = &parameters->items[i];
+        if (!parameter->is_sharded || !travels(sharing, parameter, sharing->under_way))
+            continue;
+        if (parameter->is_transient)
+            TRY(RUN(backend, combine, parameter->own.gradients, parameter->incoming, 1, 1,
+                    parameter->own.room));
+        TRY(RUN(backend, clear, parameter->gradients, parameter_count(parameter) * sizeof(float)));
+    }
+    sharing->under_way = NONE;
+    return PARE_OK;
+}
+
+static pare_status pass_on(struct keeper *keeper, size_t block) {
+    struct sharing *sharing = sharing_of(keeper);
+    const struct parameters *parameters = sharing->parameters;
+    TRY(arrive(sharing));
+    sharing->under_way = block;
+    for (size_t i = 0; i < parameters->count; i++)
+        if (travels(sharing, &parameters->items[i], block))
+            TRY(start(parameters, &parameters->items[i]));
+    return block == parameters->model->block_count ? arrive(sharing) : PARE_OK;
+}
+
+struct sharing sharing_for(const struct parameters *parameters) {
+    return (struct sharing){{open_block, close_block, pass_on}, parameters, .under_way = NONE};
+}
+
+struct keeper *sharing_keeper(struct sharing *sharing) {
+    return sharing->parameters->comm->size > 1 ? &sharing->keeper : NULL;
+}
+
+pare_status sharing_fetch(const struct parameters *parameters, const struct parameter *parameter) {
+    size_t index = (size_t)(parameter - parameters->items);
+    if (!parameter->is_sharded)
+        return PARE_OK;
+    TRY(comm_broadcast(parameters->comm, &index, sizeof index, 0));
+    return parameter_gather(parameters, parameter);
+}
+
+pare_status sharing_dismiss(const struct parameters *parameters) {
+    return comm_broadcast(parameters->comm, &(size_t){NONE}, sizeof(size_t), 0);
+}
+
+pare_status sharing_serve(const struct parameters *parameters) {
+    for (;;) {
+        size_t index;
+        TRY(comm_broadcast(parameters->comm, &index, sizeof index, 0));
+        if (index == NONE)
+            return PARE_OK;
+        TRY(parameter_gather(parameters, &parameters->items[index]));
+    }
+}

@@ -1,0 +1,108 @@
+"""A job of several ranks that ends early says why, and goes on under any layout."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+from reference import checkpoint
+from reference.cases import quick_and_slow
+from reference.command import DEADLINE, Command, Outcome
+from reference.ranks import MPIRUN, on_ranks, signal_rank
+
+pytestmark = pytest.mark.heavy  # Open MPI leaks
+
+JOB = {"steps": 40, "batch_size": 3, "seq_length": 16, "no_shuffle": False, "lr": 1e-3}
+JOB |= {"no_eval": False, "eval_samples": 2, "eval_every": 7, "save_every": 5, "threads": 1}
+
+
+def partial(output):
+    return output.with_name(output.name + ".partial")
+
+
+def interrupt(train, model, ending, **options):
+    """Signals rank 1 once a state is saved. Returns the output and how the job ended."""
+    for _ in range(10):  # a busy machine may let the run end before we look
+        output = train.fresh()
+        words = train.pare.words(*train.arguments(model, output, **JOB | options))
+        with subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as job:
+            while job.poll() is None and not any(partial(output).glob("state-*")):
+                time.sleep(0.001)
+            if not output.exists():
+                signal_rank(job, 1, ending)
+            said = job.communicate(timeout=DEADLINE)
+        if not output.exists():
+            return output, Outcome(job.returncode, *said)
+    pytest.fail("the run always ended before the signal")
+
+
+def test_a_killed_rank_ends_the_job_and_the_same_command_finishes_it(dense, train):
+    ranks = on_ranks(train, 2)
+    output, outcome = interrupt(ranks, dense, signal.SIGKILL, backend="fsdp")
+    assert outcome.status != 0
+    assert "rank 1" in outcome.stderr + outcome.stdout
+    resumed = ranks.run(dense, output, json=True, backend="fsdp", **JOB).json
+    assert resumed["resumed_from"] > 0
+    assert checkpoint.contents(output) == ranks(dense, backend="fsdp", **JOB).contents
+
+
+LAYOUTS = [
+    ("fsdp", 3, "zero1", 2, "adamw"),
+    ("zero1", 2, "ddp", 1, "adamw"),
+    ("ddp", 2, "fsdp", 3, "adamw"),
+    ("zero1", 2, "fsdp", 4, "adamw8bit"),
+]
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "then", "then_count", "optimizer"), quick_and_slow(LAYOUTS, LAYOUTS[0])
+)
+def test_a_stopped_job_goes_on_under_another_layout(
+    backend, count, then, then_count, optimizer, dense, train
+):
+    output, outcome = interrupt(
+        on_ranks(train, count), dense, signal.SIGTERM, backend=backend, optimizer=optimizer
+    )
+    outcome.refused("stopped", "saved", statuses=[1, 128 + signal.SIGTERM])
+    (state,) = partial(output).glob("state-*")
+    assert len(list(state.glob("shard-*"))) == (0 if backend == "ddp" else count)
+    options = JOB | {"optimizer": optimizer}
+    resumed = (
+        on_ranks(train, then_count).run(dense, output, json=True, backend=then, **options).json
+    )
+    assert state.name == f"state-{resumed['resumed_from']}"
+    assert resumed["losses"] == pytest.approx(train(dense, **options).losses, rel=1e-4)
+
+
+def test_a_failure_that_all_ranks_have_is_told_once(dense, train, tmp_path):
+    on_ranks(train, 2).run(dense, data=tmp_path / "missing.jsonl").failed("missing.jsonl")
+
+
+def test_a_loss_that_is_not_finite_ends_all_ranks(dense, train):
+    on_ranks(train, 2).run(
+        dense, backend="fsdp", lr=1e6, weight_decay=1e6, steps=9, threads=1
+    ).failed("step")
+
+
+@pytest.mark.slow
+def test_a_job_that_breaks_down_gives_its_best_step(dense, train):
+    options = JOB | {"lr": 0.05, "warmup_steps": 50, "weight_decay": 100, "schedule": "constant"}
+    options |= {"steps": 300, "eval_every": 1, "json": True}
+    outcome = on_ranks(train, 2).run(dense, backend="fsdp", **options)
+    assert "broke down" in outcome.warnings
+    assert 0 < outcome.json["kept_step"] == train.run(dense, **options).json["kept_step"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"lr": 0.1}, "rank 1 has other options"), ({"logits": "missing"}, "rank 1: ")],
+)
+def test_ranks_that_were_given_other_jobs(change, cause, dense, train):
+    output = train.fresh()
+    first, second = (train.pare.words(*train.arguments(dense, output, **o)) for o in ({}, change))
+    outcome = Command(MPIRUN[0]).run(*MPIRUN[1:], "-n", 1, *first, ":", "-n", 1, *second)
+    outcome.failed(cause)
+    assert not output.exists()
