@@ -17,12 +17,24 @@ static bool was_launched(void) {
            (counts_several("SLURM_STEP_NUM_TASKS") && getenv("PMIX_RANK"));
 }
 
-pare_status comm_open(struct comm **opened, bool joins) {
-    if (joins && was_launched())
-        return mpi_open(opened);
+static pare_status open_alone(struct comm **opened) {
     TRY(ALLOC(*opened, 1));
     **opened = (struct comm){.size = 1, .on_machine = 1, .on_cores = 1};
     return PARE_OK;
+}
+
+pare_status comm_open(struct comm **opened, bool joins) {
+    return joins && was_launched() ? mpi_open(opened) : open_alone(opened);
+}
+
+pare_status comm_split(struct comm *comm, struct comm **group, size_t color) {
+    *group = NULL;
+    if (comm->ops)
+        TRY(comm->ops->split(comm, group, color));
+    if (*group && (*group)->size > 1)
+        return PARE_OK;
+    comm_close(*group);
+    return open_alone(group);
 }
 
 void comm_close(struct comm *comm) {
@@ -68,9 +80,34 @@ pare_status comm_check_same(struct comm *comm, uint64_t hash, const char *what) 
                   : fail(PARE_BAD_INPUT, "rank %zu has other %s than rank 0", comm->rank, what));
 }
 
+pare_status comm_share_records(struct comm *comm, void *records, size_t bytes) {
+    return comm->ops ? comm->ops->gather(comm, records, bytes / sizeof(float)) : PARE_OK;
+}
+
+static void count_sent(struct comm *comm, size_t count) {
+    while (comm->parent)
+        comm = comm->parent;
+    comm->sent_bytes += count * sizeof(float);
+}
+
 /* A ring takes all slices but a rank's own past it. */
 static void count_round(struct comm *comm, size_t count) {
-    comm->sent_bytes += (count - count / comm->size) * sizeof(float);
+    count_sent(comm, count - count / comm->size);
+}
+
+pare_status comm_exchange(struct comm *comm, const struct exchange *exchange) {
+    for (size_t rank = 0; rank < comm->size; rank++)
+        count_sent(comm, rank == comm->rank ? 0 : exchange->sent[rank] * exchange->width);
+    return comm->ops->exchange(comm, exchange);
+}
+
+pare_status comm_receive(struct comm *comm, float *values, size_t count, size_t from) {
+    return comm->ops->receive(comm, values, count, from);
+}
+
+pare_status comm_start_send(struct comm *comm, const float *values, size_t count, size_t to) {
+    count_sent(comm, count);
+    return comm->ops->start_send(comm, values, count, to);
 }
 
 pare_status comm_gather(struct comm *comm, float *whole, size_t each) {

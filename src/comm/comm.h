@@ -17,15 +17,39 @@ struct comm {
     const struct comm_ops *ops; /* NULL for one rank */
     size_t rank, size;
     size_t on_machine, on_cores; /* the ranks that share this one's memory, and its cores */
-    uint64_t sent_bytes;         /* of tensors, by this rank, if they go round a ring */
+    struct comm *parent;         /* that it was split from, and that counts its bytes */
+    uint64_t sent_bytes;         /* of tensors, by this rank, if gathers and sums go round a ring */
+};
+
+/* Some consecutive things. */
+struct range {
+    size_t first, count;
+};
+
+/* One of so many ranges that are as equal as can be. */
+static inline struct range fair_share(size_t count, size_t index, size_t shares) {
+    size_t first = count * index / shares;
+    return (struct range){first, count * (index + 1) / shares - first};
+}
+
+/* Each rank sends every rank some rows. Both sides hold them in the order of the ranks. */
+struct exchange {
+    float *to;
+    const float *from;
+    const size_t *received, *sent; /* rows, for each rank */
+    size_t width;
 };
 
 struct comm_ops {
     void (*close)(struct comm *);
     void (*abort)(struct comm *, int exit_status);
+    pare_status (*split)(struct comm *, struct comm **group, size_t color);
     pare_status (*reduce)(struct comm *, double *values, size_t count, enum reduction);
     pare_status (*broadcast)(struct comm *, void *data, size_t bytes, size_t from);
     pare_status (*gather)(struct comm *, float *whole, size_t each);
+    pare_status (*exchange)(struct comm *, const struct exchange *);
+    pare_status (*receive)(struct comm *, float *values, size_t count, size_t from);
+    pare_status (*start_send)(struct comm *, const float *values, size_t count, size_t to);
     pare_status (*start_sum)(struct comm *, float *values, size_t count);
     pare_status (*start_slice_sum)(struct comm *, float *own, const float *whole, size_t each);
     pare_status (*wait)(struct comm *);
@@ -34,6 +58,9 @@ struct comm_ops {
 /* With `joins`, the ranks that mpirun or srun started this process among; otherwise it alone. */
 pare_status comm_open(struct comm **opened, bool joins);
 void comm_close(struct comm *comm); /* accepts NULL */
+
+/* The group of the ranks that give the same color, in their order. It is closed before `comm`. */
+pare_status comm_split(struct comm *comm, struct comm **group, size_t color);
 
 /* Rank 0 speaks and writes for all. */
 static inline bool comm_leads(const struct comm *comm) {
@@ -52,12 +79,20 @@ pare_status comm_agree(struct comm *comm, pare_status status);
 /* Fails unless all ranks give the same hash. `what` serves the message. */
 pare_status comm_check_same(struct comm *comm, uint64_t hash, const char *what);
 
-/* A tensor's *slices* are its runs of `each` values, one for each rank. This fills in the others'.
- */
+/* Fills in the other ranks' records in an array that has one for each. `bytes` is that of one, and
+ * a multiple of 4. */
+pare_status comm_share_records(struct comm *comm, void *records, size_t bytes);
+
+/* A tensor's *slices* are its runs of `each` values, one for each rank. Fills in the others'. */
 pare_status comm_gather(struct comm *comm, float *whole, size_t each);
 
-/* These two only begin, and their memory is not to be touched until comm_wait. The first leaves
- * the sum over all ranks everywhere; the second leaves each rank that of its slice. */
+/* These three take several ranks. */
+pare_status comm_exchange(struct comm *comm, const struct exchange *exchange);
+pare_status comm_receive(struct comm *comm, float *values, size_t count, size_t from);
+pare_status comm_start_send(struct comm *comm, const float *values, size_t count, size_t to);
+
+/* What only begins leaves its memory not to be touched until comm_wait. The first leaves the sum
+ * over all ranks everywhere; the second leaves each rank that of its slice. */
 pare_status comm_start_sum(struct comm *comm, float *values, size_t count);
 pare_status comm_start_slice_sum(struct comm *comm, float *own, const float *whole, size_t each);
 pare_status comm_wait(struct comm *comm);

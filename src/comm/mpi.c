@@ -26,7 +26,7 @@ pare_status mpi_open(struct comm **opened) {
 #define MPI_FUNCTIONS(X) \
     X(Initialized) X(Init_thread) X(Finalize) X(Abort) X(Error_string) X(Comm_dup) X(Comm_free) \
     X(Comm_rank) X(Comm_size) X(Comm_split_type) X(Comm_set_errhandler) X(Allreduce) X(Bcast) \
-    X(Allgather) X(Iallreduce) X(Ireduce) X(Waitall)
+    X(Comm_split) X(Allgather) X(Iallreduce) X(Ireduce) X(Isend) X(Irecv) X(Waitall)
 
 /* mpi.h gives these as the addresses of the library's own objects. */
 #define MPI_HANDLES(X) \
@@ -39,7 +39,7 @@ struct mpi {
 #define DECLARE_HANDLE(name) void *the_##name;
     MPI_FUNCTIONS(DECLARE_FUNCTION)
     MPI_HANDLES(DECLARE_HANDLE)
-    MPI_Comm world;
+    MPI_Comm group;
     bool started_it; /* otherwise the caller's program did, and ends it */
     MPI_Request *requests;
     size_t request_count, request_capacity;
@@ -61,7 +61,7 @@ static pare_status check(const struct mpi *mpi, int code) {
 
 static void close_mpi(struct comm *comm) {
     struct mpi *mpi = mpi_of(comm);
-    mpi->Comm_free(&mpi->world);
+    mpi->Comm_free(&mpi->group);
     if (mpi->started_it)
         mpi->Finalize();
     mem_free((void *)mpi->requests);
@@ -71,15 +71,45 @@ static void abort_all(struct comm *comm, int exit_status) {
     mpi_of(comm)->Abort(mpi_of(comm)->the_comm_world, exit_status);
 }
 
+static pare_status take_place(struct mpi *mpi) {
+    int rank, size;
+    TRY(CALL(mpi, Comm_rank, mpi->group, &rank));
+    TRY(CALL(mpi, Comm_size, mpi->group, &size));
+    mpi->comm.rank = (size_t)rank;
+    mpi->comm.size = (size_t)size;
+    return PARE_OK;
+}
+
+static pare_status split(struct comm *comm, struct comm **group, size_t color) {
+    struct mpi *mpi = mpi_of(comm), *part;
+    MPI_Comm handle;
+    TRY(CALL(mpi, Comm_split, mpi->group, (int)color, 0, &handle));
+    TRY(ALLOC(part, 1));
+    *part = *mpi;
+    part->comm.parent = comm;
+    part->group = handle;
+    part->started_it = false;
+    part->requests = NULL;
+    part->request_count = part->request_capacity = 0;
+    *group = &part->comm;
+    return take_place(part);
+}
+
 static pare_status reduce(struct comm *comm, double *values, size_t count, enum reduction how) {
     struct mpi *mpi = mpi_of(comm);
-    return CALL(mpi, Allreduce, MPI_IN_PLACE, values, (int)count, mpi->the_double,
-                how == REDUCE_SUM ? mpi->the_op_sum : mpi->the_op_max, mpi->world);
+    for (size_t first = 0; first < count; first += RUN_VALUES)
+        TRY(CALL(mpi, Allreduce, MPI_IN_PLACE, values + first,
+                 (int)size_min(RUN_VALUES, count - first), mpi->the_double,
+                 how == REDUCE_SUM ? mpi->the_op_sum : mpi->the_op_max, mpi->group));
+    return PARE_OK;
 }
 
 static pare_status broadcast(struct comm *comm, void *data, size_t bytes, size_t from) {
     struct mpi *mpi = mpi_of(comm);
-    return CALL(mpi, Bcast, data, (int)bytes, mpi->the_byte, (int)from, mpi->world);
+    for (size_t first = 0; first < bytes; first += GIB)
+        TRY(CALL(mpi, Bcast, (char *)data + first, (int)size_min(GIB, bytes - first), mpi->the_byte,
+                 (int)from, mpi->group));
+    return PARE_OK;
 }
 
 static pare_status gather(struct comm *comm, float *whole, size_t each) {
@@ -87,7 +117,7 @@ static pare_status gather(struct comm *comm, float *whole, size_t each) {
     if (each > INT_MAX)
         return fail(PARE_UNSUPPORTED, "a slice has %zu values, and MPI takes %d", each, INT_MAX);
     return CALL(mpi, Allgather, MPI_IN_PLACE, 0, mpi->the_float, whole, (int)each, mpi->the_float,
-                mpi->world);
+                mpi->group);
 }
 
 static pare_status wait_for_all(struct comm *comm) {
@@ -107,6 +137,42 @@ static pare_status next_request(MPI_Request **request, struct mpi *mpi, bool con
     return PARE_OK;
 }
 
+static pare_status start_send(struct comm *comm, const float *values, size_t count, size_t to) {
+    struct mpi *mpi = mpi_of(comm);
+    for (size_t first = 0; first < count; first += RUN_VALUES) {
+        MPI_Request *request;
+        TRY(next_request(&request, mpi, false));
+        TRY(CALL(mpi, Isend, values + first, (int)size_min(RUN_VALUES, count - first),
+                 mpi->the_float, (int)to, 0, mpi->group, request));
+    }
+    return PARE_OK;
+}
+
+static pare_status start_receive(struct mpi *mpi, float *values, size_t count, size_t from) {
+    for (size_t first = 0; first < count; first += RUN_VALUES) {
+        MPI_Request *request;
+        TRY(next_request(&request, mpi, false));
+        TRY(CALL(mpi, Irecv, values + first, (int)size_min(RUN_VALUES, count - first),
+                 mpi->the_float, (int)from, 0, mpi->group, request));
+    }
+    return PARE_OK;
+}
+
+static pare_status receive(struct comm *comm, float *values, size_t count, size_t from) {
+    TRY(start_receive(mpi_of(comm), values, count, from));
+    return wait_for_all(comm);
+}
+
+static pare_status exchange(struct comm *comm, const struct exchange *e) {
+    for (size_t rank = 0, received = 0, sent = 0; rank < comm->size; rank++) {
+        TRY(start_receive(mpi_of(comm), e->to + received, e->received[rank] * e->width, rank));
+        TRY(start_send(comm, e->from + sent, e->sent[rank] * e->width, rank));
+        received += e->received[rank] * e->width;
+        sent += e->sent[rank] * e->width;
+    }
+    return wait_for_all(comm);
+}
+
 static pare_status start_sum(struct comm *comm, float *values, size_t count) {
     struct mpi *mpi = mpi_of(comm);
     for (size_t first = 0; first < count; first += RUN_VALUES) {
@@ -114,7 +180,7 @@ static pare_status start_sum(struct comm *comm, float *values, size_t count) {
         TRY(next_request(&request, mpi, first));
         TRY(CALL(mpi, Iallreduce, MPI_IN_PLACE, values + first,
                  (int)size_min(RUN_VALUES, count - first), mpi->the_float, mpi->the_op_sum,
-                 mpi->world, request));
+                 mpi->group, request));
     }
     return PARE_OK;
 }
@@ -129,13 +195,25 @@ static pare_status start_slice_sum(struct comm *comm, float *own, const float *w
             TRY(next_request(&request, mpi, first && !rank));
             TRY(CALL(mpi, Ireduce, whole + rank * each + first, own + first,
                      (int)size_min(run, each - first), mpi->the_float, mpi->the_op_sum, (int)rank,
-                     mpi->world, request));
+                     mpi->group, request));
         }
     return PARE_OK;
 }
 
-static const struct comm_ops ops = {close_mpi, abort_all, reduce,          broadcast,
-                                    gather,    start_sum, start_slice_sum, wait_for_all};
+static const struct comm_ops ops = {
+    .close = close_mpi,
+    .abort = abort_all,
+    .split = split,
+    .reduce = reduce,
+    .broadcast = broadcast,
+    .gather = gather,
+    .exchange = exchange,
+    .receive = receive,
+    .start_send = start_send,
+    .start_sum = start_sum,
+    .start_slice_sum = start_slice_sum,
+    .wait = wait_for_all,
+};
 
 /* Its plug-ins look for its symbols among the global ones. */
 static pare_status load(struct mpi *mpi) {
@@ -172,19 +250,18 @@ static pare_status count_neighbours(struct mpi *mpi, MPI_Comm machine) {
 }
 
 static pare_status join(struct mpi *mpi) {
-    int was_started, rank, size;
+    int was_started;
     TRY(load(mpi));
     TRY(CALL(mpi, Initialized, &was_started));
     if (!was_started)
         TRY(CALL(mpi, Init_thread, NULL, NULL, MPI_THREAD_FUNNELED, &(int){0}));
     mpi->started_it = !was_started;
-    TRY(CALL(mpi, Comm_dup, mpi->the_comm_world, &mpi->world));
-    TRY(CALL(mpi, Comm_set_errhandler, mpi->world, mpi->the_errors_return));
-    TRY(CALL(mpi, Comm_rank, mpi->world, &rank));
-    TRY(CALL(mpi, Comm_size, mpi->world, &size));
-    mpi->comm = (struct comm){&ops, (size_t)rank, .size = (size_t)size};
+    TRY(CALL(mpi, Comm_dup, mpi->the_comm_world, &mpi->group));
+    TRY(CALL(mpi, Comm_set_errhandler, mpi->group, mpi->the_errors_return));
+    mpi->comm.ops = &ops;
+    TRY(take_place(mpi));
     MPI_Comm machine;
-    TRY(CALL(mpi, Comm_split_type, mpi->world, MPI_COMM_TYPE_SHARED, 0, mpi->the_info_null,
+    TRY(CALL(mpi, Comm_split_type, mpi->group, MPI_COMM_TYPE_SHARED, 0, mpi->the_info_null,
              &machine));
     pare_status status = count_neighbours(mpi, machine);
     mpi->Comm_free(&machine);
