@@ -9,7 +9,7 @@ from bench.fp8_recipes import FULL, RECIPES
 from bench.report import Row
 
 STEPS = 200
-ROW_TOKENS = 256
+ROW_TOKENS = 128
 HELD_OUT_ROWS = 64
 
 
@@ -36,5 +36,5 @@ def fine_tune(context: Context, name: str, flags: list[str]) -> Any:
         *flags,
         *("--data", corpus("chat/dolly_dev.jsonl"), "--seq-length", ROW_TOKENS),
         *("--steps", STEPS, "--eval-every", STEPS, "--eval-samples", HELD_OUT_ROWS),
-        *("--keep", "last"),
+        *("--batch-size", 1, "--keep", "last"),
     )["held_out"]
