@@ -88,6 +88,9 @@ static const struct option options[] = {
     {"eval-temperature", "T", FIELD(rollout.eval_temperature), OPTION_GIVEN_NUMBER,
      .help = "for those; 0 is greedy (default: --temperature)"},
     {"no-eval", NULL, FIELD(prompts.no_eval), OPTION_FLAG, .help = "hold nothing out"},
+    PARALLEL_OPTIONS(pare_grpo_options),
+    {"rollout-tp", "N", FIELD(rollout_tp), OPTION_COUNT,
+     .help = "ranks that divide each layer while sampling"},
     CHECKPOINT_OPTIONS(pare_grpo_options),
     SHARD_OPTION(pare_grpo_options),
     {0},
@@ -200,4 +203,5 @@ const struct command grpo_command = {
     .settings = &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

@@ -63,6 +63,14 @@
             .takes_map = true, .help = "the same by the keys of NeMo-RL's fp8_cfg; repeatable"     \
     }
 
+#define PARALLEL_OPTIONS(type)                                                                     \
+    OWN_OPTION(type, "backend", "NAME", parallel.backend, OPTION_TEXT,                             \
+               "under mpirun or srun: ddp (default), zero1 or fsdp"),                              \
+        OWN_OPTION(type, "tp", "N", parallel.tp, OPTION_COUNT, "ranks that divide each layer"),    \
+        OWN_OPTION(type, "cp", "N", parallel.cp, OPTION_COUNT, "ranks that divide each row"),      \
+        OWN_OPTION(type, "pp", "N", parallel.pp, OPTION_COUNT, "ranks that divide the layers"),    \
+        OWN_OPTION(type, "ep", "N", parallel.ep, OPTION_COUNT, "ranks that divide the experts")
+
 #define CHECKPOINT_OPTIONS(type)                                                                   \
     OWN_OPTION(type, "eval-every", "N", eval_every, OPTION_COUNT,                                  \
                "steps between held-out scores (default: a quarter of them)"),                      \

@@ -13,7 +13,7 @@ int main(int count, char **arguments) {
                                                         ? ROLLOUT_NVFP4
                                                         : ROLLOUT_FULL};
     size_t batch = number(arguments[3]), tokens = number(arguments[4]);
-    struct parameters frozen = {0};
+    struct parameters frozen = {.whole = &frozen};
     struct sampling_weights weights;
     struct rows prompt = {0};
     struct completion *completions;

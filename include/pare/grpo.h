@@ -81,6 +81,8 @@ typedef struct pare_grpo_options {
     size_t eval_every, save_every;
     const char *keep;
     uint64_t max_shard_bytes;
+    pare_parallel_options parallel;
+    size_t rollout_tp; /* the ranks that divide each layer while sampling; 1 by default */
 } pare_grpo_options;
 
 /* Means over one step's completions, or over their tokens. */

@@ -45,6 +45,14 @@ typedef struct pare_fp8_options {
     pare_names config; /* in place of most of these: "KEY=VALUE" by the keys of NeMo-RL's fp8_cfg */
 } pare_fp8_options;
 
+/* How the ranks of a job divide it; docs/ranks.md has the rules. An axis is 1 by default, and the
+ * ranks that the first three leave over divide the rows. */
+typedef struct pare_parallel_options {
+    const char *backend; /* "ddp" (the default), "zero1" or "fsdp" */
+    size_t tp, cp, pp;   /* the ranks that divide each layer, each row, and the layers */
+    size_t ep;           /* and those of a stage that divide the experts */
+} pare_parallel_options;
+
 typedef struct pare_train_options {
     const char *output;
     bool overwrite;
@@ -79,8 +87,7 @@ typedef struct pare_train_options {
     /* If given, routers are trained, with this much of a loss that keeps experts evenly busy. */
     pare_number balance_weight;
     pare_fp8_options fp8;
-    /* How several ranks share the work: "ddp" (the default), "zero1" or "fsdp". */
-    const char *backend;
+    pare_parallel_options parallel;
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */
@@ -112,7 +119,8 @@ typedef struct pare_training {
     double merge_kl;
 
     size_t ranks;
-    uint64_t sent_bytes; /* by each rank in this call's steps, if tensors go round a ring */
+    uint64_t
+        sent_bytes; /* by this rank in this call's steps, if sums and gathers go round a ring */
 } pare_training;
 
 /* Refuses what can be refused without a model, and so before a download. `with_teacher` tells

@@ -192,6 +192,7 @@ static pare_train_options training_options(const pare_grpo_options *o) {
         .keep = o->keep,
         .max_shard_bytes = o->max_shard_bytes,
         .fp8 = o->fp8,
+        .parallel = o->parallel,
     };
     if (!options.optimizer.schedule)
         options.optimizer.schedule = "constant";
@@ -211,6 +212,7 @@ static pare_status resolve(struct grpo_job *job) {
         (struct reward){options->reward, options->reward_timeout.value, job->job.reporter};
     TRY(reward_check(&job->reward));
     TRY(resolve_rollout(job));
+    TRY(check_range("rollout-tp", options->rollout_tp, 1, MAX_TENSOR_RANKS));
     TRY(resolve_batches(job));
     job->job.options = training_options(options);
     job->job.rate_cut = RATE_CUT;
@@ -234,12 +236,17 @@ pare_status pare_grpo(pare_model *model, const pare_grpo_options *options,
         .job = {model->model, .reporter = &model->context->reporter, .comm = model->context->comm},
         .options = *options};
     *result = NULL;
-    TRY(refuse_if(job.job.comm->size > 1,
-                  "grpo runs in one process, and this context has joined others"));
     TRY(resolve(&job));
     TRY(need_tokenizer(model));
     job.job.tokenizer = model->tokenizer;
-    TRY(grpo(result, &job));
+    /* Sampled gradients are far noisier than rough products. FP8 has exact ones of its own. */
+    struct backend *backend = model->model->backend;
+    const enum precision usual = backend->precision;
+    if (!job.job.fp8.enabled && job.precision.format != ROLLOUT_FP8)
+        backend->precision = backend->rough_precision;
+    pare_status status = grpo(result, &job);
+    backend->precision = usual;
+    TRY(status);
     (*result)->seconds = omp_get_wtime() - start;
     return PARE_OK;
 }

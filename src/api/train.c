@@ -42,6 +42,22 @@ static pare_status resolve_optimizer(struct job *job) {
     return check_number("clip", options->clip, 0, 1e30);
 }
 
+static pare_status resolve_parallel(struct job *job) {
+    static const char *const backends[] = {
+        [SHARD_NOTHING] = "ddp", [SHARD_OPTIMIZER] = "zero1", [SHARD_EVERYTHING] = "fsdp", NULL};
+    const pare_parallel_options *options = &job->options.parallel;
+    size_t backend;
+    TRY(check_choice(&backend, "backend", options->backend, backends));
+    TRY(check_range("tp", options->tp, 1, MAX_TENSOR_RANKS));
+    TRY(check_range("cp", options->cp, 1, MAX_AXIS_RANKS));
+    TRY(check_range("pp", options->pp, 1, MAX_AXIS_RANKS));
+    TRY(check_range("ep", options->ep, 1, MAX_AXIS_RANKS));
+    job->sharding = (enum sharding)backend;
+    job->mesh = (struct mesh_shape){size_max(options->tp, 1), size_max(options->cp, 1),
+                                    size_max(options->pp, 1), size_max(options->ep, 1)};
+    return PARE_OK;
+}
+
 static pare_status check_combinations(const pare_train_options *options, bool with_teacher) {
     const pare_data_options *data = &options->data;
     const pare_lora_options *lora = &options->lora;
@@ -68,11 +84,8 @@ static pare_status check_combinations(const pare_train_options *options, bool wi
 pare_status resolve_job(struct job *job, bool with_teacher) {
     static const char *const keeps[] = {"best", "last", NULL};
     pare_train_options *options = &job->options;
-    static const char *const backends[] = {
-        [SHARD_NOTHING] = "ddp", [SHARD_OPTIMIZER] = "zero1", [SHARD_EVERYTHING] = "fsdp", NULL};
-    size_t keep, backend;
-    TRY(check_choice(&backend, "backend", options->backend, backends));
-    job->sharding = (enum sharding)backend;
+    size_t keep;
+    TRY(resolve_parallel(job));
     TRY(resolve_optimizer(job));
     TRY(resolve_fp8(&job->fp8, options->fp8));
     TRY(check_choice(&keep, "keep", options->keep, keeps));

@@ -5,6 +5,9 @@
 #include "api/handles.h"
 #include "train/job.h"
 
+#define MAX_TENSOR_RANKS ((size_t)256)
+#define MAX_AXIS_RANKS ((size_t)4096)
+
 static inline pare_number given(double value) {
     return (pare_number){true, value};
 }

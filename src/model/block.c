@@ -23,47 +23,116 @@ void block_unload(struct block *block, struct backend *backend) {
         linear_unload(&block->linears[i], backend);
 }
 
+pare_status block_swap(const struct block *block, struct swap swap, bool to_heads) {
+    if (block_context_ranks(block) == 1)
+        return PARE_OK;
+    return (to_heads ? mesh_swap_to_units : mesh_swap_to_tokens)(block->mesh, block->mesh->context,
+                                                                 swap);
+}
+
+static bool gathers_tokens(const struct block *block) {
+    return block_pass_tokens(block, 1) > 1;
+}
+
+/* Of the rank's own rows of the stream. */
+static size_t own_floats(const struct block *block, const struct pass *pass) {
+    return block_own_tokens(block, pass->tokens) * block->width;
+}
+
+/* Their place among the pass's. */
+static float *own_rows(const struct block *block, const struct pass *pass, float *all) {
+    return gathers_tokens(block) ? all + block->mesh->tensor->rank * own_floats(block, pass) : all;
+}
+
+static pare_status sum_own_rows(const struct block *block, const struct pass *pass, float *own,
+                                const float *all) {
+    TRY(comm_start_slice_sum(block->mesh->tensor, own, all, own_floats(block, pass)));
+    return comm_wait(block->mesh->tensor);
+}
+
 pare_status block_normalize(const struct block *block, const struct pass *pass,
                             const struct vector *gains, float *normed) {
-    return RUN(pass->backend, rms_norm, normed, pass->residual, pass->tokens,
-               block_norm(block, gains));
+    TRY(RUN(pass->backend, rms_norm, own_rows(block, pass, normed), pass->residual,
+            block_own_tokens(block, pass->tokens), block_norm(block, gains)));
+    return gathers_tokens(block) ? comm_gather(block->mesh->tensor, normed, own_floats(block, pass))
+                                 : PARE_OK;
 }
 
 pare_status block_normalize_backward(const struct block *block, const struct pass *pass,
                                      const struct vector *gains, const float *normed_gradient,
                                      float *gradient) {
+    if (gathers_tokens(block)) {
+        float *own;
+        TRY(mesh_room(block->mesh, &own, own_floats(block, pass)));
+        TRY(sum_own_rows(block, pass, own, normed_gradient));
+        normed_gradient = own;
+    }
     return RUN(pass->backend, rms_norm_backward,
                &(struct norm_gradients){gradient, gains->gradient, normed_gradient, pass->residual,
-                                        pass->tokens, block_norm(block, gains), true});
+                                        block_own_tokens(block, pass->tokens),
+                                        block_norm(block, gains), true});
+}
+
+static pare_status project_last(const struct block *block, const struct pass *pass,
+                                const float *input, float *output, bool accumulate) {
+    return linear_project(
+        pass->backend, pass->observer,
+        &(struct projection){block_writer(block), 1, {output}, input, pass->tokens, accumulate});
+}
+
+/* Where each rank has some of the last linear's inputs. */
+static pare_status sum_outputs(const struct block *block, const struct pass *pass,
+                               const float *input, float *output) {
+    float *all = output;
+    if (gathers_tokens(block))
+        TRY(mesh_room(block->mesh, &all, pass->tokens * block->width));
+    TRY(project_last(block, pass, input, all, false));
+    if (gathers_tokens(block))
+        return sum_own_rows(block, pass, output, all);
+    TRY(comm_start_sum(block->mesh->tensor, all, pass->tokens * block->width));
+    return comm_wait(block->mesh->tensor);
 }
 
 pare_status block_write(const struct block *block, const struct pass *pass, const float *input,
                         float *kept, float *scratch) {
     const struct vector *gains = block->output_norm;
-    float *output = pass->replay ? NULL : pass->residual;
-    if (gains)
-        output = kept ? kept : scratch;
-    TRY(linear_project(
-        pass->backend, pass->observer,
-        &(struct projection){block_writer(block), 1, {output}, input, pass->tokens, !gains}));
-    if (!gains || pass->replay)
+    if (!gains && !block_tensor_group(block))
+        return project_last(block, pass, input, pass->replay ? NULL : pass->residual, true);
+    float *output = gains && kept ? kept : scratch;
+    TRY(block_tensor_group(block) ? sum_outputs(block, pass, input, output)
+                                  : project_last(block, pass, input, output, false));
+    if (pass->replay)
         return PARE_OK;
-    TRY(RUN(pass->backend, rms_norm, scratch, output, pass->tokens, block_norm(block, gains)));
-    return RUN(pass->backend, combine, pass->residual, scratch, 1, 1, pass->tokens * block->width);
+    if (gains)
+        TRY(RUN(pass->backend, rms_norm, scratch, output, block_own_tokens(block, pass->tokens),
+                block_norm(block, gains)));
+    return RUN(pass->backend, combine, pass->residual, scratch, 1, 1, own_floats(block, pass));
 }
 
 pare_status block_write_backward(const struct block *block, const struct pass *pass,
                                  const float *gradient, const float *input, float *kept,
                                  float *input_gradient) {
     const struct vector *gains = block->output_norm;
-    if (gains)
+    const size_t own = block_own_tokens(block, pass->tokens);
+    if (gains) {
         TRY(RUN(pass->backend, rms_norm_backward,
-                &(struct norm_gradients){kept, gains->gradient, gradient, kept, pass->tokens,
+                &(struct norm_gradients){kept, gains->gradient, gradient, kept, own,
                                          .norm = block_norm(block, gains)}));
+        gradient = kept;
+    }
+    if (gathers_tokens(block)) {
+        float *all;
+        TRY(mesh_room(block->mesh, &all, pass->tokens * block->width));
+        TRY(RUN(pass->backend, copy_rows,
+                &(struct row_copy){own_rows(block, pass, all), gradient, NULL, NULL, own,
+                                   block->width}));
+        TRY(comm_gather(block->mesh->tensor, all, own_floats(block, pass)));
+        gradient = all;
+    }
     return linear_backward(pass->backend, pass->observer,
                            &(struct back_projection){block_writer(block),
                                                      1,
-                                                     {gains ? kept : gradient},
+                                                     {gradient},
                                                      input,
                                                      pass->tokens,
                                                      .input_gradient = input_gradient});

@@ -2,10 +2,12 @@
 #ifndef PARE_MODEL_BLOCK_H
 #define PARE_MODEL_BLOCK_H
 
+#include "comm/mesh.h"
 #include "model/linear.h"
 #include "text/tokens.h"
 
-/* Some sequences' tokens on their way through a block. */
+/* Some sequences' tokens on their way through a block. On a mesh, the segments are those of all
+ * ranks, `tokens` is as block_pass_tokens says, and the stream has only the rank's own. */
 struct pass {
     struct backend *backend;
     struct observer *observer; /* may be NULL */
@@ -23,8 +25,9 @@ struct pass {
     bool is_invariant; /* a token gets the bits that it would in a whole row, where a block can */
     /* When training: where the forward pass leaves what the backward pass needs. */
     float *kept;
-    bool replay;   /* it only fills `kept` and serves the observer; the stream stays as it is */
-    float balance; /* the weight of each token in the loss that keeps experts evenly busy */
+    bool replay;    /* it only fills `kept` and serves the observer; the stream stays as it is */
+    float balance;  /* the weight of each token in the loss that keeps experts evenly busy */
+    bool is_padded; /* the last segment only fills up the ranks' runs */
 };
 
 /* A group of linears and the source of its input. Each channel between them can be scaled without
@@ -89,6 +92,7 @@ struct block {
     struct block **parts;
     size_t part_count, picks;
     size_t idle_weights; /* that any one token leaves unused */
+    struct mesh *mesh;   /* if it is one rank's part of a block */
 };
 
 struct block_kind {
@@ -114,7 +118,35 @@ struct block_kind {
     /* Gives a copy of a block the sizes of a narrowing, and selects what feeds the inner
      * channels that it keeps. */
     pare_status (*narrow)(struct block *copy, struct narrowing *);
+    /* Gives a copy of a block blank parts, of which so many are routed to. Its router stays whole.
+     */
+    pare_status (*keep_parts)(struct block *copy, size_t routed, struct arena *);
 };
+
+/* The ranks that divide its inner channels; NULL if none do. Experts are not cut. */
+static inline struct comm *block_tensor_group(const struct block *block) {
+    bool is_cut = block->mesh && block->mesh->shape.tensor > 1 && !block->part_count;
+    return is_cut ? block->mesh->tensor : NULL;
+}
+
+/* Between its first norm and its last linear, such a block has the tokens of its whole group. */
+static inline size_t block_pass_tokens(const struct block *block, size_t own_tokens) {
+    return block_tensor_group(block) && block->mesh->splits_tokens
+               ? own_tokens * block->mesh->shape.tensor
+               : own_tokens;
+}
+
+static inline size_t block_own_tokens(const struct block *block, size_t pass_tokens) {
+    return pass_tokens / block_pass_tokens(block, 1);
+}
+
+/* The ranks that swap tokens for heads wherever the block mixes tokens. */
+static inline size_t block_context_ranks(const struct block *block) {
+    return block->mesh ? block->mesh->shape.context : 1;
+}
+
+/* That swap, in either direction. With one rank it does nothing. */
+pare_status block_swap(const struct block *block, struct swap swap, bool to_heads);
 
 static inline struct linear *block_writer(const struct block *block) {
     return &block->linears[block->linear_count - 1];

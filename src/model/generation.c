@@ -168,13 +168,16 @@ pare_status generate(const struct generation *generation, struct completion *com
     for (size_t i = 0; i < generation->prompts->count; i++)
         length = size_max(length, row_length(generation->prompts, i) + generation->max_tokens - 1);
     model_check_context(generation->model, length, generation->reporter);
-    size_t copies = size_max(generation->copies, 1), total = copies * generation->prompts->count;
+    struct range chosen = generation->chosen.count ? generation->chosen
+                                                   : (struct range){0, generation->prompts->count};
+    size_t copies = size_max(generation->copies, 1);
     struct sampler sampler = {
         .generation = generation,
         .completions = completions,
-        .lane_count = size_min(most_lanes(generation->model, length), total),
+        .lane_count = size_min(most_lanes(generation->model, length), copies * chosen.count),
         .copies = copies,
-        .total = total,
+        .next = copies * chosen.first,
+        .total = copies * (chosen.first + chosen.count),
     };
     pare_status status =
         decoder_open(&sampler.decoder, generation->model, sampler.lane_count + (copies > 1), length,

@@ -9,6 +9,7 @@ struct generation {
     struct model *model;
     const struct rows *prompts; /* none is empty */
     size_t copies;              /* completions of each prompt, which is read once; 0 for one */
+    struct range chosen;        /* of the prompts, to leave the others alone; zeroed for all */
     size_t max_tokens;          /* for each completion */
     size_t token_budget;        /* for all of them together; 0 for none */
     float temperature;

@@ -304,48 +304,6 @@ void model_check_context(const struct model *model, size_t length, const pare_re
                model->checkpoint.name, model->context);
 }
 
-static pare_status look_up(const struct model *model, float *residual, const int32_t *ids,
-                           size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (ids[i] < 0 || (size_t)ids[i] >= model->vocabulary)
-            return fail(PARE_BAD_INPUT,
-                        "%s: the token id %d is outside its vocabulary of %zu; the tokenizer does "
-                        "not belong to this model",
-                        model->checkpoint.name, ids[i], model->vocabulary);
-    if (model->embedding_table)
-        return RUN(model->backend, copy_rows,
-                   &(struct row_copy){residual, model->embedding_table, NULL, (const uint32_t *)ids,
-                                      count, model->width});
-    const size_t run = size_min(count, 256), width = model->width;
-    float *values;
-    TRY(ALLOC(values, run * width));
-    pare_status status = PARE_OK;
-    for (size_t first = 0; status == PARE_OK && first < count; first += run) {
-        size_t rows = size_min(run, count - first);
-        for (size_t i = 0; status == PARE_OK && i < rows; i++)
-            status = stored_linear_decode(values + i * width, &model->embedding,
-                                          (size_t)ids[first + i], 1);
-        if (status == PARE_OK)
-            status = RUN(model->backend, upload, residual + first * width, values,
-                         rows * width * sizeof *values);
-    }
-    mem_free(values);
-    return status;
-}
-
-pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
-                        size_t count) {
-    TRY(look_up(model, residual, ids, count));
-    return model_scale_embedded(model, residual, count);
-}
-
-pare_status model_scale_embedded(const struct model *model, float *values, size_t count) {
-    if (model->embedding_scale == 1)
-        return PARE_OK;
-    return RUN(model->backend, combine, values, values, 0, model->embedding_scale,
-               count * model->width);
-}
-
 pare_status head_logits(const struct block *head, struct backend *backend, float *logits,
                         const float *residual, size_t rows, float *scratch) {
     TRY(RUN(backend, rms_norm, scratch, residual, rows, block_norm(head, head->vectors)));

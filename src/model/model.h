@@ -33,7 +33,17 @@ struct model {
     struct linear **linears; /* those of the blocks in order, then the head's */
     size_t linear_count, linear_capacity;
     uint64_t parameters;
+
+    /* Only in a rank's part of a model; see division.h. Its linears keep their `index`. */
+    const struct model *whole;
+    struct mesh *mesh;
+    struct holding *holdings;
+    size_t holding_count, holding_capacity;
 };
+
+static inline const struct model *model_whole(const struct model *model) {
+    return model->whole ? model->whole : model;
+}
 
 /* `name` is a folder, of a model or of an adapter, or a hub id. `backend` must outlive the model.
  */
@@ -107,9 +117,12 @@ static inline pare_status fail_not_finite(const struct model *model, const struc
                 model->checkpoint.name, block->name);
 }
 
-/* `ids` are in host memory. */
+/* `ids` are in host memory. Where ranks divide the vocabulary, they are those of the whole tensor
+ * group, `count` for each. The way back destroys the gradient. */
 pare_status model_embed(const struct model *model, float *residual, const int32_t *ids,
                         size_t count);
+pare_status model_embed_backward(const struct model *model, float *gradient, const int32_t *ids,
+                                 size_t count);
 
 /* Its last step, which is also the first of its way back. */
 pare_status model_scale_embedded(const struct model *model, float *values, size_t count);

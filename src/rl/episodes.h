@@ -5,9 +5,11 @@
 #include "model/generation.h"
 #include "rl/prompts.h"
 
-/* Set the first two fields, and zero the rest. Episode i is a copy of prompt i / copies. */
+/* Set the first three fields, and zero the rest. Episode i is a copy of prompt i / copies. */
 struct episodes {
     size_t copies, max_tokens;
+    const struct mesh *mesh; /* each copy of the model on it samples and grades its own prompts */
+    struct range own;        /* those of this rank */
     struct rows prompts;
     json_t *records; /* as prompts_fetch gives them */
     size_t count;
@@ -24,6 +26,8 @@ pare_status episodes_add(struct episodes *episodes, const struct prompts *prompt
 
 /* `how` lacks what the episodes know: the prompts, their copies and the limit of tokens. */
 pare_status episodes_sample(struct episodes *episodes, struct generation how);
+
+/* Afterwards every rank has all completions and rewards, but only its own attempts. */
 pare_status episodes_grade(struct episodes *episodes, const struct tokenizer *tokenizer,
                            const struct reward *reward);
 void episodes_free(struct episodes *episodes);

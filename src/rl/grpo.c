@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "base/report.h"
+#include "model/mesh_rules.h"
 #include "model/special_tokens.h"
 #include "train/data_identity.h"
 #include "train/loop.h"
@@ -33,7 +34,9 @@ struct reinforcement {
     struct prompts prompts;
     struct batching batching;
     struct sampling_weights weights;
-    struct model *reference; /* NULL without a KL penalty */
+    struct mesh rollout_mesh;
+    struct parameters mirror; /* where the trainer's own part of the model cannot sample */
+    struct model *reference, *reference_part; /* NULL without a KL penalty */
     struct learner policy_learner, reference_learner;
     size_t idle_steps; /* in a row */
     bool told_of_error;
@@ -44,6 +47,7 @@ struct bar {
     const pare_reporter *reporter;
     size_t first, step, done, total;
     bool is_learning;
+    bool can_stop; /* several ranks do only between steps */
 };
 
 static struct reinforcement *self_of(struct lessons *lessons) {
@@ -106,16 +110,35 @@ static struct learner_plan reference_plan(const struct model *model, const struc
 }
 
 static size_t work_bytes(const struct reinforcement *self, const struct course *course) {
-    const struct model *model = self->job->job.model;
+    const struct model *model = course->learner.model;
     const pare_rollout_options *rollout = &self->job->options.rollout;
     struct learner_plan reference = reference_plan(model, course);
     /* A token has its id and three log-probabilities. */
     size_t tokens = course->batch_rows * rollout->group_size * rollout->max_tokens;
-    size_t bytes = learner_bytes(&course->learner) + self->weights.bytes + 16 * tokens +
-                   generation_work_bytes(model, self->prompts.longest + rollout->max_tokens);
+    size_t bytes =
+        learner_bytes(&course->learner) + self->weights.bytes + 16 * tokens +
+        generation_work_bytes(self->weights.model, self->prompts.longest + rollout->max_tokens) +
+        (self->mirror.model ? parameters_bytes(&self->mirror) : 0);
     return self->job->rule.loss.kl_weight > 0
                ? bytes + learner_bytes(&reference) + kept_model_bytes(model)
                : bytes;
+}
+
+/* Experts are dealt out over the ranks that decode together, if they divide. */
+static pare_status plan_rollouts(struct reinforcement *self, struct parameters *trained) {
+    const struct job *job = &self->job->job;
+    const size_t ranks = size_max(self->job->options.rollout_tp, 1);
+    const bool deals = model_has_experts(job->model) && experts_divide(job->model, ranks);
+    TRY(mesh_check(
+        (struct mesh_demand){{ranks, 1, 1, 1}, job->comm->size, job->model, NULL, "rollout-tp"}));
+    TRY(comm_check_same(job->comm, ranks, "layout options"));
+    TRY(mesh_open(&self->rollout_mesh, job->comm, job->model->backend,
+                  (struct mesh_shape){ranks, 1, 1, deals ? ranks : 1}));
+    self->rollout_mesh.splits_tokens = false;
+    if (ranks > 1 || mesh_divides_model(job->mesh) || trained->sharding == SHARD_EVERYTHING)
+        TRY(parameters_mirror(&self->mirror, trained, &self->rollout_mesh));
+    return sampling_weights_open(&self->weights, self->mirror.model ? &self->mirror : trained,
+                                 self->job->precision);
 }
 
 static pare_status plan(struct lessons *lessons, struct course *course, json_t **identity,
@@ -123,7 +146,7 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
     struct reinforcement *self = self_of(lessons);
     const struct job *job = lessons->job;
     const pare_grpo_options *options = &self->job->options;
-    TRY(sampling_weights_open(&self->weights, trainer_parameters(trainer), self->job->precision));
+    TRY(plan_rollouts(self, trainer_parameters(trainer)));
     TRY(special_tokens_read(&self->special, job->model, job->tokenizer));
     TRY(read_prompts(self));
     TRY(plan_batching(self));
@@ -131,7 +154,8 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
         .rows = self->prompts.training.count,
         .held_out_rows = self->prompts.held_out.count,
         .batch_rows = options->batch_size,
-        .learner = {job->model, .most_tokens = self->batching.rule.capacity,
+        .learner = {course->learner.model, .keeper = course->learner.keeper,
+                    .most_tokens = self->batching.rule.capacity,
                     .memory = options->recompute ? KEEP_INPUTS : KEEP_ALL},
     };
     TRY(job_course(course, job));
@@ -142,7 +166,8 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
                         job->reporter);
     if (self->weights.packed_count)
         report(job->reporter, PARE_NOTE, "%zu of %zu linear layers sample in %s",
-               self->weights.packed_count, job->model->linear_count, options->rollout.format);
+               self->weights.packed_count, self->weights.model->linear_count,
+               options->rollout.format);
     *identity = course_identity(course, self->prompts.training_hash, self->prompts.held_out_hash);
     return PARE_OK;
 }
@@ -152,22 +177,30 @@ static pare_status begin(struct lessons *lessons, const struct loop *loop) {
     struct reinforcement *self = self_of(lessons);
     const struct model *model = lessons->job->model;
     TRY(learner_open(&self->policy_learner, &loop->course->learner));
+    if (self->mirror.model)
+        TRY(parameters_load(&self->mirror, 0, NULL));
     if (self->job->rule.loss.kl_weight == 0)
         return PARE_OK;
     TRY(model_open_again(&self->reference, model));
-    TRY(block_load(self->reference->head, model->backend));
-    struct learner_plan reference = reference_plan(self->reference, loop->course);
+    TRY(model_divide(&self->reference_part, self->reference, loop->parameters->mesh));
+    TRY(block_load(self->reference_part->head, model->backend));
+    struct learner_plan reference = reference_plan(self->reference_part, loop->course);
     return learner_open(&self->reference_learner, &reference);
+}
+
+static void close_rollouts(struct reinforcement *self) {
+    sampling_weights_close(&self->weights);
+    parameters_close(&self->mirror);
 }
 
 static void end(struct lessons *lessons) {
     struct reinforcement *self = self_of(lessons);
     learner_close(&self->policy_learner);
     learner_close(&self->reference_learner);
-    if (self->reference)
-        model_unload(self->reference);
+    model_close_part(self->reference_part);
     model_close(self->reference);
-    self->reference = NULL;
+    self->reference = self->reference_part = NULL;
+    close_rollouts(self);
 }
 
 /* Sampling is the first half of a step on the run's one bar, and learning the second. */
@@ -177,7 +210,8 @@ static bool show_progress(void *user, const pare_progress *part) {
     size_t done = bar->first + size_min((size_t)(share * (double)bar->step), bar->step - 1);
     bar->done = size_max(bar->done, done);
     return report_progress(bar->reporter, "training", "completions", bar->done, bar->total) ==
-           PARE_OK;
+               PARE_OK ||
+           !bar->can_stop;
 }
 
 static pare_status roll_out(struct reinforcement *self, struct loop *loop,
@@ -192,7 +226,7 @@ static pare_status roll_out(struct reinforcement *self, struct loop *loop,
     sampling_weights_swap(&self->weights);
     pare_status status =
         episodes_sample(episodes, (struct generation){
-                                      .model = job->model,
+                                      .model = self->weights.parameters->model,
                                       .temperature = self->job->rule.temperature,
                                       .seed = random_bits(job->options.seed, ROLLOUTS, step),
                                       .is_invariant = job->fp8.enabled,
@@ -233,10 +267,15 @@ static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t 
     struct reinforcement *self = self_of(lessons);
     const pare_rollout_options *rollout = &self->job->options.rollout;
     size_t step = loop->progress.step;
-    struct episodes episodes = {rollout->group_size, .max_tokens = rollout->max_tokens};
+    struct episodes episodes = {rollout->group_size, rollout->max_tokens,
+                                .mesh = &self->rollout_mesh};
     size_t each = loop->course->batch_rows * rollout->group_size;
     struct bar bar = {loop->job->reporter, step * each, each,
-                      .total = loop->course->optimizer.steps * each};
+                      .total = loop->course->optimizer.steps * each,
+                      .can_stop = loop->job->comm->size == 1};
+    if (!bar.can_stop)
+        TRY(comm_agree(loop->job->comm, report_progress(bar.reporter, "training", "completions",
+                                                        bar.first, bar.total)));
     pare_reporter progress = {show_progress, .user = &bar};
     struct policy_update update = {
         .rule = &self->job->rule,
@@ -288,8 +327,10 @@ static pare_status score_some(const struct reinforcement *self, struct model *mo
     const struct prompt_list *held_out = &self->prompts.held_out;
     for (size_t i = first; i < size_min(first + SCORED_AT_ONCE, held_out->count); i++)
         TRY(episodes_add(episodes, &self->prompts, &held_out->items[i]));
-    /* Without messages, which would be the same at each scoring. */
-    pare_reporter progress = {job->reporter->progress, .user = job->reporter->user};
+    /* Without messages, which would be the same at each scoring. No rank of several may stop alone.
+     */
+    pare_reporter progress = {job->comm->size == 1 ? job->reporter->progress : NULL,
+                              .user = job->reporter->user};
     TRY(episodes_sample(episodes,
                         (struct generation){
                             .model = model,
@@ -300,7 +341,7 @@ static pare_status score_some(const struct reinforcement *self, struct model *mo
                             .reporter = &progress,
                         }));
     TRY(episodes_grade(episodes, job->tokenizer, &self->job->reward));
-    if (!first)
+    if (!first && comm_leads(job->comm))
         show_example(episodes, job->reporter);
     return PARE_OK;
 }
@@ -309,7 +350,8 @@ static pare_status score_model(struct lessons *lessons, struct model *model, jso
     const struct reinforcement *self = self_of(lessons);
     struct episode_sums sums = {0};
     for (size_t first = 0; first < self->prompts.held_out.count; first += SCORED_AT_ONCE) {
-        struct episodes episodes = {1, .max_tokens = self->job->options.rollout.max_tokens};
+        struct episodes episodes = {1, self->job->options.rollout.max_tokens,
+                                    .mesh = &self->rollout_mesh};
         pare_status status = score_some(self, model, &episodes, first);
         if (status == PARE_OK)
             episodes_sum(&sums, &episodes);
@@ -324,8 +366,11 @@ static pare_status score_model(struct lessons *lessons, struct model *model, jso
 
 static pare_status score(struct lessons *lessons, size_t step, const json_t *start,
                          json_t **record) {
+    struct parameters *sampler = self_of(lessons)->weights.parameters;
     json_t *scores;
-    TRY(score_model(lessons, lessons->job->model, &scores));
+    for (size_t i = 0; sampler->source && i < sampler->whole->count; i++)
+        TRY(parameters_reflect(sampler, i));
+    TRY(score_model(lessons, sampler->model, &scores));
     *record = json_pack("{sI}", "step", (json_int_t)step);
     if (json_object_update_new(*record, scores) != 0) {
         json_decref(*record);
@@ -337,6 +382,17 @@ static pare_status score(struct lessons *lessons, size_t step, const json_t *sta
     report(lessons->job->reporter, PARE_NOTE, "step %zu: held-out reward %.3f%s", step,
            number_at(*record, "held_out_reward"), before);
     return PARE_OK;
+}
+
+static pare_status score_merged(struct lessons *lessons, struct model *merged, json_t **scores) {
+    struct model *part;
+    pare_status status = model_divide(&part, merged, &self_of(lessons)->rollout_mesh);
+    if (status == PARE_OK)
+        status = model_load(part);
+    if (status == PARE_OK)
+        status = score_model(lessons, part, scores);
+    model_close_part(part);
+    return status;
 }
 
 static double badness(const struct lessons *lessons, const json_t *scores) {
@@ -360,7 +416,7 @@ pare_status grpo(pare_reinforcement **result, const struct grpo_job *job) {
                 .step = make_step,
                 .score = score,
                 .badness = badness,
-                .score_merged = score_model,
+                .score_merged = score_merged,
             },
         .job = job,
     };
@@ -371,6 +427,7 @@ pare_status grpo(pare_reinforcement **result, const struct grpo_job *job) {
     outcome_free(&outcome);
     prompts_close(&self.prompts);
     tokens_free(&self.special.stop_ids);
-    sampling_weights_close(&self.weights);
+    close_rollouts(&self);
+    mesh_close(&self.rollout_mesh);
     return status;
 }

@@ -118,18 +118,28 @@ static void weigh(struct critic *critic, size_t first, size_t count, const float
     }
 }
 
+static const struct mesh *mesh_of(const struct tutor *tutor) {
+    return tutor->update->optimizer->parameters->mesh;
+}
+
+/* Every copy of the model makes as many passes as the one with the most. */
 static pare_status run_micro_batches(struct tutor *tutor, bool learns) {
     const struct policy_update *update = tutor->update;
+    const struct mesh *mesh = mesh_of(tutor);
     struct micro_batches *batches = &tutor->batches;
-    for (size_t i = 0; i < batches->packs.count; i++) {
-        pare_status wish =
-            report_progress(update->reporter, "learning", "micro-batches", i, batches->packs.count);
+    double most = (double)batches->packs.count;
+    TRY(comm_reduce(mesh->world, &most, 1, REDUCE_MAX));
+    for (size_t i = 0, count = (size_t)most; i < count; i++) {
+        pare_status wish = report_progress(update->reporter, "learning", "micro-batches", i, count);
         TRY(tutor->has_updated ? PARE_OK : wish);
-        TRY(micro_batches_take(batches, i));
-        TRY(learner_criticize(tutor->purpose == FIND_REFERENCE ? update->reference : update->policy,
-                              (struct branches){&batches->sequences, batches->trunks},
-                              &tutor->critic, learns));
-        if (tutor->purpose == LEARN)
+        sequences_clear(&batches->sequences);
+        if (i < batches->packs.count)
+            TRY(micro_batches_take(batches, i));
+        TRY(learner_run(tutor->purpose == FIND_REFERENCE ? update->reference : update->policy,
+                        &(struct lesson){&batches->sequences, batches->trunks,
+                                         .critic = &tutor->critic, .learns = learns,
+                                         .has_sequel = i + 1 < count}));
+        if (tutor->purpose == LEARN && comm_leads(mesh->sequence) && mesh_begins_model(mesh))
             tutor->sums->tokens += batches->sequences.rows.tokens.count;
     }
     return PARE_OK;
@@ -140,14 +150,17 @@ static pare_status run_micro_batches(struct tutor *tutor, bool learns) {
 static pare_status make_pass(struct tutor *tutor, enum purpose purpose) {
     const struct policy_update *update = tutor->update;
     const struct share *share = &tutor->share;
+    const size_t copies = update->episodes->copies;
+    const struct range own = fair_share((share->end - share->first) / copies,
+                                        mesh_of(tutor)->replica, mesh_of(tutor)->replicas);
+    const size_t first = share->first + own.first * copies, end = first + own.count * copies;
     tutor->purpose = purpose;
     for (int teaches = 0; teaches < 2; teaches++) {
-        for (size_t i = share->first; i < share->end; i++)
+        for (size_t i = first; i < end; i++)
             tutor->chosen[i] =
                 counts(tutor, i) && teaches == (tutor->advantages[i] != 0 || update->reference);
-        pare_status status =
-            micro_batches_plan(&tutor->batches, update->episodes, &update->batching, tutor->chosen,
-                               share->first, share->end);
+        pare_status status = micro_batches_plan(&tutor->batches, update->episodes,
+                                                &update->batching, tutor->chosen, first, end);
         if (status == PARE_OK)
             status = run_micro_batches(tutor, teaches && purpose == LEARN);
         micro_batches_free(&tutor->batches);
@@ -169,6 +182,27 @@ static struct share share_of(const struct tutor *tutor, size_t turn, size_t turn
             share.tokens += (double)episode_length(episodes, i);
         }
     return share;
+}
+
+/* A token's is found by one rank, and the others have 0 for it. */
+static pare_status find_previous(struct tutor *tutor) {
+    const size_t each = tutor->update->episodes->max_tokens;
+    TRY(make_pass(tutor, FIND_PREVIOUS));
+    TRY(comm_start_sum(mesh_of(tutor)->world, tutor->previous + tutor->share.first * each,
+                       (tutor->share.end - tutor->share.first) * each));
+    return comm_wait(mesh_of(tutor)->world);
+}
+
+static pare_status add_up(struct tutor *tutor) {
+    struct update_figures *f = tutor->sums;
+    double run = (double)f->tokens;
+    double *const sums[] = {&f->loss,       &f->kl, &f->entropy,           &f->clipped,
+                            &f->importance, &run,   &f->probability_error, &f->sampler_kl,
+                            &tutor->tokens};
+    for (size_t i = 0; i < COUNT_OF(sums); i++)
+        TRY(comm_reduce(mesh_of(tutor)->world, sums[i], 1, REDUCE_SUM));
+    f->tokens = (size_t)run;
+    return PARE_OK;
 }
 
 static void keep_episodes(const struct tutor *tutor) {
@@ -198,7 +232,7 @@ static pare_status teach(struct tutor *tutor, size_t turns) {
         if (update->reference)
             TRY(make_pass(tutor, FIND_REFERENCE));
         if (tutor->share.knows_previous)
-            TRY(make_pass(tutor, FIND_PREVIOUS));
+            TRY(find_previous(tutor));
         keep_episodes(tutor);
     }
     for (size_t turn = 0; turn < turns; turn++) {
@@ -211,7 +245,7 @@ static pare_status teach(struct tutor *tutor, size_t turns) {
         tutor->has_updated = true;
         tutor->sums->grad_norm += norm;
     }
-    return PARE_OK;
+    return add_up(tutor);
 }
 
 pare_status update_policy(struct update_figures *figures, const struct policy_update *update) {

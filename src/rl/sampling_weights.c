@@ -46,22 +46,22 @@ static void plan_block(struct sampling_weights *weights, const struct block *blo
     }
 }
 
-pare_status sampling_weights_open(struct sampling_weights *weights,
-                                  const struct parameters *parameters,
+pare_status sampling_weights_open(struct sampling_weights *weights, struct parameters *parameters,
                                   struct rollout_precision precision) {
     const struct model *model = parameters->model;
     if (precision.format != ROLLOUT_FULL && model_is_quantized(model))
         return fail(PARE_BAD_OPTION,
                     "rollout is for dense models; %s is quantized, and samples in its own format",
                     model->checkpoint.name);
-    *weights = (struct sampling_weights){parameters, .model = model};
+    *weights = (struct sampling_weights){parameters, model, model->backend,
+                                         .linear_count = model_whole(model)->linear_count};
     /* Scales are FP32, as servers have them, or those of a blockwise trainer: then the two agree.
      */
-    weights->input_scheme =
-        (struct fp8_scheme){1, FP8_LARGEST_TILE,
-                            .powers_of_two = parameters->fp8.caster.square_weights &&
-                                             parameters->fp8.caster.powers_of_two};
-    TRY(ALLOC(weights->stand_ins, model->linear_count));
+    const struct fp8_caster *caster =
+        &(parameters->source ? parameters->source : parameters)->fp8.caster;
+    weights->input_scheme = (struct fp8_scheme){
+        1, FP8_LARGEST_TILE, .powers_of_two = caster->square_weights && caster->powers_of_two};
+    TRY(ALLOC(weights->stand_ins, weights->linear_count));
     for (size_t i = 0; i < model->block_count; i++)
         plan_block(weights, model->blocks[i], precision);
     if (precision.format != ROLLOUT_FULL && !weights->packed_count)
@@ -73,13 +73,12 @@ pare_status sampling_weights_open(struct sampling_weights *weights,
 void sampling_weights_close(struct sampling_weights *weights) {
     if (!weights->stand_ins)
         return;
-    const struct model *model = weights->model;
-    for (size_t i = 0; i < model->linear_count; i++)
-        RUN(model->backend, release_matrix, weights->stand_ins[i].matrix);
-    RUN(model->backend, release, weights->tile_steps);
+    for (size_t i = 0; i < weights->linear_count; i++)
+        RUN(weights->backend, release_matrix, weights->stand_ins[i].matrix);
+    RUN(weights->backend, release, weights->tile_steps);
     mem_free(weights->tile_of_row);
-    RUN(model->backend, release, weights->codes);
-    RUN(model->backend, release, weights->block_scales);
+    RUN(weights->backend, release, weights->codes);
+    RUN(weights->backend, release, weights->block_scales);
     mem_free(weights->stand_ins);
     *weights = (struct sampling_weights){0};
 }
@@ -140,7 +139,7 @@ static pare_status pack_frozen(const struct sampling_weights *weights) {
     pare_status status = PARE_OK;
     for (size_t i = 0; status == PARE_OK && i < model->linear_count; i++) {
         const struct linear *linear = model->linears[i];
-        if (!weights->stand_ins[i].has_weights || linear->gradient)
+        if (!weights->stand_ins[linear->index].has_weights || linear->gradient)
             continue;
         status = upload_layer(model->backend, values, &linear->stored);
         if (status == PARE_OK)
@@ -151,16 +150,20 @@ static pare_status pack_frozen(const struct sampling_weights *weights) {
 }
 
 pare_status sampling_weights_refresh(struct sampling_weights *weights) {
-    const struct parameters *parameters = weights->parameters;
+    struct parameters *parameters = weights->parameters;
     if (!weights->tile_of_row) {
         TRY(take_room(weights));
         TRY(pack_frozen(weights));
     }
-    for (size_t i = 0; i < parameters->count; i++) {
-        const struct parameter *parameter = &parameters->items[i];
-        if (parameter->kind == PARAMETER_WEIGHTS &&
-            weights->stand_ins[parameter->linear->index].has_weights)
-            TRY(pack(weights, parameter->linear, parameter->values));
+    for (size_t i = 0; i < parameters->whole->count; i++) {
+        const struct parameter *parameter = parameters_find(parameters, i);
+        if (parameters->source)
+            TRY(parameters_reflect(parameters, i));
+        if (!parameter || parameter->kind != PARAMETER_WEIGHTS ||
+            !weights->stand_ins[parameter->linear->index].has_weights)
+            continue;
+        TRY(parameter_gather(parameters, parameter));
+        TRY(pack(weights, parameter->linear, parameter->values));
     }
     return PARE_OK;
 }
@@ -169,7 +172,7 @@ void sampling_weights_swap(const struct sampling_weights *weights) {
     const struct model *model = weights->model;
     for (size_t i = 0; i < model->linear_count; i++) {
         struct linear *linear = model->linears[i];
-        struct stand_in *stand_in = &weights->stand_ins[i], before = *stand_in;
+        struct stand_in *stand_in = &weights->stand_ins[linear->index], before = *stand_in;
         stand_in->fp8 = linear->fp8;
         linear->fp8 = before.fp8;
         if (!stand_in->has_weights)

@@ -18,10 +18,12 @@ struct rollout_precision {
 
 /* Zeroed, it may be closed. */
 struct sampling_weights {
-    const struct parameters *parameters;
+    struct parameters *parameters; /* the trainer's, or a mirror of them */
     const struct model *model;
+    struct backend *backend;
+    size_t linear_count; /* of the whole model */
     struct fp8_scheme input_scheme;
-    struct stand_in *stand_ins; /* for each linear */
+    struct stand_in *stand_ins; /* by a linear's index */
     size_t packed_count;        /* of those in the rollouts' format */
     size_t bytes;
     /* Room for any one layer. */
@@ -32,12 +34,11 @@ struct sampling_weights {
 };
 
 /* Takes no device memory yet. */
-pare_status sampling_weights_open(struct sampling_weights *weights,
-                                  const struct parameters *parameters,
+pare_status sampling_weights_open(struct sampling_weights *weights, struct parameters *parameters,
                                   struct rollout_precision precision);
 void sampling_weights_close(struct sampling_weights *weights);
 
-/* Makes codes and scales anew, together, from the parameters as they are now. */
+/* Makes codes and scales anew, together, from the parameters as they are now. All ranks call it. */
 pare_status sampling_weights_refresh(struct sampling_weights *weights);
 
 /* Exchanges them with the model's own; the second call undoes the first. */

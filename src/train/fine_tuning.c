@@ -5,14 +5,13 @@
 
 #include "base/report.h"
 #include "train/loop.h"
-#include "train/sharing.h"
 #include "train/trainer.h"
 
 struct fine_tuning {
     struct lessons lessons;
     const struct course *course;
     struct corpora corpora;
-    struct sharing sharing;
+    struct mesh *mesh;
     struct learner learner;
     struct sequences batch;
 };
@@ -27,10 +26,7 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
     const struct job *job = lessons->job;
     self_of(lessons)->course = course;
     job_shape(course, job);
-    self_of(lessons)->sharing = sharing_for(trainer_parameters(trainer));
-    course->learner.keeper = sharing_keeper(&self_of(lessons)->sharing);
-    if (trainer_parameters(trainer)->sharding == SHARD_EVERYTHING)
-        course->learner.teacher_keeper = file_keeper();
+    self_of(lessons)->mesh = trainer_parameters(trainer)->mesh;
     TRY(trainer_check_room(trainer, learner_bytes(&course->learner)));
     /* The text that a teacher writes is the leader's to write, and the others then find it. */
     bool is_written = job->teacher && (!job->options.data.data || job->options.data.teacher_tokens);
@@ -68,41 +64,34 @@ static pare_status show_progress(const struct loop *loop, size_t place) {
                            loop_end_place(loop, loop->course->optimizer.steps - 1) * length);
 }
 
-/* A rank whose loss is not finite goes on without rows, until all can agree on that. */
-static pare_status defer(pare_status *deferred, pare_status status, const struct comm *comm) {
-    if (comm->size == 1 || status != PARE_NOT_FINITE)
-        return status;
-    *deferred = status;
-    return PARE_OK;
-}
-
-static pare_status add_up(struct loss_sums *sums, pare_status deferred, struct comm *comm) {
+static pare_status add_up(struct loss_sums *sums, const struct learner *learner,
+                          struct comm *comm) {
     double all[] = {(double)sums->targets, sums->cross_entropy, sums->divergence};
-    TRY(comm_agree(comm, deferred));
     TRY(comm_reduce(comm, all, COUNT_OF(all), REDUCE_SUM));
     *sums = (struct loss_sums){(size_t)all[0], all[1], all[2]};
-    return PARE_OK;
+    return objective_check(&learner->plan.objective, learner->plan.model, *sums);
 }
 
-/* Each rank takes an equal run of the rows, and makes as many passes as the one with the most. */
+/* Each copy of the model takes an equal run of the rows, and makes as many passes as the one with
+ * the most. */
 static pare_status learn_rows(struct fine_tuning *self, struct loop *loop, size_t targets,
                               struct loss_sums *sums) {
-    struct comm *comm = loop->job->comm;
+    const struct mesh *mesh = self->mesh;
     const size_t step = loop->progress.step, micro = self->course->micro_batch_rows;
     const size_t first = step * self->course->batch_rows, rows = loop_end_place(loop, step) - first;
-    const size_t own = first + rows * comm->rank / comm->size, most = divide_up(rows, comm->size);
-    const size_t own_end = first + rows * (comm->rank + 1) / comm->size;
-    pare_status deferred = PARE_OK;
-    TRY(comm_agree(comm, show_progress(loop, first)));
+    const struct range own = fair_share(rows, mesh->replica, mesh->replicas);
+    const size_t most = divide_up(rows, mesh->replicas);
+    TRY(comm_agree(mesh->world, show_progress(loop, first)));
     for (size_t done = 0; done < most; done += micro) {
         /* Several ranks stop only between steps. */
-        pare_status wish = done ? show_progress(loop, first + done * comm->size) : PARE_OK;
-        TRY(comm->size == 1 ? wish : PARE_OK);
-        TRY(read_micro_batch(self, loop, own + done, deferred == PARE_OK ? own_end : 0));
-        self->sharing.ends_step = done + micro >= most;
-        TRY(defer(&deferred, learner_learn(&self->learner, &self->batch, targets, sums), comm));
+        pare_status wish = done ? show_progress(loop, first + done * mesh->replicas) : PARE_OK;
+        TRY(mesh->world->size == 1 ? wish : PARE_OK);
+        TRY(read_micro_batch(self, loop, first + own.first + done, first + own.first + own.count));
+        TRY(learner_run(&self->learner, &(struct lesson){&self->batch, .sums = sums, .learns = true,
+                                                         .weight = 1 / (double)targets,
+                                                         .has_sequel = done + micro < most}));
     }
-    return add_up(sums, deferred, comm);
+    return add_up(sums, &self->learner, mesh->world);
 }
 
 static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t **record) {
@@ -136,15 +125,14 @@ static pare_status measure_rows(struct loss_sums *sums, struct learner *learner,
                                 const struct fine_tuning *self, struct sequences *row) {
     const struct job *job = self->lessons.job;
     size_t count = self->course->held_out_rows;
-    pare_status deferred = PARE_OK;
-    for (size_t first = 0; first < count; first += job->comm->size) {
+    for (size_t first = 0; first < count; first += self->mesh->replicas) {
         sequences_clear(row);
         TRY(comm_agree(job->comm, report_progress(job->reporter, "scoring", "rows", first, count)));
-        if (first + job->comm->rank < count && deferred == PARE_OK)
-            TRY(corpus_read(self->corpora.held_out, first + job->comm->rank, row));
-        TRY(defer(&deferred, learner_measure(learner, row, sums), job->comm));
+        if (first + self->mesh->replica < count)
+            TRY(corpus_read(self->corpora.held_out, first + self->mesh->replica, row));
+        TRY(learner_run(learner, &(struct lesson){row, .sums = sums}));
     }
-    TRY(add_up(sums, deferred, job->comm));
+    TRY(add_up(sums, learner, job->comm));
     return comm_agree(job->comm, report_progress(job->reporter, "scoring", "rows", count, count));
 }
 
@@ -210,17 +198,29 @@ static pare_status measure_other(struct loss_sums *sums, const struct fine_tunin
     return status;
 }
 
-static pare_status score_merged(struct lessons *lessons, struct model *merged, json_t **scores) {
+static pare_status score_part(struct lessons *lessons, const struct model *merged,
+                              json_t **scores) {
     const struct fine_tuning *self = self_of(lessons);
     struct loss_sums own, drift;
-    TRY(measure_other(&drift, self, merged,
-                      (struct objective){.teacher = lessons->job->model, .temperature = 1}));
+    TRY(model_load(merged));
+    TRY(measure_other(
+        &drift, self, merged,
+        (struct objective){.teacher = self->course->learner.model, .temperature = 1}));
     own = drift;
     if (job_distills(lessons->job))
         TRY(measure_other(&own, self, merged, self->course->learner.objective));
     *scores = json_pack("{sf so* sf}", "loss", own.cross_entropy / (double)own.targets, "kl",
                         describe_divergence(self, own), "kl_from_adapter", mean_divergence(drift));
     return PARE_OK;
+}
+
+static pare_status score_merged(struct lessons *lessons, struct model *merged, json_t **scores) {
+    struct model *part;
+    pare_status status = model_divide(&part, merged, self_of(lessons)->mesh);
+    if (status == PARE_OK)
+        status = score_part(lessons, part, scores);
+    model_close_part(part);
+    return status;
 }
 
 static pare_status describe(pare_training **result, const struct outcome *outcome,

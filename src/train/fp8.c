@@ -36,11 +36,12 @@ static size_t row_count(const struct fp8_training *fp8) {
 
 static pare_status open_record(struct fp8_training *fp8) {
     struct backend *backend = fp8->model->backend;
-    size_t rows = FP8_ROLES * fp8->model->linear_count;
+    size_t rows = FP8_ROLES * model_whole(fp8->model)->linear_count;
     TRY(ALLOC(fp8->record, rows * row_floats(fp8)));
     TRY(ALLOC(fp8->host_amaxes, rows));
     TRY(ALLOC(fp8->shared_amaxes, rows));
     TRY(DEVICE_ALLOC(backend, fp8->amaxes, rows));
+    TRY(RUN(backend, clear, fp8->amaxes, rows * sizeof(float)));
     fp8->record_floats = rows * row_floats(fp8);
     for (size_t i = 0; i < rows; i++) {
         fp8->record[i * row_floats(fp8)] = 1;
@@ -53,18 +54,19 @@ pare_status fp8_open(struct fp8_training *fp8, struct model *model,
                      const struct fp8_settings *settings) {
     if (!settings->enabled)
         return PARE_OK;
-    if (model_is_quantized(model))
+    if (model_is_quantized(model_whole(model)))
         return fail(PARE_BAD_OPTION,
                     "fp8 is for dense models, and %s is quantized; it trains in its own format "
                     "without that option",
                     model->checkpoint.name);
     *fp8 = (struct fp8_training){.model = model, .settings = *settings};
     fp8->caster = caster_for(settings);
-    TRY(ALLOC(fp8->layers, model->linear_count));
-    for (size_t b = 0; b < model->block_count; b++)
-        for (size_t i = 0; i < model->blocks[b]->linear_count; i++) {
-            const struct linear *linear = &model->blocks[b]->linears[i];
-            if (!is_inner_linear(model, model->blocks[b], linear, settings->first_layers,
+    const struct model *whole = model_whole(model);
+    TRY(ALLOC(fp8->layers, whole->linear_count));
+    for (size_t b = 0; b < whole->block_count; b++)
+        for (size_t i = 0; i < whole->blocks[b]->linear_count; i++) {
+            const struct linear *linear = &whole->blocks[b]->linears[i];
+            if (!is_inner_linear(whole, whole->blocks[b], linear, settings->first_layers,
                                  settings->last_layers))
                 continue;
             fp8->layers[linear->index].caster = &fp8->caster;
@@ -95,12 +97,16 @@ static size_t linear_count(const struct fp8_training *fp8) {
     return fp8->layers ? fp8->model->linear_count : 0;
 }
 
+static struct fp8_layer *layer_of(const struct fp8_training *fp8, size_t linear) {
+    return &fp8->layers[fp8->model->linears[linear]->index];
+}
+
 size_t fp8_bytes(const struct fp8_training *fp8) {
     size_t bytes = 0;
     /* Alone, they take turns with the dense weights, which are larger. */
     for (size_t i = 0; !fp8->settings.alone && i < linear_count(fp8); i++) {
         const struct weights *shape = &fp8->model->linears[i]->stored.weights;
-        if (fp8->layers[i].caster)
+        if (layer_of(fp8, i)->caster)
             bytes += fp8_weight_bytes(&fp8->caster, shape->rows, shape->columns);
     }
     return bytes + fp8->record_floats * sizeof(float);
@@ -122,9 +128,9 @@ pare_status fp8_cast_frozen(struct linear *linear, struct backend *backend) {
 pare_status fp8_engage(const struct fp8_training *fp8) {
     for (size_t i = 0; i < linear_count(fp8); i++) {
         struct linear *linear = fp8->model->linears[i];
-        if (!fp8->layers[i].caster)
+        if (!layer_of(fp8, i)->caster)
             continue;
-        linear->fp8 = &fp8->layers[i];
+        linear->fp8 = layer_of(fp8, i);
         if (fp8->settings.alone) {
             RUN(fp8->model->backend, release_matrix, linear->matrix);
             linear->matrix = NULL;
@@ -137,7 +143,7 @@ pare_status fp8_engage(const struct fp8_training *fp8) {
 
 void fp8_disengage(const struct fp8_training *fp8) {
     for (size_t i = 0; i < linear_count(fp8); i++) {
-        fp8_release_weights(&fp8->layers[i], fp8->model->backend);
+        fp8_release_weights(layer_of(fp8, i), fp8->model->backend);
         fp8->model->linears[i]->fp8 = NULL;
     }
 }
@@ -167,15 +173,16 @@ pare_status fp8_take_scales(const struct fp8_training *fp8) {
     if (!fp8->record)
         return PARE_OK;
     struct backend *backend = fp8->model->backend;
-    for (size_t i = 0; i < row_count(fp8); i++) {
-        struct fp8_layer *layer = &fp8->layers[i / FP8_ROLES];
+    for (size_t i = 0; i < FP8_ROLES * linear_count(fp8); i++) {
         struct linear *linear = fp8->model->linears[i / FP8_ROLES];
-        float scale = fp8->record[i * row_floats(fp8)];
-        bool is_new = scale != layer->scales[i % FP8_ROLES];
-        layer->scales[i % FP8_ROLES] = scale;
+        struct fp8_layer *layer = &fp8->layers[linear->index];
+        const size_t role = i % FP8_ROLES, row = linear->index * FP8_ROLES + role;
+        float scale = fp8->record[row * row_floats(fp8)];
+        bool is_new = scale != layer->scales[role];
+        layer->scales[role] = scale;
         /* Frozen weights keep their amax, and are cast again only when their scale moves. */
-        if (i % FP8_ROLES != FP8_WEIGHTS || !linear->fp8)
-            TRY(RUN(backend, clear, fp8->amaxes + i, sizeof(float)));
+        if (role != FP8_WEIGHTS || !linear->fp8)
+            TRY(RUN(backend, clear, fp8->amaxes + row, sizeof(float)));
         else if (is_new && !fp8->settings.is_transient)
             TRY(fp8_cast_frozen(linear, backend));
     }

@@ -31,7 +31,7 @@ struct fp8_training {
     struct model *model;
     struct fp8_settings settings;
     struct fp8_caster caster;
-    struct fp8_layer *layers; /* for each linear; without a caster for those that take no part */
+    struct fp8_layer *layers; /* by a linear's index; without a caster if it takes no part */
     size_t layer_count;       /* that do */
     /* Delayed scaling has a row for each role of each linear: its scale, then its latest amaxes. */
     float *record;

@@ -21,9 +21,30 @@ double objective_value(const struct objective *objective, struct loss_sums sums)
            (double)sums.targets;
 }
 
+pare_status objective_check(const struct objective *objective, const struct model *model,
+                            struct loss_sums sums) {
+    if (isfinite(sums.cross_entropy + sums.divergence))
+        return PARE_OK;
+    bool blames_teacher = objective->teacher && isfinite(sums.cross_entropy);
+    return fail(PARE_NOT_FINITE, "the output of %s is NaN or infinite",
+                (blames_teacher ? objective->teacher : model)->checkpoint.name);
+}
+
+static size_t vocabulary_ranks(const struct model *model) {
+    return block_pass_tokens(model->head, 1);
+}
+
+/* 0 on a stage that has no head. */
 static size_t chunk_tokens(const struct model *model, size_t most_tokens) {
-    return size_min(size_max(CHUNK_BYTES / sizeof(float) / model->vocabulary, LEAST_CHUNK),
-                    most_tokens);
+    size_t all = size_max(CHUNK_BYTES / sizeof(float) / model->vocabulary, LEAST_CHUNK);
+    return mesh_ends_model(model->mesh)
+               ? divide_up(size_min(all, most_tokens), vocabulary_ranks(model))
+               : 0;
+}
+
+/* For each target. */
+static size_t logit_room(const struct model *model) {
+    return round_up(model->vocabulary, vocabulary_ranks(model));
 }
 
 static size_t widest(const struct model *model, const struct objective *objective) {
@@ -32,8 +53,9 @@ static size_t widest(const struct model *model, const struct objective *objectiv
 
 size_t head_loss_bytes(const struct model *model, const struct objective *objective,
                        size_t most_tokens) {
-    size_t floats = model->vocabulary + 3 * widest(model, objective) +
-                    (objective->teacher ? objective->teacher->vocabulary : 0);
+    size_t floats = logit_room(model) * (vocabulary_ranks(model) > 1 ? 2 : 1) +
+                    (1 + 2 * vocabulary_ranks(model)) * widest(model, objective) +
+                    (objective->teacher ? logit_room(objective->teacher) : 0);
     size_t entries = objective->cache ? logit_cache_info(objective->cache)->most_entries : 0;
     return (chunk_tokens(model, most_tokens) * floats + 2 * most_tokens * entries) * sizeof(float);
 }
@@ -42,6 +64,7 @@ pare_status head_loss_open(struct head_loss *head, const struct model *model,
                            const struct objective *objective, size_t most_tokens) {
     struct backend *backend = model->backend;
     size_t chunk = chunk_tokens(model, most_tokens), taught = model->vocabulary;
+    size_t all = chunk * vocabulary_ranks(model);
     *head = (struct head_loss){.model = model, .objective = *objective, .chunk = chunk};
     TRY(ALLOC(head->places, most_tokens));
     TRY(ALLOC(head->targets, most_tokens));
@@ -50,12 +73,12 @@ pare_status head_loss_open(struct head_loss *head, const struct model *model,
     TRY(ALLOC(head->log_probabilities, chunk));
     TRY(ALLOC(head->weights, chunk));
     TRY(DEVICE_ALLOC(backend, head->gathered, chunk * widest(model, objective)));
-    TRY(DEVICE_ALLOC(backend, head->normed, chunk * model->width));
-    TRY(DEVICE_ALLOC(backend, head->normed_gradient, chunk * model->width));
-    TRY(DEVICE_ALLOC(backend, head->logits, chunk * model->vocabulary));
+    TRY(DEVICE_ALLOC(backend, head->normed, all * widest(model, objective)));
+    TRY(DEVICE_ALLOC(backend, head->normed_gradient, all * model->width));
+    TRY(DEVICE_ALLOC(backend, head->logits, chunk * logit_room(model)));
     if (objective->teacher) {
         taught = objective->teacher->vocabulary;
-        TRY(DEVICE_ALLOC(backend, head->teacher_logits, chunk * taught));
+        TRY(DEVICE_ALLOC(backend, head->teacher_logits, chunk * logit_room(objective->teacher)));
     } else if (objective->cache) {
         struct sparse_rows *sparse = &head->sparse;
         taught = logit_cache_info(objective->cache)->vocabulary;
@@ -111,122 +134,176 @@ static void drop_padding(struct sparse_rows row, size_t shared) {
     *row.tails = mass > 0 ? *row.tails / (float)mass : 1;
 }
 
+/* Some of this rank's targets. */
+struct chunk {
+    size_t first; /* among those of the micro-batch */
+    size_t count;
+    size_t rows; /* that every rank of its tensor group brings; those past `count` are zeros */
+};
+
+static struct pass pass_of(const struct head_loss *head, struct chunk chunk) {
+    return (struct pass){head->model->backend, .residual = head->gathered,
+                         .tokens = chunk.rows * vocabulary_ranks(head->model)};
+}
+
+static pare_status clear_spare_rows(const struct head_loss *head, float *values, struct chunk chunk,
+                                    size_t width) {
+    if (chunk.count == chunk.rows)
+        return PARE_OK;
+    return RUN(head->model->backend, clear, values + chunk.count * width,
+               (chunk.rows - chunk.count) * width * sizeof *values);
+}
+
+static pare_status swap_logits(const struct model *model, float *logits, struct chunk chunk,
+                               bool to_targets) {
+    if (vocabulary_ranks(model) == 1)
+        return PARE_OK;
+    return (to_targets ? mesh_swap_to_tokens : mesh_swap_to_units)(
+        model->mesh, model->mesh->tensor, (struct swap){logits, chunk.rows, model->vocabulary, 1});
+}
+
 /* Leaves the tokens' rows of the stream in `gathered`, and their normed form in `normed`. */
 static pare_status compute_logits(const struct head_loss *head, const struct model *model,
-                                  const float *stream, const uint32_t *places, size_t count,
-                                  float *normed, float *logits) {
+                                  const float *stream, struct chunk chunk, float *logits) {
+    const struct block *block = model->head;
+    const struct pass pass = pass_of(head, chunk);
     TRY(RUN(model->backend, copy_rows,
-            &(struct row_copy){head->gathered, stream, NULL, places, count, model->width}));
-    return head_logits(model->head, model->backend, logits, head->gathered, count, normed);
+            &(struct row_copy){head->gathered, stream, NULL, head->places + chunk.first,
+                               chunk.count, model->width}));
+    TRY(clear_spare_rows(head, head->gathered, chunk, model->width));
+    TRY(block_normalize(block, &pass, block->vectors, head->normed));
+    TRY(linear_project(
+        model->backend, NULL,
+        &(struct projection){block->linears, 1, {logits}, head->normed, pass.tokens, false}));
+    return swap_logits(model, logits, chunk, true);
 }
 
-static pare_status go_back(const struct head_loss *head, float *gradient, const uint32_t *places,
-                           size_t count) {
-    const struct block *block = head->model->head;
-    struct backend *backend = head->model->backend;
-    float *own = head->normed_gradient;
-    TRY(linear_backward(
-        backend, NULL,
-        &(struct back_projection){
-            block->linears, 1, {head->logits}, head->normed, count, .input_gradient = own}));
-    TRY(RUN(backend, rms_norm_backward,
-            &(struct norm_gradients){own, block->vectors->gradient, own, head->gathered, count,
-                                     .norm = block_norm(block, block->vectors)}));
-    return RUN(backend, copy_rows,
-               &(struct row_copy){gradient, own, places, NULL, count, block->width});
+static pare_status go_back(const struct head_loss *head, float *gradient, struct chunk chunk) {
+    const struct model *model = head->model;
+    const struct block *block = model->head;
+    const struct pass pass = pass_of(head, chunk);
+    float *own = head->normed;
+    TRY(clear_spare_rows(head, head->logits, chunk, model->vocabulary));
+    TRY(swap_logits(model, head->logits, chunk, false));
+    TRY(linear_backward(pass.backend, NULL,
+                        &(struct back_projection){block->linears,
+                                                  1,
+                                                  {head->logits},
+                                                  head->normed,
+                                                  pass.tokens,
+                                                  .input_gradient = head->normed_gradient}));
+    TRY(RUN(pass.backend, clear, own, chunk.rows * block->width * sizeof *own));
+    TRY(block_normalize_backward(block, &pass, block->vectors, head->normed_gradient, own));
+    return RUN(pass.backend, copy_rows,
+               &(struct row_copy){gradient, own, head->places + chunk.first, NULL, chunk.count,
+                                  block->width});
 }
 
-static pare_status run_chunk(const struct head_loss *head, const struct head_input *input,
-                             size_t first, size_t count, struct loss_sums *sums) {
+/* This and the next replace the logits with their gradient. */
+static pare_status judge(const struct head_loss *head, const struct head_input *input,
+                         struct chunk chunk, struct loss_sums *sums) {
     const struct objective *objective = &head->objective;
-    const struct model *model = head->model, *teacher = objective->teacher;
-    const uint32_t *places = head->places + first;
-    if (teacher)
-        TRY(compute_logits(head, teacher, input->teacher_stream, places, count, head->gathered,
-                           head->teacher_logits));
-    TRY(compute_logits(head, model, input->stream, places, count, head->normed, head->logits));
-    struct sparse_rows sparse = objective->cache ? sparse_from(head->sparse, first) : head->sparse;
+    struct sparse_rows sparse =
+        objective->cache ? sparse_from(head->sparse, chunk.first) : head->sparse;
     struct loss loss = {
         .losses = head->losses,
         .logits = head->logits,
-        .targets = head->targets + first,
-        .rows = count,
-        .vocabulary = model->vocabulary,
+        .targets = head->targets + chunk.first,
+        .rows = chunk.count,
+        .vocabulary = head->model->vocabulary,
         .teacher = head->teacher_logits,
-        .teacher_vocabulary = teacher ? teacher->vocabulary : 0,
+        .teacher_vocabulary = objective->teacher ? objective->teacher->vocabulary : 0,
         .sparse = objective->cache ? &sparse : NULL,
         .shared = head->shared,
         .temperature = (float)objective->temperature,
         .cross_entropy_weight = (float)(input->weight * cross_entropy_share(objective)),
         .divergence_weight = (float)(input->weight * divergence_share(objective)),
     };
-    TRY(RUN(model->backend, loss, &loss));
-    for (size_t i = 0; i < count; i++) {
-        struct token_loss token = head->losses[i];
-        if (!isfinite(token.cross_entropy + token.divergence))
-            return fail(
-                PARE_NOT_FINITE, "the output of %s is NaN or infinite",
-                (teacher && isfinite(token.cross_entropy) ? teacher : model)->checkpoint.name);
-        sums->cross_entropy += token.cross_entropy;
-        sums->divergence += token.divergence;
+    TRY(RUN(head->model->backend, loss, &loss));
+    for (size_t i = 0; i < chunk.count; i++) {
+        sums->cross_entropy += head->losses[i].cross_entropy;
+        sums->divergence += head->losses[i].divergence;
     }
-    sums->targets += count;
-    return input->gradient ? go_back(head, input->gradient, places, count) : PARE_OK;
+    sums->targets += chunk.count;
+    return PARE_OK;
 }
 
-static pare_status criticize_chunk(const struct head_loss *head, const struct head_input *input,
-                                   size_t first, size_t count) {
+static pare_status criticize(const struct head_loss *head, const struct head_input *input,
+                             struct chunk chunk) {
     const struct model *model = head->model;
-    const int32_t *targets = head->targets + first;
-    const uint32_t *places = head->places + first;
+    const int32_t *targets = head->targets + chunk.first;
+    const size_t count = chunk.count;
     float coldness = 1 / input->critic->temperature;
-    TRY(compute_logits(head, model, input->stream, places, count, head->normed, head->logits));
     if (coldness != 1)
         TRY(RUN(model->backend, combine, head->logits, head->logits, 0, coldness,
                 count * model->vocabulary));
     TRY(RUN(
         model->backend, score,
         &(struct scoring){head->scores, head->logits, NULL, targets, count, model->vocabulary}));
+    /* Several ranks must fail together, which they do when they see the gradient. */
     for (size_t i = 0; i < count; i++)
-        if (!isfinite(head->log_probabilities[i] = -head->scores[i].loss))
+        if (!isfinite(head->log_probabilities[i] = -head->scores[i].loss) && !model->mesh)
             return fail(PARE_NOT_FINITE, "the output of %s is NaN or infinite",
                         model->checkpoint.name);
-    input->critic->weigh(input->critic, first, count, head->log_probabilities, head->weights);
+    input->critic->weigh(input->critic, chunk.first, count, head->log_probabilities, head->weights);
     if (!input->gradient)
         return PARE_OK;
     /* A log-probability is minus the cross-entropy. */
     for (size_t i = 0; i < count; i++)
         head->weights[i] *= -coldness;
-    TRY(RUN(model->backend, loss,
-            &(struct loss){head->losses, head->logits, targets, count, model->vocabulary,
-                           .row_weights = head->weights}));
-    return go_back(head, input->gradient, places, count);
+    return RUN(model->backend, loss,
+               &(struct loss){head->losses, head->logits, targets, count, model->vocabulary,
+                              .row_weights = head->weights});
+}
+
+static pare_status run_chunk(const struct head_loss *head, const struct head_input *input,
+                             struct chunk chunk, struct loss_sums *sums) {
+    const struct model *teacher = head->objective.teacher;
+    if (teacher)
+        TRY(compute_logits(head, teacher, input->teacher_stream, chunk, head->teacher_logits));
+    TRY(compute_logits(head, head->model, input->stream, chunk, head->logits));
+    if (chunk.count)
+        TRY(input->critic ? criticize(head, input, chunk) : judge(head, input, chunk, sums));
+    return input->gradient ? go_back(head, input->gradient, chunk) : PARE_OK;
+}
+
+/* The targets that the tokens of one rank predict. */
+static struct range targets_of(const struct head_input *input, size_t rank) {
+    const struct sequences *sequences = input->sequences;
+    struct range range = {0};
+    for (size_t i = 1; i < size_min(sequences->rows.tokens.count, (rank + 1) * input->tokens + 1);
+         i++)
+        *(i > rank * input->tokens ? &range.count : &range.first) += sequences->is_target[i];
+    return range;
 }
 
 pare_status head_loss_run(struct head_loss *head, const struct head_input *input,
                           struct loss_sums *sums) {
     const struct tokens *tokens = &input->sequences->rows.tokens;
-    size_t count = 0;
-    if (!tokens->count)
-        return PARE_OK;
-    for (size_t i = 1; i < tokens->count; i++)
+    const size_t ranks = vocabulary_ranks(head->model);
+    const size_t rank = head->model->mesh ? head->model->mesh->sequence->rank : 0;
+    for (size_t i = 1, count = 0; i < tokens->count; i++)
         if (input->sequences->is_target[i]) {
-            head->places[count] = (uint32_t)i - 1;
+            head->places[count] = (uint32_t)((i - 1) % input->tokens);
             head->targets[count++] = tokens->ids[i];
         }
-    if (head->objective.cache) {
+    const struct range own = targets_of(input, rank);
+    if (head->objective.cache && own.count) {
         TRY(logit_cache_read(head->objective.cache, input->sequences, &head->sparse));
-        for (size_t i = 0; i < count; i++)
-            drop_padding(sparse_from(head->sparse, i), head->shared);
+        for (size_t i = 0; i < own.count; i++)
+            drop_padding(sparse_from(head->sparse, own.first + i), head->shared);
     }
     if (input->gradient)
         TRY(RUN(head->model->backend, clear, input->gradient,
-                tokens->count * head->model->width * sizeof(float)));
-    size_t chunks = divide_up(count, head->chunk);
-    for (size_t i = 0; i < chunks; i++) {
-        size_t first = i * count / chunks, size = (i + 1) * count / chunks - first;
-        TRY(input->critic ? criticize_chunk(head, input, first, size)
-                          : run_chunk(head, input, first, size, sums));
+                input->tokens * head->model->width * sizeof(float)));
+    size_t most = 0;
+    for (size_t i = 0; i < ranks; i++)
+        most = size_max(most, targets_of(input, rank / ranks * ranks + i).count);
+    for (size_t i = 0, chunks = divide_up(most, head->chunk); i < chunks; i++) {
+        struct range part = fair_share(own.count, i, chunks);
+        struct chunk chunk = {own.first + part.first, part.count,
+                              ranks > 1 ? divide_up(most, chunks) : part.count};
+        TRY(run_chunk(head, input, chunk, sums));
     }
     return PARE_OK;
 }

@@ -1,5 +1,6 @@
 /* From the last block's output to the loss, and back. Logits exist for a chunk of targets at a
- * time, and for no other token. */
+ * time, and for no other token. Where ranks divide the vocabulary, each makes its part of the
+ * logits for the chunks of all, and swaps that for the whole logits of its own. */
 #ifndef PARE_TRAIN_HEAD_LOSS_H
 #define PARE_TRAIN_HEAD_LOSS_H
 
@@ -28,12 +29,16 @@ struct loss_sums {
 /* The mean of what training lowers. */
 double objective_value(const struct objective *objective, struct loss_sums sums);
 
+/* Fails if the sums are not finite, and names the model at fault. */
+pare_status objective_check(const struct objective *objective, const struct model *model,
+                            struct loss_sums sums);
+
 /* Zeroed, it may be closed. */
 struct head_loss {
     const struct model *model;
     struct objective objective;
-    size_t shared, chunk;
-    uint32_t *places; /* of the tokens that predict a target */
+    size_t shared, chunk; /* the second in targets of this rank */
+    uint32_t *places;     /* of its tokens that predict a target */
     int32_t *targets;
     struct token_loss *losses;
     struct token_score *scores;
@@ -58,6 +63,7 @@ struct critic {
 
 struct head_input {
     const struct sequences *sequences;
+    size_t tokens;                        /* of each rank that shares them */
     const float *stream, *teacher_stream; /* [tokens, width] */
     float *gradient;                      /* of `stream`, written; NULL to only measure */
     double weight;                        /* of each target in it */

@@ -191,8 +191,10 @@ void job_shape(struct course *course, const struct job *job) {
     course->optimizer = (struct optimizer_settings){.narrow = job->narrow_moments,
                                                     .offload = options->optimizer.offload};
     course->learner = (struct learner_plan){
-        .model = job->model,
-        .objective = {job->teacher, job->cache, tokenizer_size(job->tokenizer),
+        .model = course->learner.model,
+        .keeper = course->learner.keeper,
+        .teacher_keeper = course->learner.teacher_keeper,
+        .objective = {course->learner.objective.teacher, job->cache, tokenizer_size(job->tokenizer),
                       options->temperature.value, options->ce_weight},
         .most_tokens = course->micro_batch_rows * length,
         .memory = options->recompute ? KEEP_INPUTS : KEEP_ALL,
@@ -214,10 +216,12 @@ pare_status job_course(struct course *course, const struct job *job) {
     if (!options->batch_size)
         course->batch_rows = default_batch_rows(course, options);
     course->micro_batch_rows = size_min(course->micro_batch_rows, course->batch_rows);
-    if (course->batch_rows < job->comm->size)
-        report(job->reporter, PARE_WARNING,
-               "a step has %zu row%s for %zu ranks, so some are idle; raise batch-size",
-               COUNTED(course->batch_rows), job->comm->size);
+    size_t replicas = job->comm->size / mesh_model_ranks(job->mesh);
+    if (course->batch_rows < replicas)
+        report(
+            job->reporter, PARE_WARNING,
+            "a step has %zu row%s for %zu copies of the model, so some are idle; raise batch-size",
+            COUNTED(course->batch_rows), replicas);
     size_t steps = options->steps.given
                        ? options->steps.value
                        : divide_up(course->rows * size_max(options->epochs, 1), course->batch_rows);

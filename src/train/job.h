@@ -20,6 +20,7 @@ struct job {
     struct fp8_settings fp8;
     struct comm *comm;
     enum sharding sharding;
+    struct mesh_shape mesh;
     double rate_cut; /* what the default rate is divided by; 0 for 1 */
     const pare_reporter *reporter;
 };
@@ -39,7 +40,8 @@ static inline bool job_distills(const struct job *job) {
 
 const char *job_method(const struct job *job);
 
-/* Enough of `course` to tell the memory need by, before there are rows. */
+/* Enough of `course` to tell the memory need by, before there are rows. It keeps the learner's
+ * models and keepers. */
 void job_shape(struct course *course, const struct job *job);
 
 /* Takes the rows from the data options, or from the cache. `folder` keeps what the teacher writes.

@@ -6,6 +6,7 @@
 
 #include "base/report.h"
 #include "checkpoint/modelopt.h"
+#include "model/excerpt.h"
 
 pare_status round_latents(struct backend *backend, const struct stored_linear *linear,
                           const struct rounder *rounder, struct weights *rounded) {
@@ -99,10 +100,25 @@ static bool find_candidate(const struct tensor_set *tensors, const struct stored
         return false;
     *candidate = (struct weights){
         .rows = tensor->shape[0], .columns = tensor->shape[1], .codes = tensor->data};
-    return candidate->rows == linear->weights.rows &&
-           candidate->columns == linear->weights.columns &&
+    const struct weights *whole =
+        cutter_of(linear) ? &cutter_of(linear)->source.weights : &linear->weights;
+    return candidate->rows == whole->rows && candidate->columns == whole->columns &&
            format_from_dense_dtype(&candidate->rounding.format, tensor->dtype) &&
            codes_are_finite(candidate);
+}
+
+/* Cut as the layer is. */
+static pare_status upload_candidate(struct backend *backend, float *values,
+                                    const struct stored_linear *linear, struct weights candidate) {
+    if (!cutter_of(linear))
+        return upload_decoded(backend, values, &candidate, linear->module, "weight");
+    struct cutter cutter = *cutter_of(linear);
+    cutter.source = (struct stored_linear){.weights = candidate};
+    candidate.rows = linear->weights.rows;
+    candidate.columns = linear->weights.columns;
+    return upload_layer(
+        backend, values,
+        &(struct stored_linear){linear->module, .weights = candidate, .packing = &cutter.packing});
 }
 
 static pare_status gives_codes(bool *same, struct backend *backend,
@@ -166,7 +182,7 @@ static pare_status upload_best(struct latents *latents, const struct stored_line
             break;
         if (!find_candidate(latents->sources[i].tensors, linear, &candidate))
             continue;
-        TRY(upload_decoded(backend, rounder->values, &candidate, linear->module, "weight"));
+        TRY(upload_candidate(backend, rounder->values, linear, candidate));
         TRY(gives_codes(&fits, backend, linear, rounder));
         latents->sources[i].used += fits;
         if (fits)
@@ -181,9 +197,11 @@ pare_status latents_upload(struct latents *latents, const struct stored_linear *
     struct held_rows held = {0};
     pare_status status = stored_linear_read(&held, linear, 0, linear->weights.rows);
     if (status == PARE_OK)
-        status = upload_best(
-            latents, &(struct stored_linear){.module = linear->module, .weights = held.weights},
-            rounder);
+        status = upload_best(latents,
+                             &(struct stored_linear){.module = linear->module,
+                                                     .weights = held.weights,
+                                                     .packing = linear->packing},
+                             rounder);
     held_rows_free(&held);
     return status;
 }

@@ -17,8 +17,8 @@ struct lessons {
 
     /* Adds to what job_identity gave. May be NULL. */
     pare_status (*identify)(struct lessons *, json_t *identity);
-    /* Reads the data, fills in the course, and gives what the two came to. Before it takes long, it
-     * calls trainer_check_room. */
+    /* Reads the data, fills in the course, and gives what the two came to. The course comes with
+     * the learner's models and keepers. Before it takes long, it calls trainer_check_room. */
     pare_status (*plan)(struct lessons *, struct course *, json_t **identity, struct trainer *);
     /* Around the steps, with the parameters loaded. `end` follows a failed `begin` too. */
     pare_status (*begin)(struct lessons *, const struct loop *);

@@ -10,6 +10,7 @@
 
 #include "backend/training.h"
 #include "base/random.h"
+#include "train/portion.h"
 
 /* Values whose offloaded moments are on the device at a time. */
 #define RUN_VALUES ((size_t)1 << 18)
@@ -111,14 +112,14 @@ static pare_status update(const struct optimizer *optimizer, struct adamw job, s
 }
 
 static pare_status gradient_norm(const struct parameters *parameters, double *norm) {
-    double squares[2] = {0}; /* of what every rank has, and of this one's slices */
+    double squares = 0;
     for (const struct parameter *p = parameters->items; p < parameters->items + parameters->count;
          p++)
-        if (!p->frozen)
-            TRY(RUN(parameters->model->backend, sum_squares, &squares[p->is_sharded],
-                    p->own.gradients, p->own.count));
-    TRY(comm_reduce(parameters->comm, &squares[1], 1, REDUCE_SUM));
-    *norm = sqrt(squares[0] + squares[1]);
+        if (!p->frozen && !portion_of(p).is_copy)
+            TRY(RUN(parameters->model->backend, sum_squares, &squares, p->own.gradients,
+                    p->own.count));
+    TRY(comm_reduce(parameters->mesh->world, &squares, 1, REDUCE_SUM));
+    *norm = sqrt(squares);
     return PARE_OK;
 }
 
@@ -151,12 +152,13 @@ pare_status optimizer_step(const struct optimizer *optimizer, size_t turn, doubl
             .step_size = (float)(rate / (1 - pow(s->beta1, (double)turn + 1))),
             .root_gain = (float)(1 / sqrt(1 - pow(s->beta2, (double)turn + 1))),
             .epsilon = (float)s->epsilon,
-            .noise = (uint32_t)(random_bits(0, turn, i) + parameter->own.first / MOMENT_BLOCK),
+            .noise = (uint32_t)(random_bits(0, turn, parameter->index) +
+                                parameter->own.first / MOMENT_BLOCK),
         };
         TRY(update(optimizer, job, first));
         first += moment_bytes(job.count, s->narrow);
     }
-    TRY(fp8_record_step(&parameters->fp8, parameters->comm));
+    TRY(fp8_record_step(&parameters->fp8, parameters->mesh->world));
     return parameters_apply(parameters);
 }
 

@@ -8,6 +8,7 @@
 #include "numeric/minifloat.h"
 #include "train/keeper.h"
 #include "train/placement.h"
+#include "train/portion.h"
 
 struct rounder parameter_rounder(const struct parameters *parameters,
                                  const struct parameter *parameter) {
@@ -97,7 +98,7 @@ pare_status parameter_gather(const struct parameters *parameters,
     if (!parameter->is_sharded)
         return PARE_OK;
     TRY(copy_slice(parameters->model->backend, parameter, true));
-    return comm_gather(parameters->comm, parameter->values, parameter->own.room);
+    return comm_gather(parameter->holders, parameter->values, parameter->own.room);
 }
 
 pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter) {
@@ -105,7 +106,7 @@ pare_status parameter_show(const struct parameters *parameters, const struct par
     float *values = parameter->values;
     TRY(parameter_gather(parameters, parameter));
     if (parameters->shows_stored && stored) {
-        values = parameter_borrows_values(parameter) ? values : parameter->gradients;
+        values = parameter->is_borrowed || parameters->source ? values : parameter->gradients;
         TRY(RUN(parameters->model->backend, round_values, values, parameter->values,
                 parameter->rows, parameter->columns, stored->rounding));
     }
@@ -117,6 +118,27 @@ pare_status parameters_apply(const struct parameters *parameters) {
         if (!parameters->items[i].is_transient)
             TRY(parameter_show(parameters, &parameters->items[i]));
     return PARE_OK;
+}
+
+pare_status parameters_reflect(struct parameters *mirror, size_t index) {
+    const struct parameter *own = parameters_find(mirror, index);
+    mirror->shows_stored = mirror->source->shows_stored;
+    TRY(portions_collect(mirror->source, index, own, own ? own->values : NULL));
+    return own ? parameter_show(mirror, own) : PARE_OK;
+}
+
+pare_status parameter_read_scales(const struct parameters *parameters,
+                                  const struct parameter *parameter) {
+    if (!parameter->block_scales)
+        return PARE_OK;
+    const struct stored_linear *stored = &parameter->linear->stored;
+    struct held_rows held = {0};
+    pare_status status = stored_linear_read(&held, stored, 0, stored->weights.rows);
+    if (status == PARE_OK)
+        status = RUN(parameters->model->backend, upload, parameter->block_scales,
+                     held.weights.block_scales, weights_scale_bytes(&held.weights));
+    held_rows_free(&held);
+    return status;
 }
 
 /* What is not trained. */
@@ -142,9 +164,8 @@ pare_status parameters_resume(struct parameters *parameters) {
 }
 
 /* PEFT's start for the first factor: uniform, within one over the root of its inputs. */
-static float random_factor(const struct parameter *parameter, uint64_t seed, size_t stream,
-                           size_t i) {
-    return (2 * random_uniform(seed, stream, i) - 1) / sqrtf((float)parameter->columns);
+static float random_factor(const struct parameter *whole, uint64_t seed, size_t place) {
+    return (2 * random_uniform(seed, whole->index, place) - 1) / sqrtf((float)whole->columns);
 }
 
 static pare_status fill_log_scales(float *values, const struct stored_linear *linear) {
@@ -168,7 +189,8 @@ static pare_status invent_values(const struct parameters *parameters, size_t ind
         status = fill_log_scales(values, &parameter->linear->stored);
     else if (strstr(parameter->name, PEFT_DOWN "."))
         for (size_t i = 0; i < parameter_count(parameter); i++)
-            values[i] = random_factor(parameter, seed, index, i);
+            values[i] = random_factor(&parameters->whole->items[parameter->index], seed,
+                                      excerpt_locate(&parameter->excerpt, i).first);
     if (status == PARE_OK)
         status = RUN(parameters->model->backend, upload, parameter->values, values,
                      parameter_count(parameter) * sizeof *values);
@@ -224,8 +246,15 @@ pare_status parameters_load(struct parameters *parameters, uint64_t seed,
         const struct parameter *parameter = &parameters->items[i];
         attach(parameters->model, parameter, parameter->values, parameter->gradients);
     }
-    TRY(parameters_reset(parameters, seed, reporter));
-    TRY(parameters_resume(parameters));
+    if (parameters->source) {
+        for (size_t i = 0; i < parameters->count; i++)
+            TRY(parameter_read_scales(parameters, &parameters->items[i]));
+        for (size_t i = 0; i < parameters->whole->count; i++)
+            TRY(parameters_reflect(parameters, i));
+    } else {
+        TRY(parameters_reset(parameters, seed, reporter));
+        TRY(parameters_resume(parameters));
+    }
     return load_rest(parameters);
 }
 
@@ -244,13 +273,15 @@ pare_status parameters_finish_gradients(const struct parameters *parameters) {
                                             own->count / NVFP4_BLOCK, NVFP4_BLOCK,
                                             weights->linear->stored.weights.rounding},
                     own->gradients));
-        if (weights->is_sharded)
-            TRY(comm_start_sum(parameters->comm, weights[1].gradients,
+        if (weights->is_sharded) {
+            TRY(comm_start_sum(weights->holders, weights[1].gradients,
                                parameter_count(&weights[1])));
+            TRY(comm_wait(weights->holders));
+        }
         if (weights->frozen)
             TRY(RUN(backend, clear, own->gradients, own->count * sizeof(float)));
     }
-    return comm_wait(parameters->comm);
+    return PARE_OK;
 }
 
 static pare_status scatter(const struct parameters *parameters, size_t index) {
@@ -261,13 +292,14 @@ static pare_status scatter(const struct parameters *parameters, size_t index) {
     struct backend *backend = parameters->model->backend;
     /* In the last places of F32, just short of half a step of the stored type. */
     const int32_t reach = stored->rounding.format == FORMAT_BF16 ? 0x7FFF : 0xFFF;
-    const uint64_t stream = random_bits(parameters->seed, index, UINT64_MAX) + parameter->own.first;
+    const uint64_t stream = random_bits(parameters->seed, parameter->index, UINT64_MAX);
     float run[16 * KIB];
-    for (size_t first = 0; first < parameter->own.count; first += COUNT_OF(run)) {
-        size_t count = size_min(COUNT_OF(run), parameter->own.count - first);
+    for (size_t first = 0, count; first < parameter->own.count; first += count) {
+        struct range place = excerpt_locate(&parameter->excerpt, parameter->own.first + first);
+        count = size_min(size_min(COUNT_OF(run), place.count), parameter->own.count - first);
         TRY(RUN(backend, download, run, parameter->own.values + first, count * sizeof *run));
         for (size_t i = 0; i < count; i++) {
-            int64_t draw = (int64_t)(random_mix(stream + first + i) >> 32);
+            int64_t draw = (int64_t)(random_mix(stream + place.first + i) >> 32);
             int32_t shift = (int32_t)(draw * (2 * reach + 1) >> 32) - reach;
             if (isnormal(run[i]))
                 run[i] = float_from_bits(float_bits(run[i]) + (uint32_t)shift);
@@ -290,13 +322,16 @@ void parameters_close(struct parameters *parameters) {
     for (size_t i = 0; i < parameters->count; i++)
         attach(model, &parameters->items[i], NULL, NULL);
     fp8_close(&parameters->fp8);
-    model_unload(model);
+    if (!model->whole)
+        model_unload(model);
     for (size_t i = 0; parameters->made_adapters && i < model->linear_count; i++)
         model->linears[i]->adapter = (struct adapter){0};
     RUN(model->backend, release, parameters->values);
     RUN(model->backend, release, parameters->gradients);
     RUN(model->backend, release, parameters->block_scales);
     RUN(model->backend, release, parameters->codes);
+    if (model->whole)
+        model_close_part(model);
     mem_free(parameters->items);
     arena_free(&parameters->arena);
     *parameters = (struct parameters){0};

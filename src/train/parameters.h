@@ -2,7 +2,7 @@
 #ifndef PARE_TRAIN_PARAMETERS_H
 #define PARE_TRAIN_PARAMETERS_H
 
-#include "comm/comm.h"
+#include "model/division.h"
 #include "pare/context.h"
 #include "train/fp8.h"
 #include "train/latents.h"
@@ -33,8 +33,11 @@ struct parameter {
     enum parameter_kind kind;
     const char *name; /* of its tensor */
     const char *module, *part;
-    size_t rows, columns;
-    bool frozen; /* weights that are only here since their scales are trained */
+    size_t rows, columns;   /* of what this rank holds */
+    size_t index;           /* among the whole model's */
+    struct excerpt excerpt; /* of that one's values */
+    struct comm *holders;   /* of the same excerpt: they sum its gradients, and may shard it */
+    bool frozen;            /* weights that are only here since their scales are trained */
     struct vector *vector;
     struct linear *linear;
     size_t block; /* the one past the last for the embedding and the head */
@@ -44,6 +47,7 @@ struct parameter {
     bool has_log_scales; /* they are the next parameter */
     struct slice own;    /* all of it, unless it is sharded */
     bool is_sharded;
+    bool is_borrowed;  /* weights that take turns in one buffer, and are whole only when shown */
     bool is_transient; /* its gradients and its matrix are whole only while its block runs */
     float *incoming;   /* then, where a pass's sum for its slice arrives */
 };
@@ -57,7 +61,9 @@ struct parameters {
     struct lora_shape lora; /* of the model's adapters; a rank of 0 if it has none */
     bool made_adapters;
     uint64_t seed;
-    struct comm *comm;
+    const struct parameters *whole;  /* itself, unless `model` is a rank's part */
+    const struct parameters *source; /* of a mirror, which only follows its values; else NULL */
+    struct mesh *mesh;
     enum sharding sharding;
     bool shows_stored; /* between parameters_apply_as_stored and parameters_resume */
     struct fp8_training fp8;
@@ -73,15 +79,24 @@ struct selection {
     struct lora_shape lora; /* of new adapters; a rank of 0 for none */
     pare_names lora_targets;
     bool trains_routers; /* otherwise only if `trainable` names them */
-    struct fp8_settings fp8;
-    struct comm *comm;
-    enum sharding sharding;
+    struct mesh *mesh;
 };
 
 /* Lists the parameters, and takes no device memory. With adapters, other tensors are trained only
  * if `trainable` names them. */
 pare_status parameters_select(struct parameters *parameters, struct model *model,
                               const struct selection *selection);
+
+/* Those of them that this rank has on a mesh of several, on its own part of the model. */
+pare_status parameters_divide(struct parameters *own, const struct parameters *whole,
+                              struct mesh *mesh, enum sharding sharding);
+
+/* The same without gradients, to show the values of `source` under another layout. */
+pare_status parameters_mirror(struct parameters *mirror, const struct parameters *source,
+                              struct mesh *mesh);
+
+/* By its index among the whole model's; NULL if this rank has none of it. */
+const struct parameter *parameters_find(const struct parameters *parameters, size_t index);
 
 /* Loads the model, with the parameters at their starting values and the gradients at zero. */
 pare_status parameters_load(struct parameters *parameters, uint64_t seed,
@@ -102,9 +117,16 @@ pare_status parameters_resume(struct parameters *parameters);
 /* Those three leave out transient parameters. This shows one, as the latest of them would. */
 pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter);
 
-/* Makes its values whole. All ranks call it. */
+/* Makes its values whole. All its holders call it. */
 pare_status parameter_gather(const struct parameters *parameters,
                              const struct parameter *parameter);
+
+/* Shows a mirror one of the whole model's parameters as its source shows it. All ranks call it. */
+pare_status parameters_reflect(struct parameters *mirror, size_t index);
+
+/* Gives quantized weights the block scales that the files hold. */
+pare_status parameter_read_scales(const struct parameters *parameters,
+                                  const struct parameter *parameter);
 
 /* After a step's backward passes. */
 pare_status parameters_finish_gradients(const struct parameters *parameters);
@@ -122,12 +144,6 @@ void parameters_close(struct parameters *parameters);
 
 static inline size_t parameter_count(const struct parameter *parameter) {
     return parameter->rows * parameter->columns;
-}
-
-/* Sharded weights take turns in one buffer, so their values are whole only after parameter_gather.
- */
-static inline bool parameter_borrows_values(const struct parameter *parameter) {
-    return parameter->is_sharded && parameter->kind == PARAMETER_WEIGHTS;
 }
 
 static inline bool parameter_is_quantized(const struct parameter *parameter) {

@@ -4,14 +4,7 @@
 
 #include "train/parameters.h"
 
-/* Weights and the embedding can. Every rank has all of the rest. */
-bool parameter_can_be_cut(const struct parameter *parameter);
-
-/* The slice that `rank` of `ranks` owns, without its pointers. Cuts fall between blocks of moments,
- * and so between those of NVFP4. */
-struct slice slice_of(const struct parameter *parameter, size_t rank, size_t ranks);
-
-/* Gives each parameter its slice, and says whether it is sharded or transient. */
+/* Gives each parameter its slice, and says whether it is sharded, borrowed or transient. */
 void place_slices(struct parameters *parameters);
 
 /* In floats, but for the last two. */

@@ -208,6 +208,11 @@ static void drop_frozen(struct parameters *parameters, const struct selection *s
             items[kept++] = items[i];
     }
     parameters->count = kept;
+    for (size_t i = 0; i < kept; i++) {
+        items[i].index = i;
+        items[i].excerpt = excerpt_of_all(parameter_count(&items[i]));
+        items[i].holders = parameters->mesh->world;
+    }
 }
 
 static bool has_kind(const struct parameters *parameters, enum parameter_kind kind) {
@@ -219,11 +224,8 @@ static bool has_kind(const struct parameters *parameters, enum parameter_kind ki
 
 pare_status parameters_select(struct parameters *parameters, struct model *model,
                               const struct selection *selection) {
-    *parameters = (struct parameters){.model = model,
-                                      .lora = model->peft.shape,
-                                      .comm = selection->comm,
-                                      .sharding = selection->comm->size > 1 ? selection->sharding
-                                                                            : SHARD_NOTHING};
+    *parameters = (struct parameters){
+        .model = model, .lora = model->peft.shape, .whole = parameters, .mesh = selection->mesh};
     if (selection->lora.rank && model_has_adapter(model))
         return fail(PARE_BAD_OPTION,
                     "%s is an adapter already; leave out lora-rank to train it further",
@@ -244,8 +246,5 @@ pare_status parameters_select(struct parameters *parameters, struct model *model
     if (!parameters->trained)
         return fail(PARE_BAD_OPTION, "the patterns leave nothing to train");
     place_slices(parameters);
-    struct fp8_settings fp8 = selection->fp8;
-    fp8.is_transient = parameters->sharding == SHARD_EVERYTHING;
-    fp8.alone |= fp8.is_transient;
-    return fp8_open(&parameters->fp8, model, &fp8);
+    return PARE_OK;
 }

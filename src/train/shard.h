@@ -1,5 +1,5 @@
-/* The tensors that one rank saves: its slice of each parameter and then, if there is an optimizer,
- * their moments and any record of delayed scaling. The only shard of a state holds everything. */
+/* The tensors that one rank saves: its portion of each parameter and then, if there is an
+ * optimizer, their moments and any record of delayed scaling. */
 #ifndef PARE_TRAIN_SHARD_H
 #define PARE_TRAIN_SHARD_H
 
@@ -8,15 +8,18 @@
 struct shard {
     const struct parameters *parameters;
     const struct optimizer *optimizer;
-    size_t index, count; /* of the ranks that wrote them, which need not be today's */
+    bool is_only; /* it holds everything. Otherwise it ends with a table of its portions */
 };
+
+/* Whether the leader's shard holds everything, and whether this rank has any values to save. */
+bool shard_is_only(const struct parameters *parameters);
+bool shard_has_news(const struct parameters *parameters);
 
 pare_status shard_write(uint64_t *checksum, const char *folder, const struct shard *shard);
 
-/* Whether it holds any of this rank's values. */
-bool shard_is_needed(const struct shard *shard);
-
-/* Takes those, and their moments. `checksum` is in hexadecimal. */
-pare_status shard_read(const struct shard *shard, const char *folder, const char *checksum);
+/* Takes what this rank owns from a shard of any layout, and adds the number of those values to
+ * *taken. `checksum` is in hexadecimal. */
+pare_status shard_read(size_t *taken, const struct shard *shard, const char *folder,
+                       const char *checksum);
 
 #endif

@@ -36,14 +36,14 @@ static bool travels(const struct sharing *sharing, const struct parameter *param
     /* Those of scales are made from the weights' sums. */
     bool is_found = parameter->kind != PARAMETER_LOG_SCALES &&
                     (!parameter->frozen || parameter->has_log_scales);
-    return parameter->block == block && is_found && (sharing->ends_step || parameter->is_transient);
+    return parameter->block == block && is_found && (sharing->is_final || parameter->is_transient);
 }
 
-static pare_status start(const struct parameters *parameters, const struct parameter *parameter) {
+static pare_status start(const struct parameter *parameter) {
     const struct slice *own = &parameter->own;
     if (!parameter->is_sharded)
-        return comm_start_sum(parameters->comm, parameter->gradients, parameter_count(parameter));
-    return comm_start_slice_sum(parameters->comm,
+        return comm_start_sum(parameter->holders, parameter->gradients, parameter_count(parameter));
+    return comm_start_slice_sum(parameter->holders,
                                 parameter->is_transient ? parameter->incoming : own->gradients,
                                 parameter->gradients, own->room);
 }
@@ -51,10 +51,12 @@ static pare_status start(const struct parameters *parameters, const struct param
 static pare_status arrive(struct sharing *sharing) {
     const struct parameters *parameters = sharing->parameters;
     struct backend *backend = parameters->model->backend;
-    TRY(comm_wait(parameters->comm));
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
-        if (!parameter->is_sharded || !travels(sharing, parameter, sharing->under_way))
+        if (!travels(sharing, parameter, sharing->under_way))
+            continue;
+        TRY(comm_wait(parameter->holders));
+        if (!parameter->is_sharded)
             continue;
         if (parameter->is_transient)
             TRY(RUN(backend, combine, parameter->own.gradients, parameter->incoming, 1, 1,
@@ -65,14 +67,15 @@ static pare_status arrive(struct sharing *sharing) {
     return PARE_OK;
 }
 
-static pare_status pass_on(struct keeper *keeper, size_t block) {
+static pare_status pass_on(struct keeper *keeper, size_t block, bool is_final) {
     struct sharing *sharing = sharing_of(keeper);
     const struct parameters *parameters = sharing->parameters;
     TRY(arrive(sharing));
     sharing->under_way = block;
+    sharing->is_final = is_final;
     for (size_t i = 0; i < parameters->count; i++)
         if (travels(sharing, &parameters->items[i], block))
-            TRY(start(parameters, &parameters->items[i]));
+            TRY(start(&parameters->items[i]));
     return block == parameters->model->block_count ? arrive(sharing) : PARE_OK;
 }
 
@@ -81,27 +84,5 @@ struct sharing sharing_for(const struct parameters *parameters) {
 }
 
 struct keeper *sharing_keeper(struct sharing *sharing) {
-    return sharing->parameters->comm->size > 1 ? &sharing->keeper : NULL;
-}
-
-pare_status sharing_fetch(const struct parameters *parameters, const struct parameter *parameter) {
-    size_t index = (size_t)(parameter - parameters->items);
-    if (!parameter->is_sharded)
-        return PARE_OK;
-    TRY(comm_broadcast(parameters->comm, &index, sizeof index, 0));
-    return parameter_gather(parameters, parameter);
-}
-
-pare_status sharing_dismiss(const struct parameters *parameters) {
-    return comm_broadcast(parameters->comm, &(size_t){NONE}, sizeof(size_t), 0);
-}
-
-pare_status sharing_serve(const struct parameters *parameters) {
-    for (;;) {
-        size_t index;
-        TRY(comm_broadcast(parameters->comm, &index, sizeof index, 0));
-        if (index == NONE)
-            return PARE_OK;
-        TRY(parameter_gather(parameters, &parameters->items[index]));
-    }
+    return sharing->parameters->model->mesh ? &sharing->keeper : NULL;
 }

@@ -7,16 +7,16 @@
 #include "checkpoint/tensor_writer.h"
 #include "store/folder.h"
 #include "train/merging.h"
-#include "train/sharing.h"
 
 static bool ships_adapter(const struct shipment *shipment) {
     return shipment->parameters->lora.rank && !shipment->options->lora.merge;
 }
 
-pare_status shipment_open(struct shipment *shipment, const struct parameters *parameters,
+pare_status shipment_open(struct shipment *shipment, struct courier courier,
                           const pare_train_options *options, const char *const *inputs,
                           size_t input_count) {
-    *shipment = (struct shipment){.parameters = parameters, .options = options};
+    const struct parameters *parameters = courier.whole;
+    *shipment = (struct shipment){parameters, courier, .options = options};
     struct rewrite_request request = {
         .model = parameters->model,
         .path = options->output,
@@ -34,6 +34,8 @@ pare_status shipment_open(struct shipment *shipment, const struct parameters *pa
 }
 
 void shipment_close(struct shipment *shipment) {
+    if (shipment->parameters)
+        courier_drop_all(shipment->courier);
     rewrite_close(&shipment->rewrite);
 }
 
@@ -43,22 +45,24 @@ static bool is_factor(const struct parameter *parameter) {
     return parameter->kind == PARAMETER_FACTOR;
 }
 
-static pare_status append_values(struct tensor_writer *writer, const struct parameters *parameters,
+static pare_status append_values(struct tensor_writer *writer, struct courier courier,
                                  const struct parameter *parameter) {
-    struct backend *backend = parameters->model->backend;
-    TRY(sharing_fetch(parameters, parameter));
+    struct backend *backend = courier.whole->model->backend;
+    TRY(courier_fetch(courier, parameter));
     float run[16 * KIB];
     for (size_t first = 0; first < parameter_count(parameter); first += COUNT_OF(run)) {
         size_t bytes = size_min(COUNT_OF(run), parameter_count(parameter) - first) * sizeof *run;
         TRY(RUN(backend, download, run, parameter->values + first, bytes));
         TRY(tensor_writer_append(writer, parameter->name, run, bytes));
     }
+    courier_drop(courier, parameter);
     return PARE_OK;
 }
 
 /* In F32, as they are trained. */
-static pare_status write_values(const char *folder, const struct parameters *parameters,
+static pare_status write_values(const char *folder, struct courier courier,
                                 parameter_filter *wanted, uint64_t shard_bytes) {
+    const struct parameters *parameters = courier.whole;
     const struct parameter *items = parameters->items;
     struct tensor_writer *writer;
     TRY(tensor_writer_open(&writer, shard_bytes));
@@ -74,7 +78,7 @@ static pare_status write_values(const char *folder, const struct parameters *par
         status = tensor_writer_start(writer, folder);
     for (size_t i = 0; status == PARE_OK && i < parameters->count; i++)
         if (wanted(&items[i]))
-            status = append_values(writer, parameters, &items[i]);
+            status = append_values(writer, courier, &items[i]);
     if (status == PARE_OK)
         status = tensor_writer_finish(writer);
     tensor_writer_close(writer);
@@ -107,11 +111,12 @@ static pare_status list_targets(json_t *targets, const struct model *model) {
     return PARE_OK;
 }
 
-static pare_status write_adapter(const struct parameters *parameters, const char *folder) {
+static pare_status write_adapter(struct courier courier, const char *folder) {
+    const struct parameters *parameters = courier.whole;
     const struct checkpoint *base = &parameters->model->checkpoint;
     char written[PATH_MAX], path[PATH_MAX], name[PATH_MAX];
     TRY(copy_companions(folder, base->location.folder));
-    TRY(write_values(folder, parameters, is_factor, UINT64_MAX));
+    TRY(write_values(folder, courier, is_factor, UINT64_MAX));
     TRY(path_join(written, folder, SAFETENSORS_FILE));
     TRY(path_join(path, folder, PEFT_WEIGHTS));
     if (rename(written, path) != 0)
@@ -132,6 +137,7 @@ static pare_status write_adapter(const struct parameters *parameters, const char
 struct packer {
     struct rewrite *rewrite;
     const struct parameters *parameters;
+    struct courier courier;
     const struct parameter **trained; /* for each linear; NULL for frozen ones */
     uint64_t seed;
     struct rounder room;
@@ -162,8 +168,6 @@ static pare_status pack_linear(struct packer *packer, const struct linear *linea
     bool merges = adapter_exists(&linear->adapter);
     if (!parameter && !merges)
         return PARE_OK;
-    if (parameter)
-        TRY(sharing_fetch(packer->parameters, parameter));
     if (!is_quantized(stored))
         return pack_dense(packer, linear, parameter);
     struct rounder trained = {0}, merged = packer->room;
@@ -205,12 +209,22 @@ static pare_status pack_model(struct packer *packer, const pare_reporter *report
     TRY(WRITE(rewrite->writer, start, output_folder(rewrite->output), reporter));
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
-        if (is_plain_tensor(parameter))
-            TRY(rewrite_put_values(rewrite, parameter->module, parameter->part, parameter->values,
-                                   parameter_count(parameter)));
+        /* Factors stay, for their linears. */
+        if (is_plain_tensor(parameter) || is_factor(parameter))
+            TRY(courier_fetch(packer->courier, parameter));
+        if (!is_plain_tensor(parameter))
+            continue;
+        TRY(rewrite_put_values(rewrite, parameter->module, parameter->part, parameter->values,
+                               parameter_count(parameter)));
+        courier_drop(packer->courier, parameter);
     }
-    for (size_t i = 0; i < parameters->model->linear_count; i++)
+    for (size_t i = 0; i < parameters->model->linear_count; i++) {
+        if (packer->trained[i])
+            TRY(courier_fetch(packer->courier, packer->trained[i]));
         TRY(pack_linear(packer, parameters->model->linears[i]));
+        if (packer->trained[i])
+            courier_drop(packer->courier, packer->trained[i]);
+    }
     return rewrite->writer->ops->finish(rewrite->writer);
 }
 
@@ -220,22 +234,24 @@ static pare_status write_latents(const struct shipment *shipment) {
     TRY(path_join(file, folder, SAFETENSORS_FILE));
     TRY(folder_make_parents(file));
     uint64_t shard_bytes = shipment->options->max_shard_bytes;
-    return write_values(folder, shipment->parameters, parameter_is_quantized,
+    return write_values(folder, shipment->courier, parameter_is_quantized,
                         shard_bytes ? shard_bytes : DEFAULT_SHARD_BYTES);
 }
 
 pare_status shipment_write(struct shipment *shipment, const pare_reporter *reporter) {
     const struct model *model = shipment->parameters->model;
     if (ships_adapter(shipment))
-        return write_adapter(shipment->parameters, output_folder(shipment->rewrite.output));
+        return write_adapter(shipment->courier, output_folder(shipment->rewrite.output));
     struct packer packer = {.rewrite = &shipment->rewrite,
                             .parameters = shipment->parameters,
+                            .courier = shipment->courier,
                             .seed = shipment->options->seed};
     pare_status status = pack_model(&packer, reporter);
     RUN(model->backend, release, packer.room.values);
     RUN(model->backend, release, packer.room.codes);
     RUN(model->backend, release, packer.room.block_scales);
     mem_free(packer.trained);
+    courier_drop_all(shipment->courier);
     TRY(status);
     return shipment->options->keep_latents ? write_latents(shipment) : PARE_OK;
 }

@@ -4,17 +4,18 @@
 
 #include "model/rewrite.h"
 #include "pare/train.h"
-#include "train/parameters.h"
+#include "train/courier.h"
 
 /* Zeroed, it may be closed. */
 struct shipment {
-    const struct parameters *parameters;
+    const struct parameters *parameters; /* the whole model's */
+    struct courier courier;
     const pare_train_options *options;
     struct rewrite rewrite; /* of an adapter, only its model and its output */
 };
 
 /* Makes every refusal that can be made before the work. `inputs` must survive it. */
-pare_status shipment_open(struct shipment *shipment, const struct parameters *parameters,
+pare_status shipment_open(struct shipment *shipment, struct courier courier,
                           const pare_train_options *options, const char *const *inputs,
                           size_t input_count);
 

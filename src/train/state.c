@@ -16,9 +16,10 @@ enum {
     VERSION_SHARDED = 2, /* they lie in shard-0/, shard-1/ and so on */
 };
 
-static pare_status name_shard(char path[PATH_MAX], const char *folder, const struct shard *shard) {
-    return shard->count == 1 ? path_format(path, "%s", folder)
-                             : path_format(path, "%s/shard-%zu", folder, shard->index);
+static pare_status name_shard(char path[PATH_MAX], const char *folder, const struct shard *shard,
+                              size_t rank) {
+    return shard->is_only ? path_format(path, "%s", folder)
+                          : path_format(path, "%s/shard-%zu", folder, rank);
 }
 
 static pare_status make_folder(const char *path) {
@@ -32,24 +33,25 @@ static pare_status begin_draft(const char *draft) {
 
 static pare_status write_shard(uint64_t *checksum, const char *draft, const struct shard *shard) {
     char path[PATH_MAX];
-    TRY(name_shard(path, draft, shard));
-    if (shard->count == 1)
+    TRY(name_shard(path, draft, shard, shard->parameters->mesh->world->rank));
+    if (shard->is_only)
         return shard_write(checksum, path, shard);
     TRY(make_folder(path));
     TRY(shard_write(checksum, path, shard));
     return folder_sync(path);
 }
 
-/* Where the ranks have the same values, the leader's are the only shard. */
+/* A rank that has only copies writes nothing, and has null for a checksum. */
 static pare_status write_shards(json_t *checksums, const char *draft, const struct shard *shard) {
-    struct comm *comm = shard->parameters->comm;
+    struct comm *comm = shard->parameters->mesh->world;
+    const bool writes = shard_has_news(shard->parameters);
     uint64_t own = 0;
     TRY(comm_agree(comm, comm_leads(comm) ? begin_draft(draft) : PARE_OK));
-    TRY(comm_agree(comm, shard->index < shard->count ? write_shard(&own, draft, shard) : PARE_OK));
-    for (size_t rank = 0; rank < shard->count; rank++) {
-        uint64_t checksum = own;
-        TRY(comm_broadcast(comm, &checksum, sizeof checksum, rank));
-        TRY(json_push(checksums, json_hash(checksum)));
+    TRY(comm_agree(comm, writes ? write_shard(&own, draft, shard) : PARE_OK));
+    for (size_t rank = 0; rank < (shard->is_only ? 1 : comm->size); rank++) {
+        uint64_t told[] = {writes, own};
+        TRY(comm_broadcast(comm, told, sizeof told, rank));
+        TRY(json_push(checksums, told[0] ? json_hash(told[1]) : json_null()));
     }
     return PARE_OK;
 }
@@ -75,9 +77,8 @@ static pare_status commit(const char *path, const char *draft, json_t *checksums
 
 static pare_status save(const char *folder, const char *kind, const struct parameters *parameters,
                         const struct optimizer *optimizer, const struct progress *progress) {
-    struct comm *comm = parameters->comm;
-    const struct shard shard = {parameters, optimizer, comm->rank,
-                                parameters->sharding == SHARD_NOTHING ? 1 : comm->size};
+    struct comm *comm = parameters->mesh->world;
+    const struct shard shard = {parameters, optimizer, shard_is_only(parameters)};
     char draft[PATH_MAX], path[PATH_MAX];
     TRY(path_join(draft, folder, "saving"));
     TRY(path_format(path, "%s/%s-%zu", folder, kind, progress->step));
@@ -118,7 +119,7 @@ static pare_status keep_only(const char *folder, const char *kind, size_t one, s
 pare_status state_save(const char *folder, const struct progress *progress,
                        const struct parameters *parameters, const struct optimizer *optimizer) {
     TRY(save(folder, "state", parameters, optimizer, progress));
-    if (!comm_leads(parameters->comm))
+    if (!comm_leads(parameters->mesh->world))
         return PARE_OK;
     TRY(keep_only(folder, "state", progress->step, progress->step));
     return keep_only(folder, "best", progress->best_step, progress->best_step);
@@ -127,7 +128,25 @@ pare_status state_save(const char *folder, const struct progress *progress,
 pare_status best_save(const char *folder, size_t step, size_t still_needed,
                       const struct parameters *parameters) {
     TRY(save(folder, "best", parameters, NULL, &(struct progress){step, step, NULL}));
-    return comm_leads(parameters->comm) ? keep_only(folder, "best", step, still_needed) : PARE_OK;
+    return comm_leads(parameters->mesh->world) ? keep_only(folder, "best", step, still_needed)
+                                               : PARE_OK;
+}
+
+static pare_status read_shards(const char *folder, const json_t *state, const struct shard *shard) {
+    const json_t *checksums = json_field(state, "checksums");
+    size_t taken = 0, owned = 0;
+    for (size_t rank = 0; rank < (shard->is_only ? 1 : json_array_size(checksums)); rank++) {
+        char path[PATH_MAX];
+        const json_t *checksum =
+            shard->is_only ? json_field(state, "checksum") : json_array_get(checksums, rank);
+        TRY(name_shard(path, folder, shard, rank));
+        if (!json_is_null(checksum))
+            TRY(shard_read(&taken, shard, path, json_text(checksum)));
+    }
+    for (size_t i = 0; i < shard->parameters->count; i++)
+        owned += shard->parameters->items[i].own.count;
+    return taken == owned ? PARE_OK
+                          : fail(PARE_BAD_INPUT, "its shards do not hold every value once");
 }
 
 static pare_status read_contents(const char *folder, const json_t *state, struct shard shard,
@@ -140,18 +159,8 @@ static pare_status read_contents(const char *folder, const json_t *state, struct
     if ((size_t)json_integer_value(json_field(state, "step")) != progress->step ||
         progress->best_step > progress->step)
         return fail(PARE_BAD_INPUT, STATE_FILE " names other steps");
-    const json_t *checksums = json_field(state, "checksums");
-    shard.count = version == VERSION_WHOLE ? 1 : json_array_size(checksums);
-    if (!shard.count)
-        return fail(PARE_BAD_INPUT, STATE_FILE " lists no shards");
-    for (shard.index = 0; shard.index < shard.count; shard.index++) {
-        char path[PATH_MAX];
-        const json_t *checksum = version == VERSION_WHOLE ? json_field(state, "checksum")
-                                                          : json_array_get(checksums, shard.index);
-        TRY(name_shard(path, folder, &shard));
-        if (shard_is_needed(&shard))
-            TRY(shard_read(&shard, path, json_text(checksum)));
-    }
+    shard.is_only = version == VERSION_WHOLE;
+    TRY(read_shards(folder, state, &shard));
     progress->history = json_incref(json_field(state, "history"));
     return PARE_OK;
 }
@@ -168,7 +177,7 @@ static pare_status restore(const char *folder, const char *kind, struct shard sh
         status = read_contents(own, state, shard, progress);
     json_decref(state);
     return comm_agree(
-        shard.parameters->comm,
+        shard.parameters->mesh->world,
         error_within(status, "cannot go on from %s (delete %s to start again)", own, folder));
 }
 
@@ -176,7 +185,7 @@ pare_status state_restore(const char *folder, struct progress *progress,
                           const struct parameters *parameters, const struct optimizer *optimizer) {
     struct survey survey = {.kind = "state"};
     TRY(folder_visit(folder, survey_entry, &survey));
-    TRY(comm_check_same(parameters->comm, survey.newest, "saved states"));
+    TRY(comm_check_same(parameters->mesh->world, survey.newest, "saved states"));
     *progress = (struct progress){.step = survey.newest};
     if (!progress->step)
         return PARE_OK;

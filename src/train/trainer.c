@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/report.h"
+#include "model/mesh_rules.h"
 #include "store/destination.h"
 #include "store/workplace.h"
 #include "train/data_identity.h"
@@ -20,7 +21,11 @@ struct trainer {
     json_t *identity, *progress_identity;
     struct workplace *workplace; /* only the leader has it, and the shipment */
     char folder[PATH_MAX];
-    struct parameters parameters;
+    struct mesh mesh;
+    struct parameters whole, part;
+    struct parameters *parameters; /* those that run here: on one rank, the whole ones */
+    struct model *teacher;         /* likewise */
+    struct sharing sharing;
     struct shipment shipment;
     struct course course;
     struct loop loop;
@@ -82,7 +87,7 @@ static bool trains_codes(const struct parameters *parameters) {
 static pare_status select_parameters(struct trainer *trainer) {
     const pare_train_options *options = &trainer->job->options;
     const pare_lora_options *lora = &options->lora;
-    struct parameters *parameters = &trainer->parameters;
+    struct parameters *parameters = &trainer->whole;
     TRY(parameters_select(
         parameters, trainer->job->model,
         &(struct selection){
@@ -94,10 +99,7 @@ static pare_status select_parameters(struct trainer *trainer) {
             {lora->rank, lora->alpha.given ? lora->alpha.value : (double)lora->rank, false},
             lora->targets,
             options->balance_weight.given,
-
-            trainer->job->fp8,
-            trainer->job->comm,
-            trainer->job->sharding}));
+            &trainer->mesh}));
     if (lora->merge && !parameters->lora.rank)
         return fail(PARE_BAD_OPTION, "there is no adapter to merge; give a --lora-rank");
     if (parameters->lora.rank && !lora->merge &&
@@ -110,6 +112,26 @@ static pare_status select_parameters(struct trainer *trainer) {
         return fail(PARE_BAD_OPTION,
                     "keep-latents needs quantized weights that are trained, and no adapter");
     return PARE_OK;
+}
+
+static pare_status take_place(struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    struct parameters *own = trainer->parameters =
+        job->comm->size > 1 ? &trainer->part : &trainer->whole;
+    if (job->comm->size > 1)
+        TRY(parameters_divide(own, &trainer->whole, &trainer->mesh, job->sharding));
+    if (job->teacher)
+        TRY(model_divide(&trainer->teacher, job->teacher, &trainer->mesh));
+    struct fp8_settings fp8 = job->fp8;
+    fp8.is_transient = own->sharding == SHARD_EVERYTHING;
+    fp8.alone |= fp8.is_transient;
+    trainer->sharing = sharing_for(own);
+    trainer->course.learner =
+        (struct learner_plan){own->model,
+                              {.teacher = trainer->teacher},
+                              .keeper = sharing_keeper(&trainer->sharing),
+                              .teacher_keeper = fp8.is_transient ? file_keeper() : NULL};
+    return fp8_open(&own->fp8, own->model, &fp8);
 }
 
 /* An input that no option names. */
@@ -136,18 +158,18 @@ static pare_status open_places(struct trainer *trainer) {
                             job->options.logits,
                             job->options.data.data,
                             job->options.data.eval_data};
-    if (trains_codes(&trainer->parameters))
+    if (trains_codes(&trainer->whole))
         TRY(protect_latents(job));
     TRY(workplace_check_inputs(job->options.output, inputs, COUNT_OF(inputs)));
     TRY(workplace_open(&trainer->workplace, job->options.output, job->options.overwrite,
                        job->reporter));
-    TRY(shipment_open(&trainer->shipment, &trainer->parameters, &job->options, inputs,
-                      COUNT_OF(inputs)));
+    TRY(shipment_open(&trainer->shipment, (struct courier){&trainer->whole, trainer->parameters},
+                      &job->options, inputs, COUNT_OF(inputs)));
     return workplace_bind(trainer->workplace, "options", trainer->progress_identity);
 }
 
-const struct parameters *trainer_parameters(const struct trainer *trainer) {
-    return &trainer->parameters;
+struct parameters *trainer_parameters(const struct trainer *trainer) {
+    return trainer->parameters;
 }
 
 const char *trainer_folder(const struct trainer *trainer) {
@@ -157,19 +179,19 @@ const char *trainer_folder(const struct trainer *trainer) {
 pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
     const struct job *job = trainer->job;
     const struct course *course = &trainer->course;
-    const struct parameters *parameters = &trainer->parameters;
+    const struct parameters *parameters = trainer->parameters;
     size_t weights = parameters_bytes(parameters),
            moments = optimizer_bytes(parameters, &course->optimizer);
     size_t teacher = !job->teacher                    ? 0
-                     : course->learner.teacher_keeper ? kept_model_bytes(job->teacher)
-                                                      : model_bytes(job->teacher);
+                     : course->learner.teacher_keeper ? kept_model_bytes(trainer->teacher)
+                                                      : model_bytes(trainer->teacher);
     size_t available = mem_available() / job->comm->on_machine;
     /* The merged model is measured when the moments are gone. */
     if (job->options.lora.merge)
-        weights += size_max(model_bytes(job->model), moments) - moments;
+        weights += size_max(model_bytes(parameters->model), moments) - moments;
     size_t need = trainer->outcome->memory_bytes = weights + moments + teacher + work_bytes;
-    size_t values = parameters->trained * sizeof(float),
-           state = optimizer_state_bytes(parameters, &course->optimizer);
+    size_t values = trainer->whole.trained * sizeof(float),
+           state = optimizer_state_bytes(&trainer->whole, &course->optimizer);
     /* An old and a new one of both the state and the best values. */
     size_t disk = 4 * values + (course->optimizer.offload ? 3 : 2) * state;
     report(
@@ -195,7 +217,7 @@ static pare_status check_ranks_agree(struct comm *comm, const json_t *identity, 
 }
 
 static pare_status load_teacher(const struct trainer *trainer) {
-    const struct model *teacher = trainer->job->teacher;
+    const struct model *teacher = trainer->teacher;
     return trainer->course.learner.teacher_keeper ? block_load(teacher->head, teacher->backend)
                                                   : model_load(teacher);
 }
@@ -205,7 +227,14 @@ static pare_status prepare(struct trainer *trainer) {
     const struct course *course = &trainer->course;
     struct lessons *lessons = trainer->lessons;
     json_t *planned;
+    TRY(mesh_check(
+        (struct mesh_demand){job->mesh, job->comm->size, job->model, job->teacher, "tp"}));
+    TRY(comm_check_same(job->comm,
+                        XXH3_64bits_withSeed(&job->mesh, sizeof job->mesh, job->sharding),
+                        "layout options"));
+    TRY(mesh_open(&trainer->mesh, job->comm, job->model->backend, job->mesh));
     TRY(select_parameters(trainer));
+    TRY(take_place(trainer));
     TRY(workplace_name(trainer->folder, job->options.output));
     TRY(comm_agree(job->comm, comm_leads(job->comm) ? open_places(trainer) : PARE_OK));
     TRY(comm_agree(job->comm, path_is_folder(trainer->folder)
@@ -217,7 +246,7 @@ static pare_status prepare(struct trainer *trainer) {
     TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
     trainer->outcome->summary =
         json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",
-                  planned, "trainable_parameters", (json_int_t)trainer->parameters.trained);
+                  planned, "trainable_parameters", (json_int_t)trainer->whole.trained);
     if (!trainer->outcome->summary)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
     TRY(check_ranks_agree(job->comm, planned, "data"));
@@ -226,12 +255,12 @@ static pare_status prepare(struct trainer *trainer) {
                                   : PARE_OK));
     if (job->fp8.enabled)
         report(job->reporter, PARE_NOTE, "%zu of %zu linear layers train in FP8: %s",
-               trainer->parameters.fp8.layer_count, job->model->linear_count, job->fp8.name);
+               trainer->parameters->fp8.layer_count, job->model->linear_count, job->fp8.name);
     if (course->optimizer.steps)
         report(job->reporter, PARE_NOTE,
                "%s of %zu parameters: %zu step%s of %zu row%s (%.2f epochs), at an lr of %g",
-               lessons->method, (size_t)trainer->parameters.trained,
-               COUNTED(course->optimizer.steps), COUNTED(course->batch_rows),
+               lessons->method, (size_t)trainer->whole.trained, COUNTED(course->optimizer.steps),
+               COUNTED(course->batch_rows),
                (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
                course->optimizer.rate);
     model_check_context(job->model, job->options.data.seq_length, job->reporter);
@@ -239,7 +268,7 @@ static pare_status prepare(struct trainer *trainer) {
         model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
         TRY(load_teacher(trainer));
     }
-    return parameters_load(&trainer->parameters, job->options.seed, job->reporter);
+    return parameters_load(trainer->parameters, job->options.seed, job->reporter);
 }
 
 /* Rounding the merged weights makes another function than the one that was trained. */
@@ -255,7 +284,6 @@ static pare_status measure_merge(struct trainer *trainer) {
         TRY(path_format(folder, "%s", output_folder(trainer->shipment.rewrite.output)));
     TRY(comm_broadcast(job->comm, folder, sizeof folder, 0));
     TRY(model_open(&trainer->written, folder, job->model->backend, NULL));
-    TRY(model_load(trainer->written));
     json_t *scores;
     TRY(trainer->lessons->score_merged(trainer->lessons, trainer->written, &scores));
     return json_put(trainer->outcome->summary, "merge", scores);
@@ -274,8 +302,8 @@ static pare_status publish(struct trainer *trainer) {
     outcome->sent_bytes = loop->sent_bytes;
     if (comm_leads(job->comm))
         TRY(shipment_write(&trainer->shipment, job->reporter));
-    TRY(comm_leads(job->comm) ? sharing_dismiss(&trainer->parameters)
-                              : sharing_serve(&trainer->parameters));
+    TRY(comm_leads(job->comm) ? courier_dismiss(trainer->parameters)
+                              : courier_serve(trainer->parameters));
     if (job->options.lora.merge)
         TRY(measure_merge(trainer));
     if (!comm_leads(job->comm))
@@ -298,7 +326,7 @@ static pare_status run(struct trainer *trainer) {
         (trainer->outcome->summary = read_summary(job->options.output, lessons->command)))
         return recall(trainer);
     TRY(prepare(trainer));
-    trainer->loop = (struct loop){job, &trainer->course, lessons, &trainer->parameters,
+    trainer->loop = (struct loop){job, &trainer->course, lessons, trainer->parameters,
                                   .folder = trainer_folder(trainer)};
     TRY(loop_run(&trainer->loop));
     return publish(trainer);
@@ -310,10 +338,11 @@ pare_status train(struct outcome *outcome, struct lessons *lessons) {
     if (trainer.written)
         model_unload(trainer.written);
     model_close(trainer.written);
-    if (trainer.job->teacher)
-        model_unload(trainer.job->teacher);
+    model_close_part(trainer.teacher);
     shipment_close(&trainer.shipment);
-    parameters_close(&trainer.parameters);
+    parameters_close(&trainer.part);
+    parameters_close(&trainer.whole);
+    mesh_close(&trainer.mesh);
     workplace_close(trainer.workplace);
     json_decref(trainer.loop.progress.history);
     json_decref(trainer.identity);

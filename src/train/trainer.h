@@ -14,7 +14,7 @@ pare_status train(struct outcome *outcome, struct lessons *lessons);
 /* For lessons->plan: says what the run needs, given the course's optimizer and the bytes of the
  * lessons' own work, and fails if that is more than is free. */
 pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes);
-const struct parameters *trainer_parameters(const struct trainer *trainer);
+struct parameters *trainer_parameters(const struct trainer *trainer);
 const char *trainer_folder(const struct trainer *trainer);
 
 #endif

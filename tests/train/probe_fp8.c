@@ -32,7 +32,7 @@ static void run_step(const struct parameters *parameters, const float *x, size_t
         memset(linears[i].gradient, 0, linear_weight_count(linears) * sizeof(float));
     }
     mem_free(y);
-    must(fp8_record_step(&parameters->fp8, parameters->comm));
+    must(fp8_record_step(&parameters->fp8, parameters->mesh->world));
     must(parameters_apply(parameters));
 }
 
@@ -40,15 +40,17 @@ int main(int count, char **arguments) {
     if (count != 9)
         return 2;
     struct model *model = probe_open(arguments);
-    struct selection selection = {.comm = &(struct comm){.size = 1}};
+    struct mesh mesh = {.world = &(struct comm){.size = 1}};
+    struct fp8_settings fp8;
     struct parameters parameters;
     struct mapping input;
     bool is_delayed = strcmp(arguments[4], "delayed") == 0;
-    must(resolve_fp8(&selection.fp8, (pare_fp8_options){arguments[3], arguments[4],
+    must(resolve_fp8(&fp8, (pare_fp8_options){arguments[3], arguments[4],
                                                         *arguments[5] == '-' ? NULL : arguments[5],
                                                         .history = is_delayed ? 2 : 0,
                                                         .margin = {is_delayed, is_delayed}}));
-    must(parameters_select(&parameters, model, &selection));
+    must(parameters_select(&parameters, model, &(struct selection){.mesh = &mesh}));
+    must(fp8_open(&parameters.fp8, model, &fp8));
     must(parameters_load(&parameters, 0, NULL));
     must(mapping_open(&input, arguments[7]));
     const struct weights *shape = &model->blocks[1]->linears->stored.weights;

@@ -44,6 +44,12 @@ static size_t key_width(const struct attention_shape *shape) {
     return shape->kv_heads * shape->head_size;
 }
 
+/* For each token. Ranks that outnumber the key heads each get a copy of one. */
+static size_t key_room(const struct block *block) {
+    const struct attention_shape *shape = attention_shape_of(block);
+    return size_max(shape->kv_heads, block_context_ranks(block)) * shape->head_size;
+}
+
 static size_t gate_width(const struct attention_shape *shape) {
     return shape->is_gated ? query_width(shape) : 0;
 }
@@ -52,17 +58,17 @@ static size_t gate_width(const struct attention_shape *shape) {
 static size_t scratch_floats(const struct block *block, size_t tokens) {
     const struct attention_shape *shape = attention_shape_of(block);
     return tokens *
-           (block->width + 2 * query_width(shape) + 2 * key_width(shape) + 3 * gate_width(shape));
+           (block->width + 2 * query_width(shape) + 2 * key_room(block) + 3 * gate_width(shape));
 }
 
 static size_t backward_floats(const struct block *block, size_t tokens) {
     const struct attention_shape *shape = attention_shape_of(block);
-    return tokens * 2 * (block->width + query_width(shape) + key_width(shape) + gate_width(shape));
+    return tokens * 2 * (block->width + query_width(shape) + key_room(block) + gate_width(shape));
 }
 
 static size_t kept_floats(const struct block *block, size_t tokens) {
     const struct attention_shape *shape = attention_shape_of(block);
-    size_t both = query_width(shape) + key_width(shape);
+    size_t both = query_width(shape) + key_room(block);
     return tokens * ((shape->head_norms ? 3 : 2) * both + shape->heads + gate_width(shape) +
                      (block->output_norm ? block->width : 0));
 }
@@ -85,7 +91,8 @@ struct tensors {
 
 static struct tensors lay_out(const struct attention_block *self, const struct pass *pass) {
     const struct attention_shape *shape = &self->shape;
-    size_t queries = pass->tokens * query_width(shape), keys = pass->tokens * key_width(shape);
+    size_t queries = pass->tokens * query_width(shape),
+           keys = pass->tokens * key_room(&self->block);
     size_t gates = pass->tokens * gate_width(shape), stream = pass->tokens * self->block.width;
     float *room = pass->kept ? pass->kept : pass->scratch + stream + 2 * gates;
     struct tensors t = {
@@ -195,15 +202,35 @@ static pare_status fork_cache(const struct block *block, const struct pass *pass
     return PARE_OK;
 }
 
-static struct attention attention_of(const struct attention_shape *shape, const struct pass *pass,
+/* For queries, or what has their shape. */
+static pare_status swap_queries(const struct block *block, const struct pass *pass, float *values,
+                                bool to_heads) {
+    const struct attention_shape *shape = attention_shape_of(block);
+    return block_swap(block, (struct swap){values, pass->tokens, shape->heads, shape->head_size},
+                      to_heads);
+}
+
+static pare_status swap_inputs(const struct block *block, const struct pass *pass,
+                               float *const tensors[3], bool to_heads) {
+    const struct attention_shape *shape = attention_shape_of(block);
+    TRY(swap_queries(block, pass, tensors[QUERY], to_heads));
+    for (size_t i = KEY; i <= VALUE; i++)
+        TRY(block_swap(block,
+                       (struct swap){tensors[i], pass->tokens, shape->kv_heads, shape->head_size},
+                       to_heads));
+    return PARE_OK;
+}
+
+static struct attention attention_of(const struct block *block, const struct pass *pass,
                                      const struct tensors *t) {
+    const struct attention_shape *shape = attention_shape_of(block);
     return (struct attention){
         .output = t->mixed,
         .queries = t->queries.positioned,
         .keys = t->keys.positioned,
         .values = t->values,
-        .heads = shape->heads,
-        .kv_heads = shape->kv_heads,
+        .heads = shape->heads / block_context_ranks(block),
+        .kv_heads = divide_up(shape->kv_heads, block_context_ranks(block)),
         .head_size = shape->head_size,
         .window = shape->window,
         .scale = shape->scale > 0 ? shape->scale : 1 / sqrtf((float)shape->head_size),
@@ -238,8 +265,11 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
         TRY(remember(pass, pass->cache, &t.keys.positioned, width));
         TRY(remember(pass, pass->cache + pass->cache_slots * width, &t.values, width));
     }
-    struct attention attention = attention_of(&self->shape, pass, &t);
+    struct attention attention = attention_of(block, pass, &t);
+    TRY(swap_inputs(block, pass, (float *[]){t.queries.positioned, t.keys.positioned, t.values},
+                    true));
     TRY(RUN(pass->backend, attend, &attention));
+    TRY(swap_queries(block, pass, t.mixed, false));
     if (!block_must_write(block, pass))
         return PARE_OK;
     const float *input;
@@ -251,20 +281,23 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     const struct attention_block *self = (const struct attention_block *)block;
     size_t tokens = pass->tokens;
     struct tensors t = lay_out(self, pass);
-    struct attention attention = attention_of(&self->shape, pass, &t);
+    struct attention attention = attention_of(block, pass, &t);
     /* These are all gradients. */
     float *room = t.paired + 2 * tokens * gate_width(&self->shape);
     float *normed = take_floats(&room, tokens * block->width);
     float *mixed = take_floats(&room, tokens * query_width(&self->shape));
     float *queries = take_floats(&room, tokens * query_width(&self->shape));
-    float *keys = take_floats(&room, tokens * key_width(&self->shape)), *values = room;
+    float *keys = take_floats(&room, tokens * key_room(block)), *values = room;
 
     const float *input;
     TRY(apply_gates(&input, &self->shape, pass, &t));
     TRY(block_write_backward(block, pass, gradient, input, t.output, mixed));
     TRY(gates_backward(&mixed, &self->shape, pass, &t));
+    TRY(swap_queries(block, pass, t.mixed, true));
+    TRY(swap_queries(block, pass, mixed, true));
     TRY(RUN(pass->backend, attend_backward,
             &(struct attention_gradients){&attention, mixed, queries, keys, values}));
+    TRY(swap_inputs(block, pass, (float *[]){queries, keys, values}, false));
     TRY(position_heads_backward(self, pass, t.queries, queries));
     TRY(position_heads_backward(self, pass, t.keys, keys));
     TRY(part_gates(&self->shape, pass, &t, queries, true));

@@ -79,11 +79,16 @@ pare_status mlp_widen_backward(const struct block *block, const struct pass *pas
                                                      w->places});
 }
 
+/* Every rank of a tensor group brings as many of a run's tokens. */
+static size_t run_tokens(const struct block *block) {
+    return block_pass_tokens(block, block_own_tokens(block, MLP_RUN));
+}
+
 /* The part of a pass from token `first` on. */
 static struct pass run_at(const struct block *block, const struct pass *pass, size_t first) {
     struct pass run = *pass;
-    run.residual += first * block->width;
-    run.tokens = size_min(MLP_RUN, pass->tokens - first);
+    run.residual += block_own_tokens(block, first) * block->width;
+    run.tokens = size_min(run_tokens(block), pass->tokens - first);
     if (run.kept)
         run.kept += kept_floats(block, first);
     return run;
@@ -102,7 +107,7 @@ static pare_status forward_run(const struct block *block, struct pass run) {
 }
 
 static pare_status forward(const struct block *block, const struct pass *pass) {
-    for (size_t first = 0; first < pass->tokens; first += MLP_RUN)
+    for (size_t first = 0; first < pass->tokens; first += run_tokens(block))
         TRY(forward_run(block, run_at(block, pass, first)));
     return PARE_OK;
 }
@@ -121,8 +126,9 @@ static pare_status backward_run(const struct block *block, struct pass run, floa
 }
 
 static pare_status backward(const struct block *block, const struct pass *pass, float *gradient) {
-    for (size_t first = 0; first < pass->tokens; first += MLP_RUN)
-        TRY(backward_run(block, run_at(block, pass, first), gradient + first * block->width));
+    for (size_t first = 0; first < pass->tokens; first += run_tokens(block))
+        TRY(backward_run(block, run_at(block, pass, first),
+                         gradient + block_own_tokens(block, first) * block->width));
     return PARE_OK;
 }
 

@@ -2,15 +2,15 @@
 #include "backend/training.h"
 #include "model/blocks/moe_block.h"
 
-static size_t widened(const struct mlp_shape *shape) {
-    return mlp_readers(shape) * shape->inner;
+static bool dispatches(const struct block *block) {
+    return block->mesh && block->mesh->shape.experts > 1;
 }
 
 /* Of one run of any expert: its input or its output, and what lies between. */
 static size_t run_floats(const struct block *block, size_t tokens) {
     const struct moe_shape *shape = shape_of(block);
     size_t inner = size_max(shape->expert.inner, shape->shared.inner);
-    return size_min(tokens, MLP_RUN) * 2 * (block->width + inner);
+    return (dispatches(block) ? MLP_RUN : size_min(tokens, MLP_RUN)) * 2 * (block->width + inner);
 }
 
 static size_t scratch_floats(const struct block *block, size_t tokens) {
@@ -21,23 +21,15 @@ static size_t scratch_floats(const struct block *block, size_t tokens) {
 /* The logits, and then for each run what its readers gave and what it wrote. */
 static size_t kept_floats(const struct block *block, size_t tokens) {
     const struct moe_shape *shape = shape_of(block);
+    size_t picks = dispatches(block) ? 0 : shape->router.picks;
     return routing_logits(&shape->router, tokens) +
-           tokens * (shape->router.picks * widened(&shape->expert) + widened(&shape->shared) +
-                     block->picks * block->width);
+           tokens * (picks * widened(&shape->expert) + widened(&shape->shared) +
+                     (picks + shape->router.has_shared) * block->width);
 }
 
 static size_t backward_floats(const struct block *block, size_t tokens) {
     return 2 * tokens * block->width + run_floats(block, tokens);
 }
-
-/* A pass, with its tokens dealt out. */
-struct dealt {
-    const struct block *block;
-    struct pass pass; /* its scratch and its `kept` move on as they are used */
-    struct routing routing;
-    float *normed, *logits;
-    float *gradient, *normed_gradient;
-};
 
 /* Some tokens of one expert. */
 struct run {
@@ -68,9 +60,9 @@ static pare_status deal(struct dealt *d, bool has_logits) {
     return routing_choose(&d->routing);
 }
 
-static struct run next_run(struct dealt *d, size_t index, size_t first_pair) {
-    const struct block *expert = d->block->parts[index];
-    size_t rows = size_min(MLP_RUN, d->routing.starts[index + 1] - first_pair);
+static struct run next_run(struct dealt *d, const struct block *expert, size_t first_pair,
+                           size_t end) {
+    size_t rows = size_min(MLP_RUN, end - first_pair);
     float *room = d->pass.scratch;
     struct run run = {expert, first_pair, .gathered = take_floats(&room, rows * expert->width)};
     run.output = take_floats(&room, rows * expert->width);
@@ -141,16 +133,16 @@ static pare_status run_backward(const struct dealt *d, const struct run *run) {
 }
 
 /* An expert that is not loaded is so only while it runs. */
-static pare_status visit_runs(struct dealt *d,
+static pare_status visit_runs(struct dealt *d, struct crew crew,
                               pare_status (*visit)(const struct dealt *, const struct run *)) {
-    const size_t *starts = d->routing.starts;
-    for (size_t i = 0; i < d->block->part_count; i++) {
-        struct block *expert = d->block->parts[i];
+    const size_t *starts = crew.starts;
+    for (size_t i = 0; i < crew.count; i++) {
+        struct block *expert = crew.experts[i];
         bool loads = starts[i] < starts[i + 1] && !linear_is_loaded(expert->linears);
         pare_status status = loads ? block_load(expert, d->pass.backend) : PARE_OK;
         for (size_t first = starts[i]; status == PARE_OK && first < starts[i + 1];
              first += MLP_RUN) {
-            struct run run = next_run(d, i, first);
+            struct run run = next_run(d, expert, first, starts[i + 1]);
             status = visit(d, &run);
         }
         if (loads)
@@ -158,6 +150,23 @@ static pare_status visit_runs(struct dealt *d,
         TRY(status);
     }
     return PARE_OK;
+}
+
+pare_status crew_forward(struct dealt *d, struct crew crew) {
+    return visit_runs(d, crew, run_forward);
+}
+
+pare_status crew_backward(struct dealt *d, struct crew crew) {
+    return visit_runs(d, crew, run_backward);
+}
+
+/* The experts that run on this rank's tokens alone: all, or only the shared one. */
+static struct crew home_crew(const struct dealt *d) {
+    const struct block *block = d->block;
+    const struct router *router = d->routing.router;
+    size_t count = dispatches(block) ? router->has_shared : block->part_count;
+    return (struct crew){block->parts + block->part_count - count,
+                         d->routing.starts + router_parts(router) - count, count};
 }
 
 static struct dealt dealt_for(const struct block *block, const struct pass *pass) {
@@ -168,8 +177,10 @@ static struct dealt dealt_for(const struct block *block, const struct pass *pass
 static pare_status forward(const struct block *block, const struct pass *pass) {
     struct dealt d = dealt_for(block, pass);
     pare_status status = deal(&d, false);
+    if (status == PARE_OK && dispatches(block))
+        status = dispatch_forward(&d);
     if (status == PARE_OK)
-        status = visit_runs(&d, run_forward);
+        status = crew_forward(&d, home_crew(&d));
     arena_free(&d.routing.arena);
     return status;
 }
@@ -190,7 +201,10 @@ static pare_status router_backward(struct dealt *d) {
     const struct router *router = d->routing.router;
     const struct pass *pass = &d->pass;
     size_t width = d->block->width;
-    TRY(routing_backward(&d->routing, pass->segments, pass->segment_count, pass->balance));
+    TRY(routing_backward(&d->routing,
+                         &(struct balance){pass->balance, pass->segments,
+                                           pass->segment_count - pass->is_padded,
+                                           d->block->mesh ? d->block->mesh->sequence : NULL}));
     TRY(RUN(pass->backend, upload, d->logits, d->routing.scores,
             routing_logits(router, pass->tokens) * sizeof(float)));
     for (size_t i = 0; i <= router->gates_shared; i++) {
@@ -213,7 +227,9 @@ static pare_status go_back(struct dealt *d) {
     TRY(deal(d, true));
     d->normed_gradient = take_floats(&d->pass.scratch, count);
     TRY(RUN(d->pass.backend, clear, d->normed_gradient, count * sizeof(float)));
-    TRY(visit_runs(d, run_backward));
+    if (dispatches(d->block))
+        TRY(dispatch_backward(d));
+    TRY(crew_backward(d, home_crew(d)));
     TRY(router_backward(d));
     return block_normalize_backward(d->block, &d->pass, &d->block->vectors[NORM],
                                     d->normed_gradient, d->gradient);
@@ -237,4 +253,5 @@ const struct block_kind moe_kind = {
     .backward = backward,
     .route = route,
     .narrow = moe_narrow,
+    .keep_parts = moe_keep_parts,
 };

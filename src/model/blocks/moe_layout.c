@@ -50,23 +50,29 @@ static void declare_axes(struct moe_block *self) {
     self->block.axis_count = 2 + router->has_shared;
 }
 
+pare_status moe_keep_parts(struct block *copy, size_t routed, struct arena *arena) {
+    struct moe_block *self = (struct moe_block *)copy;
+    const struct moe_shape *shape = &self->shape;
+    size_t each = mlp_readers(&shape->expert) + 1;
+    copy->vectors = self->vectors;
+    TRY(ARENA_ALLOC(arena, copy->parts, copy->part_count = routed + shape->router.has_shared));
+    TRY(ARENA_ALLOC(arena, copy->linears, copy->linear_count = copy->part_count * each));
+    for (size_t i = 0; i < copy->part_count; i++)
+        TRY(mlp_make_part(&copy->parts[i], arena, copy, copy->linears + i * each,
+                          i < routed ? &shape->expert : &shape->shared));
+    return PARE_OK;
+}
+
 /* Fills in all that follows from the shape. The parts and their linears are new, and blank. */
 static pare_status declare(struct moe_block *self, struct arena *arena) {
     const struct moe_shape *shape = &self->shape;
     struct block *block = &self->block;
-    size_t each = mlp_readers(&shape->expert) + 1;
-    block->vectors = self->vectors;
     block->vector_count = VECTORS;
     block->picks = router_picks(&shape->router);
-    block->idle_weights =
-        (shape->router.experts - shape->router.picks) * each * shape->expert.inner * block->width;
+    block->idle_weights = (shape->router.experts - shape->router.picks) *
+                          (widened(&shape->expert) + shape->expert.inner) * block->width;
     declare_axes(self);
-    TRY(ARENA_ALLOC(arena, block->parts, block->part_count = router_parts(&shape->router)));
-    TRY(ARENA_ALLOC(arena, block->linears, block->linear_count = block->part_count * each));
-    for (size_t i = 0; i < block->part_count; i++)
-        TRY(mlp_make_part(&block->parts[i], arena, block, block->linears + i * each,
-                          i < shape->router.experts ? &shape->expert : &shape->shared));
-    return PARE_OK;
+    return moe_keep_parts(block, shape->router.experts, arena);
 }
 
 /* An expert takes the names of the one that had its place. */

@@ -7,10 +7,42 @@
 
 #define LENGTH_EPSILON 1e-6F
 
+/* Heads, or groups of them. */
+static size_t units_of(const struct recurrent_block *self, enum signal signal) {
+    return signal <= SIGNAL_KEYS ? self->shape.groups : self->shape.heads;
+}
+
+static size_t unit_size(const struct recurrent_block *self, enum signal signal) {
+    return self->sizes[signal] / units_of(self, signal);
+}
+
+/* Those that this rank convolves and scans, for the tokens of all. */
+static struct range own_units(const struct recurrent_block *self, enum signal signal) {
+    const struct mesh *mesh = self->block.mesh;
+    return mesh ? swap_units(mesh->context, mesh->context->rank, units_of(self, signal))
+                : (struct range){0, units_of(self, signal)};
+}
+
+static size_t scanned_rows(const struct recurrent_block *self, const struct pass *pass) {
+    return pass->tokens * block_context_ranks(&self->block);
+}
+
+/* For each token. Ranks that outnumber the groups each get a copy of one. */
+static size_t room_of(const struct recurrent_block *self, enum signal signal) {
+    return size_max(units_of(self, signal), block_context_ranks(&self->block)) *
+           unit_size(self, signal);
+}
+
+/* What those copies add to the queries and keys. */
+static size_t copied_floats(const struct recurrent_block *self) {
+    return 2 * (room_of(self, SIGNAL_KEYS) - self->sizes[SIGNAL_KEYS]);
+}
+
 static size_t kept_floats(const struct block *block, size_t tokens) {
     const struct recurrent_block *self = self_of(block);
-    size_t shortened = self->layout->is_delta ? 2 * self->sizes[SIGNAL_KEYS] : 0;
-    return tokens * (self->projected + self->convolved + shortened + inner_size(self));
+    size_t shortened = self->layout->is_delta ? 2 * room_of(self, SIGNAL_KEYS) : 0;
+    return tokens * (self->projected + self->convolved + 2 * copied_floats(self) + shortened +
+                     inner_size(self));
 }
 
 static size_t scratch_floats(const struct block *block, size_t tokens) {
@@ -19,7 +51,8 @@ static size_t scratch_floats(const struct block *block, size_t tokens) {
 
 static size_t backward_floats(const struct block *block, size_t tokens) {
     const struct recurrent_block *self = self_of(block);
-    return tokens * (3 * block->width + size_max(self->projected, 3 * inner_size(self)));
+    return tokens * (3 * block->width +
+                     size_max(self->projected + copied_floats(self), 3 * inner_size(self)));
 }
 
 /* On the way back, `signals` and `scanned` become their gradients. */
@@ -35,11 +68,11 @@ static struct tensors lay_out(const struct recurrent_block *self, const struct p
     struct tensors t = {pass->scratch, .room = pass->scratch + tokens * self->block.width};
     float *kept = pass->kept ? pass->kept : t.room + tokens * self->projected;
     for (enum signal i = 0; i < SIGNALS; i++)
-        t.signals[i] = self->sizes[i] ? take_floats(&kept, tokens * self->sizes[i]) : NULL;
+        t.signals[i] = self->sizes[i] ? take_floats(&kept, tokens * room_of(self, i)) : NULL;
     for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
-        t.scanning[i] = t.convolved[i] = take_floats(&kept, tokens * self->sizes[i]);
+        t.scanning[i] = t.convolved[i] = take_floats(&kept, tokens * room_of(self, i));
         if (self->layout->is_delta && i != SIGNAL_VALUES)
-            t.scanning[i] = take_floats(&kept, tokens * self->sizes[i]);
+            t.scanning[i] = take_floats(&kept, tokens * room_of(self, i));
     }
     t.scanned = kept;
     return t;
@@ -85,16 +118,41 @@ static float *at_channel(float *values, size_t offset) {
     return values ? values + offset : NULL;
 }
 
+static size_t first_channel(const struct recurrent_block *self, enum signal signal) {
+    return self->channels[signal] + own_units(self, signal).first * unit_size(self, signal);
+}
+
+static float *at_own_heads(const struct recurrent_block *self, float *values) {
+    return at_channel(values, own_units(self, SIGNAL_STEPS).first);
+}
+
+static pare_status swap_signal(const struct recurrent_block *self, const struct pass *pass,
+                               enum signal signal, float *values, bool to_heads) {
+    return block_swap(
+        &self->block,
+        (struct swap){values, pass->tokens, units_of(self, signal), unit_size(self, signal)},
+        to_heads);
+}
+
+/* The gates meet only the scan's output, and stay with their tokens. */
+static pare_status swap_signals(const struct recurrent_block *self, const struct pass *pass,
+                                const struct tensors *t, bool to_heads) {
+    for (enum signal i = 0; i < SIGNALS; i++)
+        if (t->signals[i] && i != SIGNAL_GATES)
+            TRY(swap_signal(self, pass, i, t->signals[i], to_heads));
+    return PARE_OK;
+}
+
 static struct convolution convolution_of(const struct recurrent_block *self,
                                          const struct pass *pass, const struct tensors *t,
                                          enum signal signal) {
-    size_t first = self->channels[signal], taps = self->shape.taps;
+    size_t first = first_channel(self, signal), taps = self->shape.taps;
     return (struct convolution){t->convolved[signal],
                                 t->signals[signal],
                                 self->vectors[TAPS].device + first * taps,
                                 at_channel(self->vectors[TAP_BIAS].device, first),
-                                pass->tokens,
-                                self->sizes[signal],
+                                scanned_rows(self, pass),
+                                own_units(self, signal).count * unit_size(self, signal),
                                 taps,
                                 sequences_of(&self->block, pass, first * (taps - 1))};
 }
@@ -116,12 +174,12 @@ static struct scan scan_of(const struct recurrent_block *self, const struct pass
         .values = t->scanning[SIGNAL_VALUES],
         .steps = t->signals[SIGNAL_STEPS],
         .strengths = t->signals[SIGNAL_STRENGTHS],
-        .step_bias = self->vectors[STEP_BIAS].device,
-        .log_rates = self->vectors[LOG_RATES].device,
-        .skips = self->vectors[SKIPS].device,
-        .rows = pass->tokens,
-        .heads = shape->heads,
-        .groups = shape->groups,
+        .step_bias = at_own_heads(self, self->vectors[STEP_BIAS].device),
+        .log_rates = at_own_heads(self, self->vectors[LOG_RATES].device),
+        .skips = at_own_heads(self, self->vectors[SKIPS].device),
+        .rows = scanned_rows(self, pass),
+        .heads = own_units(self, SIGNAL_STEPS).count,
+        .groups = own_units(self, SIGNAL_KEYS).count,
         .key_size = shape->key_size,
         .value_size = shape->value_size,
         .least_step = shape->least_step,
@@ -162,15 +220,17 @@ static pare_status forward(const struct block *block, const struct pass *pass) {
     }
     if (pass->observer && pass->observer->see_values && !self->layout->is_delta)
         TRY(pass->observer->see_values(pass->observer, t.signals[SIGNAL_VALUES], pass->tokens));
+    struct scan scan = scan_of(self, pass, &t);
+    TRY(swap_signals(self, pass, &t, true));
     for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
         struct convolution convolution = convolution_of(self, pass, &t, i);
         TRY(RUN(pass->backend, convolve, &convolution));
         if (t.scanning[i] != t.convolved[i])
-            TRY(RUN(pass->backend, rms_norm, t.scanning[i], t.convolved[i],
-                    pass->tokens * self->shape.groups, length_norm(self, i)));
+            TRY(RUN(pass->backend, rms_norm, t.scanning[i], t.convolved[i], scan.rows * scan.groups,
+                    length_norm(self, i)));
     }
-    struct scan scan = scan_of(self, pass, &t);
     TRY(RUN(pass->backend, scan, &scan));
+    TRY(swap_signal(self, pass, SIGNAL_VALUES, t.scanned, false));
     if (!block_must_write(block, pass))
         return PARE_OK;
     TRY(gate_and_normalize(self, pass, &t, t.room, t.room));
@@ -205,24 +265,26 @@ static pare_status scan_backward(const struct recurrent_block *self, const struc
     struct scan scan = scan_of(self, pass, t);
     float *room = t->room, *inner[CONVOLVED_SIGNALS];
     for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++)
-        inner[i] = take_floats(&room, pass->tokens * self->sizes[i]);
+        inner[i] = take_floats(&room, pass->tokens * room_of(self, i));
     TRY(RUN(pass->backend, scan_backward,
             &(struct scan_gradients){&scan, t->scanned, inner[SIGNAL_QUERIES], inner[SIGNAL_KEYS],
                                      inner[SIGNAL_VALUES], t->signals[SIGNAL_STEPS],
-                                     t->signals[SIGNAL_STRENGTHS], vectors[STEP_BIAS].gradient,
-                                     vectors[LOG_RATES].gradient, vectors[SKIPS].gradient}));
+                                     t->signals[SIGNAL_STRENGTHS],
+                                     at_own_heads(self, vectors[STEP_BIAS].gradient),
+                                     at_own_heads(self, vectors[LOG_RATES].gradient),
+                                     at_own_heads(self, vectors[SKIPS].gradient)}));
     for (enum signal i = 0; i < CONVOLVED_SIGNALS; i++) {
         struct convolution convolution = convolution_of(self, pass, t, i);
         if (t->scanning[i] != t->convolved[i])
             TRY(RUN(pass->backend, rms_norm_backward,
                     &(struct norm_gradients){inner[i], NULL, inner[i], t->convolved[i],
-                                             pass->tokens * self->shape.groups,
+                                             scan.rows * scan.groups,
                                              .norm = length_norm(self, i)}));
         TRY(RUN(pass->backend, convolve_backward,
                 &(struct convolution_gradients){
                     &convolution, inner[i], t->signals[i],
-                    at_channel(vectors[TAPS].gradient, self->channels[i] * self->shape.taps),
-                    at_channel(vectors[TAP_BIAS].gradient, self->channels[i])}));
+                    at_channel(vectors[TAPS].gradient, first_channel(self, i) * self->shape.taps),
+                    at_channel(vectors[TAP_BIAS].gradient, first_channel(self, i))}));
     }
     return PARE_OK;
 }
@@ -233,7 +295,9 @@ static pare_status backward(const struct block *block, const struct pass *pass, 
     size_t count = pass->tokens * block->width;
     float *sum = take_floats(&t.room, count), *addend = take_floats(&t.room, count);
     TRY(gate_backward(self, pass, &t, gradient));
+    TRY(swap_signal(self, pass, SIGNAL_VALUES, t.scanned, true));
     TRY(scan_backward(self, pass, &t));
+    TRY(swap_signals(self, pass, &t, false));
     TRY(block_normalize(block, pass, &self->vectors[NORM], t.normed));
     for (size_t first = 0; first + 1 < block->linear_count;) {
         struct projection p = projection_at(self, pass, &t, first);

@@ -1,7 +1,6 @@
 #include "model/blocks/routing.h"
 
 #include <math.h>
-#include <string.h>
 
 pare_status routing_open(struct routing *routing) {
     struct arena *arena = &routing->arena;
@@ -159,21 +158,48 @@ static void differentiate_token(const struct routing *routing, size_t token, con
     }
 }
 
-pare_status routing_backward(struct routing *routing, const struct segment *segments, size_t count,
-                             float balance) {
+/* The segment of one of this rank's tokens, given that of an earlier one. */
+static size_t segment_of(const struct routing *routing, const struct balance *balance, size_t token,
+                         size_t index) {
+    token += balance->group ? balance->group->rank * routing->tokens : 0;
+    while (index < balance->segment_count &&
+           token >= balance->segments[index].first_query + balance->segments[index].queries)
+        index++;
+    return index;
+}
+
+/* `picks` is [segments, experts], and has one more row for the tokens past the last. */
+static pare_status count_picks(double *picks, const struct routing *routing,
+                               const struct balance *balance) {
+    const struct router *router = routing->router;
+    for (size_t token = 0, segment = 0; token < routing->tokens; token++) {
+        segment = segment_of(routing, balance, token, segment);
+        for (size_t i = 0; i < router->picks; i++)
+            picks[segment * router->experts + routing->choices[token * router_picks(router) + i]]++;
+    }
+    return balance->group ? comm_reduce(balance->group, picks,
+                                        balance->segment_count * router->experts, REDUCE_SUM)
+                          : PARE_OK;
+}
+
+pare_status routing_backward(struct routing *routing, const struct balance *balance) {
     const struct router *router = routing->router;
     float *loads, *logs;
+    double *picks;
     TRY(ARENA_ALLOC(&routing->arena, loads, router->experts));
     TRY(ARENA_ALLOC(&routing->arena, logs, router->experts));
-    for (const struct segment *segment = segments; segment < segments + count; segment++) {
-        size_t first = segment->first_query, end = first + segment->queries;
-        float unit = balance * (float)router->experts / (float)(router->picks * segment->queries);
-        memset(loads, 0, router->experts * sizeof *loads);
-        for (size_t token = first; token < end; token++)
-            for (size_t i = 0; i < router->picks; i++)
-                loads[routing->choices[token * router_picks(router) + i]] += unit;
-        for (size_t token = first; token < end; token++)
-            differentiate_token(routing, token, loads, logs);
+    TRY(ARENA_ALLOC(&routing->arena, picks, (balance->segment_count + 1) * router->experts));
+    if (balance->weight != 0)
+        TRY(count_picks(picks, routing, balance));
+    for (size_t token = 0, segment = 0; token < routing->tokens; token++) {
+        segment = segment_of(routing, balance, token, segment);
+        double unit = segment == balance->segment_count
+                          ? 0
+                          : balance->weight * (double)router->experts /
+                                (double)(router->picks * balance->segments[segment].queries);
+        for (size_t i = 0; i < router->experts; i++)
+            loads[i] = (float)(unit * picks[segment * router->experts + i]);
+        differentiate_token(routing, token, loads, logs);
     }
     return PARE_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "base/memory.h"
+#include "comm/comm.h"
 
 struct router {
     size_t experts, picks;
@@ -48,10 +49,16 @@ static inline size_t routing_logits(const struct router *router, size_t tokens) 
 pare_status routing_open(struct routing *routing);
 pare_status routing_choose(struct routing *routing);
 
-/* Replaces the scores with the gradients of the logits. `balance` weighs a loss for each token: the
- * sum over experts of its share of the scores, times how many times their fair share of picks they
- * got in its sequence. */
-pare_status routing_backward(struct routing *routing, const struct segment *segments, size_t count,
-                             float balance);
+/* A loss for each token: the sum over experts of its share of the scores, times how many times
+ * their fair share of picks they got in its sequence. */
+struct balance {
+    float weight;
+    const struct segment *segments; /* tokens past the last have no such loss */
+    size_t segment_count;
+    struct comm *group; /* whose ranks each route an equal run of those tokens; may be NULL */
+};
+
+/* Replaces the scores with the gradients of the logits. */
+pare_status routing_backward(struct routing *routing, const struct balance *balance);
 
 #endif
