@@ -80,6 +80,14 @@ def of_family(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def divisible(tmp_path_factory):
+    """Gives the folder of a model that several ranks can divide, likewise shared."""
+    from reference import meshes
+
+    return meshes.divisible_models(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def documents(tmp_path_factory):
     """JSONL with more than enough text to calibrate the small models and hold some out."""
     from reference import corpus

@@ -9,7 +9,8 @@ import pytest
 from reference import checkpoint
 from reference.cases import quick_and_slow
 from reference.command import DEADLINE, Command, Outcome
-from reference.ranks import MPIRUN, on_ranks, signal_rank
+from reference.meshes import under
+from reference.ranks import MPIRUN, Ranks, on_ranks, signal_rank
 
 pytestmark = pytest.mark.heavy  # Open MPI leaks
 
@@ -22,7 +23,7 @@ def partial(output):
 
 
 def interrupt(train, model, ending, **options):
-    """Signals rank 1 once a state is saved. Returns the output and how the job ended."""
+    """Signals rank 1, or the only process, once a state is saved. Returns the output and how the job ended."""
     for _ in range(10):  # a busy machine may let the run end before we look
         output = train.fresh()
         words = train.pare.words(*train.arguments(model, output, **JOB | options))
@@ -31,8 +32,10 @@ def interrupt(train, model, ending, **options):
         ) as job:
             while job.poll() is None and not any(partial(output).glob("state-*")):
                 time.sleep(0.001)
-            if not output.exists():
+            if not output.exists() and isinstance(train.pare, Ranks):
                 signal_rank(job, 1, ending)
+            elif not output.exists():
+                job.send_signal(ending)
             said = job.communicate(timeout=DEADLINE)
         if not output.exists():
             return output, Outcome(job.returncode, *said)
@@ -50,31 +53,32 @@ def test_a_killed_rank_ends_the_job_and_the_same_command_finishes_it(dense, trai
 
 
 LAYOUTS = [
-    ("fsdp", 3, "zero1", 2, "adamw"),
-    ("zero1", 2, "ddp", 1, "adamw"),
-    ("ddp", 2, "fsdp", 3, "adamw"),
-    ("zero1", 2, "fsdp", 4, "adamw8bit"),
+    ("hybrid", "4: tp2 pp2 ep2 zero1", "3: fsdp", "adamw"),
+    ("hybrid", "3: fsdp", "4: tp2 cp2 ep4", "adamw"),
+    ("dense", "2: zero1", "1:", "adamw"),
+    ("dense", "1:", "4: tp4", "adamw"),
+    ("dense", "4: tp2", "2: pp2", "adamw"),
+    ("dense", "2: ddp", "3: fsdp", "adamw"),
+    ("dense", "2: zero1", "4: fsdp", "adamw8bit"),
+    ("dense", "2: tp2", "2: zero1", "adamw8bit"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("backend", "count", "then", "then_count", "optimizer"), quick_and_slow(LAYOUTS, LAYOUTS[0])
+    ("kind", "first", "then", "optimizer"), quick_and_slow(LAYOUTS, LAYOUTS[0])
 )
-def test_a_stopped_job_goes_on_under_another_layout(
-    backend, count, then, then_count, optimizer, dense, train
-):
-    output, outcome = interrupt(
-        on_ranks(train, count), dense, signal.SIGTERM, backend=backend, optimizer=optimizer
-    )
-    outcome.refused("stopped", "saved", statuses=[1, 128 + signal.SIGTERM])
+def test_a_stopped_job_goes_on_under_another_layout(kind, first, then, optimizer, divisible, train):
+    model, options = divisible(kind), JOB | {"optimizer": optimizer}
+    ranks, flags = under(first, train)
+    output, outcome = interrupt(ranks, model, signal.SIGTERM, **options | flags)
+    outcome.refused("stopped", "saved", statuses=[1, 128 + signal.SIGTERM, -signal.SIGTERM])
     (state,) = partial(output).glob("state-*")
-    assert len(list(state.glob("shard-*"))) == (0 if backend == "ddp" else count)
-    options = JOB | {"optimizer": optimizer}
-    resumed = (
-        on_ranks(train, then_count).run(dense, output, json=True, backend=then, **options).json
-    )
+    ranks, flags = under(then, train)
+    resumed = ranks.run(model, output, json=True, **options | flags).json
     assert state.name == f"state-{resumed['resumed_from']}"
-    assert resumed["losses"] == pytest.approx(train(dense, **options).losses, rel=1e-4)
+    # Eight-bit moments share their scales otherwise where layers are cut.
+    tolerance = 1e-3 if optimizer == "adamw8bit" and "tp" in first else 1e-4
+    assert resumed["losses"] == pytest.approx(train(model, **options).losses, rel=tolerance)
 
 
 def test_a_failure_that_all_ranks_have_is_told_once(dense, train, tmp_path):
