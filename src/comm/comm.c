@@ -124,7 +124,7 @@ pare_status comm_start_slice_sum(struct comm *comm, float *own, const float *who
     count_round(comm, each * comm->size);
     if (comm->ops)
         return comm->ops->start_slice_sum(comm, own, whole, each);
-    memcpy(own, whole, each * sizeof *own);
+    memmove(own, whole, each * sizeof *own);
     return PARE_OK;
 }
 

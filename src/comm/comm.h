@@ -92,7 +92,7 @@ pare_status comm_receive(struct comm *comm, float *values, size_t count, size_t 
 pare_status comm_start_send(struct comm *comm, const float *values, size_t count, size_t to);
 
 /* What only begins leaves its memory not to be touched until comm_wait. The first leaves the sum
- * over all ranks everywhere; the second leaves each rank that of its slice. */
+ * over all ranks everywhere; the second leaves each rank that of its slice, which `own` may be. */
 pare_status comm_start_sum(struct comm *comm, float *values, size_t count);
 pare_status comm_start_slice_sum(struct comm *comm, float *own, const float *whole, size_t each);
 pare_status comm_wait(struct comm *comm);

@@ -193,9 +193,10 @@ static pare_status start_slice_sum(struct comm *comm, float *own, const float *w
         for (size_t rank = 0; rank < comm->size; rank++) {
             MPI_Request *request;
             TRY(next_request(&request, mpi, first && !rank));
-            TRY(CALL(mpi, Ireduce, whole + rank * each + first, own + first,
-                     (int)size_min(run, each - first), mpi->the_float, mpi->the_op_sum, (int)rank,
-                     mpi->group, request));
+            const float *from = whole + rank * each + first;
+            TRY(CALL(mpi, Ireduce, from == own + first ? MPI_IN_PLACE : from,
+                     rank == comm->rank ? own + first : NULL, (int)size_min(run, each - first),
+                     mpi->the_float, mpi->the_op_sum, (int)rank, mpi->group, request));
         }
     return PARE_OK;
 }

@@ -138,8 +138,8 @@ struct pools place_in_pools(const struct parameters *parameters) {
         } else if (!parameters->source) {
             p->gradients = take(gradients, &used.gradients, room);
         }
-        p->own.gradients =
-            p->is_sharded ? take(gradients, &used.gradients, p->own.room) : p->gradients;
+        p->own.gradients = p->is_transient ? take(gradients, &used.gradients, p->own.room)
+                                           : at(p->gradients, p->own.first);
         if (!parameter_is_quantized(p))
             continue;
         size_t scale_bytes = weights_scale_bytes(&p->linear->stored.weights);

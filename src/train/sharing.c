@@ -48,20 +48,27 @@ static pare_status start(const struct parameter *parameter) {
                                 parameter->gradients, own->room);
 }
 
+/* Leaves the slice with its sum, and the rest ready for the next pass. */
+static pare_status keep_slice(struct backend *backend, const struct parameter *parameter) {
+    const struct slice *own = &parameter->own;
+    const size_t count = parameter_count(parameter), end = size_min(own->first + own->room, count);
+    if (parameter->is_transient) {
+        TRY(RUN(backend, combine, own->gradients, parameter->incoming, 1, 1, own->room));
+        return RUN(backend, clear, parameter->gradients, count * sizeof(float));
+    }
+    TRY(RUN(backend, clear, parameter->gradients, size_min(own->first, count) * sizeof(float)));
+    return RUN(backend, clear, parameter->gradients + end, (count - end) * sizeof(float));
+}
+
 static pare_status arrive(struct sharing *sharing) {
     const struct parameters *parameters = sharing->parameters;
-    struct backend *backend = parameters->model->backend;
     for (size_t i = 0; i < parameters->count; i++) {
         const struct parameter *parameter = &parameters->items[i];
         if (!travels(sharing, parameter, sharing->under_way))
             continue;
         TRY(comm_wait(parameter->holders));
-        if (!parameter->is_sharded)
-            continue;
-        if (parameter->is_transient)
-            TRY(RUN(backend, combine, parameter->own.gradients, parameter->incoming, 1, 1,
-                    parameter->own.room));
-        TRY(RUN(backend, clear, parameter->gradients, parameter_count(parameter) * sizeof(float)));
+        if (parameter->is_sharded)
+            TRY(keep_slice(parameters->model->backend, parameter));
     }
     sharing->under_way = NONE;
     return PARE_OK;

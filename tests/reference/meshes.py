@@ -43,5 +43,6 @@ def under(layout, runner):
     """For "4: tp2 fsdp", the Trainer or Coach on four ranks, and those flags."""
     count, axes = layout.split(":")
     flags = {name: int(size) for name, size in re.findall(r"([a-z_]*[tcpe]p)(\d+)", axes)}
-    flags |= {"backend": name for name in re.findall(r"ddp|zero1|fsdp", axes)}
+    if backend := re.search(r"ddp|zero1|fsdp", axes):
+        flags["backend"] = backend[0]
     return on_ranks(runner, int(count)), flags

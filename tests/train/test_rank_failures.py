@@ -23,7 +23,7 @@ def partial(output):
 
 
 def interrupt(train, model, ending, **options):
-    """Signals rank 1, or the only process, once a state is saved. Returns the output and how the job ended."""
+    """Signals rank 1, or the only process, once a state is saved. Returns output and ending."""
     for _ in range(10):  # a busy machine may let the run end before we look
         output = train.fresh()
         words = train.pare.words(*train.arguments(model, output, **JOB | options))
