@@ -9,7 +9,8 @@ static pare_prune_options settings;
 #define FIELD(name) offsetof(pare_prune_options, name)
 
 static const struct option options[] = {
-    OUTPUT_OPTION(pare_prune_options),
+    {"output", "OUT", FIELD(output), OPTION_OUTPUT, .letter = 'o',
+     .help = "the folder to write (required, but for --score-only)"},
     {"method", "NAME", FIELD(method), OPTION_TEXT,
      .help = "minitron (default) for one shape in all layers, or puzzle for one in each"},
     {"shape", "JSON", FIELD(shape), OPTION_TEXT,
@@ -32,6 +33,8 @@ static const struct option options[] = {
     CALIBRATION_OPTIONS(pare_prune_options, calibration),
     {"cache", "DIR", FIELD(cache), OPTION_TEXT,
      .help = "keep statistics and scores there, for runs with other targets"},
+    {"cache-dir", "DIR", FIELD(cache), OPTION_TEXT,
+     .help = "the same, for recipes, where the key cache is the task's own"},
     {"max-width-pruning", "X", FIELD(max_width_pruning), OPTION_GIVEN_NUMBER,
      .help = "the share of any width that a search may cut (default 0.75)"},
     {"max-depth-pruning", "X", FIELD(max_depth_pruning), OPTION_GIVEN_NUMBER,
@@ -57,6 +60,8 @@ static const struct option options[] = {
      .help = "puzzle: also list solutions for this value of the target; repeatable"},
     {"distill-blocks", NULL, FIELD(distill_blocks), OPTION_FLAG,
      .help = "puzzle: tune each variant of a block before it is scored"},
+    {"score-only", NULL, FIELD(score_only), OPTION_FLAG,
+     .help = "puzzle: fill --cache with the scores of these widths, and write no model"},
     SHARD_OPTION(pare_prune_options),
     {"no-verify", NULL, FIELD(no_verify), OPTION_FLAG,
      .help = "skip the comparison of the written files with the source"},
@@ -81,10 +86,22 @@ static json_t *describe_runtimes(const char *names) {
     return list;
 }
 
+static json_t *describe_work(const pare_prune_result *result) {
+    bool is_puzzle = strcmp(result->method, "puzzle") == 0;
+    return json_pack(
+        "{s{sI sI} sf so*}", "calibration", "rows", (json_int_t)result->calibration_rows, "tokens",
+        (json_int_t)result->calibration_tokens, "seconds", result->seconds, "scored_variants",
+        is_puzzle ? json_integer((json_int_t)result->scored_variants) : NULL);
+}
+
 static json_t *describe(const pare_prune_result *result) {
-    json_t *object = json_pack("{so ss so sI}", "output", json_path(settings.output), "method",
-                               result->method, "source", describe_costs(result->source),
-                               "expected_disk_bytes", (json_int_t)result->expected_disk_bytes);
+    json_t *object =
+        json_pack("{so* ss so sI}", "output", settings.output ? json_path(settings.output) : NULL,
+                  "method", result->method, "source", describe_costs(result->source),
+                  "expected_disk_bytes", (json_int_t)result->expected_disk_bytes);
+    if (settings.score_only)
+        return merged(merged(object, json_pack("{so}", "cache", json_path(settings.cache))),
+                      settings.dry_run ? json_object() : describe_work(result));
     if (!result->runtimes)
         return merged(object, json_pack("{so}", "least", describe_costs(result->costs)));
     object = merged(merged(object, describe_costs(result->costs)),
@@ -93,12 +110,10 @@ static json_t *describe(const pare_prune_result *result) {
                               result->is_uneven, "runtimes", describe_runtimes(result->runtimes)));
     if (settings.dry_run)
         return object;
-    object = merged(object,
-                    json_pack("{ss so* sI s{sI sI} sf}", "refit", result->refit, "plain_kl",
-                              result->plain_kl > 0 ? json_real(result->plain_kl) : NULL, "bytes",
-                              (json_int_t)result->bytes, "calibration", "rows",
-                              (json_int_t)result->calibration_rows, "tokens",
-                              (json_int_t)result->calibration_tokens, "seconds", result->seconds));
+    object = merged(object, json_pack("{ss so* sI}", "refit", result->refit, "plain_kl",
+                                      result->plain_kl > 0 ? json_real(result->plain_kl) : NULL,
+                                      "bytes", (json_int_t)result->bytes));
+    object = merged(object, describe_work(result));
     if (result->search)
         object = merged(object, json_loads(result->search, 0, NULL));
     if (!result->verified_tokens)
@@ -116,6 +131,10 @@ static pare_status check(struct invocation *call) {
 
 static enum exit_status run(struct invocation *call) {
     pare_prune_result result;
+    if (!settings.output && !settings.score_only) {
+        print_error("prune needs -o OUT (--output); see pare prune --help");
+        return EXIT_BAD_USAGE;
+    }
     CHECK(check(call));
     CHECK(open_model(call));
     catch_interrupts();

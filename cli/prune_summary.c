@@ -84,7 +84,24 @@ static void print_sweep(const char *text) {
     json_decref(search);
 }
 
+static void print_expected_disk(const pare_prune_result *result) {
+    print_field("expected disk", "%s",
+                format_amount((double)result->expected_disk_bytes, "B").text);
+}
+
+static void print_scoring(const pare_prune_options *options, const pare_prune_result *result) {
+    print_field("cache", "%s", options->cache);
+    if (options->dry_run)
+        print_expected_disk(result);
+    else
+        print_field("scored", "%zu variants that it lacked", result->scored_variants);
+}
+
 void print_prune_summary(const pare_prune_options *options, const pare_prune_result *result) {
+    if (options->score_only) {
+        print_scoring(options, result);
+        return;
+    }
     print_field("output", "%s", options->output);
     if (result->shape)
         print_shape(result->shape);
@@ -96,8 +113,7 @@ void print_prune_summary(const pare_prune_options *options, const pare_prune_res
     if (result->runtimes)
         print_field("loads in", "%s", result->runtimes);
     if (options->dry_run) {
-        print_field("expected disk", "%s",
-                    format_amount((double)result->expected_disk_bytes, "B").text);
+        print_expected_disk(result);
         return;
     }
     bool has_lost = result->plain_kl > 0 && strcmp(result->refit, "none") == 0;

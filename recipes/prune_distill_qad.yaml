@@ -24,7 +24,7 @@ pipeline:
     calib_data: <<global_vars.data>>
     calib_size: <<global_vars.calib_size>>
     seq_length: <<global_vars.seq_length>>
-    cache: <<global_vars.cache>>
+    cache_dir: <<global_vars.cache>>
     divisor: <<global_vars.divisor>>
 
   distill:

@@ -59,6 +59,10 @@ typedef struct pare_prune_options {
     uint64_t max_shard_bytes; /* 5 GB by default */
     bool no_verify;           /* skip the comparison of the written files with the source */
     bool dry_run;             /* stop at the costs */
+
+    /* Puzzle only: fill `cache` with the statistics and the libraries of `widths`, and stop.
+     * Targets are not used. `output` may be NULL; it gets the scores, and no model. */
+    bool score_only;
 } pare_prune_options;
 
 typedef struct pare_costs {
@@ -86,6 +90,9 @@ typedef struct pare_prune_result {
     size_t verified_tokens; /* 0 if that was skipped */
     double kl, top1_agreement;
     double plain_kl; /* of the same sizes without refit; 0 with no_refit */
+    /* Puzzle: those that the cache lacked. Besides it, score_only sets the method, the source, the
+     * disk, the calibration's sizes and the seconds. */
+    size_t scored_variants;
 } pare_prune_result;
 
 /* Refuses what can be refused without a model, and so before a download. */

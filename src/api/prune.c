@@ -55,7 +55,8 @@ static pare_status check_combination(const pare_prune_options *o, bool is_puzzle
                                       {"widths", o->widths.count},
                                       {"sweep", o->sweep.count},
                                       {"solutions", o->solutions},
-                                      {"distill-blocks", o->distill_blocks}};
+                                      {"distill-blocks", o->distill_blocks},
+                                      {"score-only", o->score_only}};
     const struct given of_search[] = {{"a target", targets},
                                       {"the method puzzle", is_puzzle},
                                       {"max-width-pruning", o->max_width_pruning.given},
@@ -79,6 +80,8 @@ static pare_status check_combination(const pare_prune_options *o, bool is_puzzle
         TRY(refuse_any(of_task, COUNT_OF(of_task), "needs score-task"));
     if (!o->shape && !targets && !is_puzzle)
         return fail(PARE_BAD_OPTION, "give a shape, or a target such as --target-params 75%%");
+    if (o->score_only && !o->cache)
+        return fail(PARE_BAD_OPTION, "score-only needs a cache to keep the scores in");
     if (o->sweep.count && targets > 1)
         return fail(PARE_BAD_OPTION, "sweep varies one target, but %zu are given", targets);
     if (o->score_task && !o->score_data)
@@ -98,6 +101,9 @@ static pare_status resolve_targets(struct prune_request *request) {
     TRY(check_combination(options, request->is_puzzle, targets));
     if (request->is_puzzle && !targets)
         options->target_params = (pare_limit){0.75, true};
+    /* Times that are taken beside other workers would mislead the search. */
+    if (options->score_only)
+        options->target_latency_ms.value = 0;
     TRY(check_limits("widths", options->widths));
     return check_limits("sweep", options->sweep);
 }
@@ -154,6 +160,8 @@ pare_status pare_prune_check(const pare_prune_options *options) {
                     "score-task takes a task of questions; without it, KL decides");
     if (options->score_task)
         TRY(error_within(pare_task_check(&task), "score-task"));
+    if (options->score_only && !options->output)
+        return PARE_OK;
     return check_output_path(options->output, options->overwrite);
 }
 
@@ -176,7 +184,7 @@ pare_status pare_prune(pare_model *model, const pare_prune_options *options,
     struct exam exam = {0};
     pare_task_options task = task_of(options);
     pare_status status = PARE_OK;
-    if (options->score_task) {
+    if (options->score_task && !options->score_only) {
         request.exam = &exam;
         status = open_exam(&exam, model, &task);
     }

@@ -186,13 +186,10 @@ static pare_status score_trials(struct sitting *s) {
     return PARE_OK;
 }
 
-static pare_status hold(struct sitting *s, const struct shelf *shelf) {
+static pare_status hold(struct sitting *s) {
     TRY(hear_source(s->jury));
     TRY(walk_trials(s));
-    TRY(score_trials(s));
-    for (size_t i = 0; i < s->count; i++)
-        TRY(json_put(shelf->notes, key_of(s->trials[i].shape).text, json_real(*s->trials[i].kl)));
-    return shelf_save(shelf);
+    return score_trials(s);
 }
 
 static pare_status adjourn(struct sitting *s, pare_status status) {
@@ -204,43 +201,68 @@ static pare_status adjourn(struct sitting *s, pare_status status) {
     return room_leave(&s->room, carving_close(&s->carving, status));
 }
 
-static pare_status open_and_recall(const struct jury *jury, struct shelf *shelf,
-                                   const struct shape *shapes, size_t count, double *kls) {
-    const struct study *study = jury->study;
-    TRY(study_open_shelf(
-        study, shelf, jury->root, jury->stage,
-        json_pack("{so}", "held_out", rows_identity(study->held_out, jury->row_count))));
-    for (size_t i = 0; i < count; i++) {
-        const json_t *noted = json_field(shelf->notes, key_of(&shapes[i]).text);
-        kls[i] = json_is_number(noted) ? json_number_value(noted) : NAN;
-    }
-    return PARE_OK;
-}
-
-pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
-                        double *kls) {
-    struct shelf shelf;
-    return shelf_close(&shelf, open_and_recall(jury, &shelf, shapes, count, kls));
-}
-
-pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
-                       double *kls) {
-    struct shelf shelf;
-    pare_status status = open_and_recall(jury, &shelf, shapes, count, kls);
-    for (size_t next = 0; status == PARE_OK && next < count;) {
+pare_status jury_try(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
+                     double *kls) {
+    for (size_t next = 0; next < count;) {
         struct sitting s = {jury, .shared = shared,
                             .room = {.backend = jury->study->model->backend}};
-        size_t first = next;
         for (; next < count && s.count < MOST_AT_ONCE; next++)
             if (isnan(kls[next])) {
                 kls[next] = 0;
                 s.trials[s.count++] = (struct trial){&shapes[next], .kl = &kls[next]};
             }
         if (s.count)
-            status = adjourn(&s, hold(&s, &shelf));
-        jury->done += next - first;
+            TRY(adjourn(&s, hold(&s)));
+    }
+    return PARE_OK;
+}
+
+/* It is held only to read and to write, so that runs which share it judge at the same time. */
+static pare_status open_notes(const struct jury *jury, struct shelf *shelf) {
+    const struct study *study = jury->study;
+    return study_open_shelf(
+        study, shelf, jury->root, jury->stage,
+        json_pack("{so}", "held_out", rows_identity(study->held_out, jury->row_count)));
+}
+
+pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
+                        double *kls) {
+    struct shelf shelf;
+    pare_status status = open_notes(jury, &shelf);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *noted = json_field(shelf.notes, key_of(&shapes[i]).text);
+        kls[i] = json_is_number(noted) ? json_number_value(noted) : NAN;
     }
     return shelf_close(&shelf, status);
+}
+
+static pare_status add_notes(const struct jury *jury, struct shelf *shelf,
+                             const struct shape *shapes, size_t count, const double *kls) {
+    TRY(open_notes(jury, shelf));
+    size_t before = json_object_size(shelf->notes);
+    for (size_t i = 0; i < count; i++)
+        TRY(json_put(shelf->notes, key_of(&shapes[i]).text, json_real(kls[i])));
+    return json_object_size(shelf->notes) > before ? shelf_save(shelf) : PARE_OK;
+}
+
+pare_status jury_note(struct jury *jury, const struct shape *shapes, size_t count,
+                      const double *kls) {
+    struct shelf shelf;
+    jury->done += count;
+    return shelf_close(&shelf, add_notes(jury, &shelf, shapes, count, kls));
+}
+
+pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
+                       double *kls) {
+    TRY(jury_recall(jury, shapes, count, kls));
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        size_t unknown = 0;
+        while (end < count && unknown < MOST_AT_ONCE)
+            unknown += isnan(kls[end++]) != 0;
+        TRY(jury_try(jury, shapes + first, end - first, shared, kls + first));
+        TRY(jury_note(jury, shapes + first, end - first, kls + first));
+    }
+    return PARE_OK;
 }
 
 void jury_close(struct jury *jury) {

@@ -32,9 +32,14 @@ pare_status jury_end(const struct jury *jury);
 pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
                        double *kls);
 
-/* The same from the notes alone. A KL that is not there is NaN. */
+/* Its three steps: the KLs from the notes, with NaN for those that are not there; finding those;
+ * and noting them. */
 pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
                         double *kls);
+pare_status jury_try(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
+                     double *kls);
+pare_status jury_note(struct jury *jury, const struct shape *shapes, size_t count,
+                      const double *kls);
 
 void jury_close(struct jury *jury);
 

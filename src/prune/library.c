@@ -151,6 +151,8 @@ static pare_status score_block(struct scorer *s, size_t index) {
     TRY(list_trials(s, index));
     TRY(jury_recall(s->task->quick, s->shapes, s->count, s->kls));
     for (size_t i = 0; i < s->count; i++)
+        s->task->study->scored_variants += isnan(s->kls[i]) != 0;
+    for (size_t i = 0; i < s->count; i++)
         if (isnan(s->kls[i]) && s->shapes[i].cuts[index].parcel)
             TRY(carving_close(&s->carving, distill(s, &s->shapes[i], index)));
     TRY(jury_judge(s->task->quick, s->shapes, s->count, index, s->kls));

@@ -146,6 +146,8 @@ static pare_status settle_targets(struct run *run) {
     struct costs least;
     TRY(shape_costs(&task->source, &run->study, &task->whole));
     run->result->source = public_costs(&task->source);
+    if (run->study.options->score_only)
+        return puzzle_check_widths(task);
     if (run->study.options->shape)
         return PARE_OK;
     task->limits = limits_of(run->study.options, &task->source);
@@ -185,6 +187,8 @@ static uint64_t temporary_bytes(const struct run *run) {
 
 static uint64_t output_bytes(const struct run *run) {
     const struct model *model = run->study.model;
+    if (run->study.options->score_only)
+        return 0;
     double share = fmin(run->study.options->shape ? (double)run->result->costs.parameters
                                                   : run->task.limits.of[COST_PARAMETERS],
                         (double)model->parameters) /
@@ -205,7 +209,7 @@ static pare_status plan(struct run *run) {
     TRY(settle_targets(run));
     if (request->options.shape)
         TRY(plan_given_shape(run));
-    else if (request->is_puzzle)
+    else if (request->is_puzzle && !request->options.score_only)
         report(request->reporter, PARE_NOTE,
                "Puzzle gives layers of different sizes, which vLLM and TensorRT-LLM do not load");
     model_check_context(model, request->options.calibration.seq_length, request->reporter);
@@ -222,19 +226,23 @@ static struct rewrite_request rewrite_of(const struct run *run) {
                                     .input_count = COUNT_OF(run->inputs)};
 }
 
-static pare_status open_workplace(struct run *run) {
-    const char *cache = run->study.options->cache;
+static pare_status open_places(struct run *run) {
+    const pare_prune_options *options = run->study.options;
     struct rewrite_request rewrite = rewrite_of(run);
     uint64_t bytes = run->result->expected_disk_bytes - temporary_bytes(run);
-    if (cache) {
+    if (options->score_only && options->output)
+        TRY(rewrite_begin_output(&run->rewrite, &rewrite, 0));
+    if ((run->study.cache = options->cache)) {
         char path[PATH_MAX];
-        TRY(path_join(path, cache, "stage"));
+        TRY(path_join(path, options->cache, "stage"));
         TRY(folder_make_parents(path));
         bytes -= statistics_bytes(run);
     }
+    if (options->score_only)
+        return PARE_OK;
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter));
     run->study.workplace = workplace_folder(run->workplace);
-    run->study.cache = cache ? cache : run->study.workplace;
+    run->study.cache = options->cache ? options->cache : run->study.workplace;
     return workplace_reserve(run->workplace, "prune");
 }
 
@@ -285,7 +293,7 @@ static pare_status bind_job(struct run *run) {
         "precision", precision_name(study_precision(run)), "refit", !study->options->no_refit);
     if (!study->identity)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    return workplace_take_over(run->workplace, "prune", study->identity);
+    return run->workplace ? workplace_take_over(run->workplace, "prune", study->identity) : PARE_OK;
 }
 
 static pare_status drop_unnamed(struct run *run, struct shape *shape) {
@@ -355,6 +363,20 @@ static pare_status refit(struct run *run) {
     return PARE_OK;
 }
 
+static pare_status write_workings(const struct run *run) {
+    char path[PATH_MAX];
+    TRY(path_join(path, output_folder(run->rewrite.output), SEARCH_FILE));
+    TRY(folder_make_parents(path));
+    return json_write(path, run->task.workings);
+}
+
+static pare_status study_and_score(struct run *run) {
+    run->task.workings = json_pack("{si}", "version", SEARCH_VERSION);
+    TRY(survey_run(&run->study));
+    TRY(puzzle_score(&run->task));
+    return run->rewrite.output ? write_workings(run) : PARE_OK;
+}
+
 static pare_status study_and_write(struct run *run) {
     const pare_prune_options *options = run->study.options;
     if (options->target_latency_ms.value > 0)
@@ -374,11 +396,9 @@ static pare_status study_and_write(struct run *run) {
     TRY(write_importance(folder, &run->study, &run->shape));
     if (options->shape)
         return PARE_OK;
-    char path[PATH_MAX];
-    TRY(path_join(path, folder, SEARCH_FILE));
-    return json_write(path, json_object_update(run->task.workings, run->task.report) == 0
-                                ? run->task.workings
-                                : NULL);
+    if (json_object_update(run->task.workings, run->task.report) != 0)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the search");
+    return write_workings(run);
 }
 
 static pare_status verify(struct run *run) {
@@ -401,8 +421,9 @@ static json_t *describe_run(const struct run *run) {
     const pare_prune_result *result = run->result;
     const pare_prune_options *options = run->study.options;
     return json_pack(
-        "{ss so ss sI so so}", "method", result->method, "shape", shape_describe(&run->shape),
-        "refit", result->refit, "seed", (json_int_t)options->seed, "calibration",
+        "{ss so ss sI so so}", "method", result->method, "shape",
+        options->score_only ? json_null() : shape_describe(&run->shape), "refit", result->refit,
+        "seed", (json_int_t)options->seed, "calibration",
         calibration_describe(&options->calibration, run->study.rows, study_precision(run)),
         "verification", scores_describe(&run->scores));
 }
@@ -415,17 +436,21 @@ static pare_status execute(struct run *run) {
                "a dry run times nothing, so target-latency-ms is not checked");
     if (run->study.options->dry_run)
         return calibration_peek(&run->study.options->calibration);
-    TRY(open_workplace(run));
+    TRY(open_places(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));
     TRY(check_cache_space(run));
     backend->precision = study_precision(run);
-    pare_status status = study_and_write(run);
+    bool only_scores = run->study.options->score_only;
+    pare_status status = only_scores ? study_and_score(run) : study_and_write(run);
     backend->precision = run->study.serving_precision;
     TRY(status);
-    TRY(verify(run));
-    TRY(rewrite_publish(&run->rewrite, "prune", describe_run(run)));
-    return workplace_remove(run->workplace);
+    run->result->scored_variants = run->study.scored_variants;
+    if (!only_scores)
+        TRY(verify(run));
+    if (run->rewrite.output)
+        TRY(rewrite_publish(&run->rewrite, "prune", describe_run(run)));
+    return run->workplace ? workplace_remove(run->workplace) : PARE_OK;
 }
 
 pare_status prune_model(const struct prune_request *request, pare_prune_result *result) {

@@ -8,6 +8,7 @@
 #include "fit/knapsack.h"
 #include "prune/depth.h"
 #include "prune/library.h"
+#include "store/folder.h"
 
 /* Diverse solutions differ in one of so many blocks at least. */
 #define DIVERSITY 8
@@ -246,5 +247,34 @@ pare_status puzzle_search(struct shape *best, const struct search_task *task) {
     TRY(json_put(task->workings, "libraries", json_array()));
     for (size_t i = 0; i < width_count(task); i++)
         TRY(describe_puzzle(json_field(task->workings, "libraries"), &puzzles[i]));
+    return PARE_OK;
+}
+
+pare_status puzzle_check_widths(const struct search_task *task) {
+    for (size_t i = 0, width; i < width_count(task); i++)
+        TRY(width_at(&width, task, i));
+    return PARE_OK;
+}
+
+/* The shelf stands in for a workplace. It also makes a second worker on this width wait. */
+static pare_status score_width(struct shelf *shelf, const struct search_task *task, size_t width) {
+    struct study *study = task->study;
+    struct library library;
+    TRY(study_open_shelf(study, shelf, study->cache, "worker",
+                         json_pack("{so}", "hidden_size", json_count(width))));
+    TRY(ARENA_PRINTF(&study->arena, study->workplace, "%s/scratch", shelf->folder));
+    TRY(library_open(&library, task, width));
+    TRY(library_score(&library, task));
+    TRY(folder_remove(study->workplace));
+    return json_push(json_field(task->workings, "libraries"), library_describe(&library));
+}
+
+pare_status puzzle_score(const struct search_task *task) {
+    TRY(json_put(task->workings, "libraries", json_array()));
+    for (size_t i = 0, width; i < width_count(task); i++) {
+        struct shelf shelf;
+        TRY(width_at(&width, task, i));
+        TRY(shelf_close(&shelf, score_width(&shelf, task, width)));
+    }
     return PARE_OK;
 }

@@ -25,6 +25,11 @@ pare_status puzzle_least(struct costs *least, const struct search_task *task);
 pare_status minitron_search(struct shape *best, const struct search_task *task);
 pare_status puzzle_search(struct shape *best, const struct search_task *task);
 
+/* The first half of Puzzle's search, which needs no target: it only fills the cache, and describes
+ * the libraries among the workings. The check needs no statistics. */
+pare_status puzzle_check_widths(const struct search_task *task);
+pare_status puzzle_score(const struct search_task *task);
+
 struct finalist {
     struct shape shape;
     double predicted_kl;

@@ -22,6 +22,7 @@ struct study {
     json_t *identity;                 /* of all that decides the statistics */
     enum precision serving_precision; /* statistics may run in a rougher one */
     json_t *latencies;                /* that were measured, by a block's sizes */
+    size_t scored_variants;           /* of Puzzle's libraries, that no earlier run had scored */
     struct fisher fisher;
     struct survey *survey;
 };
