@@ -230,4 +230,5 @@ const struct command eval_command = {
     &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

@@ -71,4 +71,5 @@ const struct command logits_command = {
     &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

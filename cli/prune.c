@@ -153,4 +153,5 @@ const struct command prune_command = {
     &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

@@ -135,4 +135,5 @@ const struct command quantize_command = {
     &settings,
     .run = run,
     .check = check,
+    .shares_work = true,
 };

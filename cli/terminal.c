@@ -76,8 +76,7 @@ void print_error(const char *format, ...) {
         return;
     }
     /* If rank 0 has the same error, it tells it meanwhile, and the launcher signals this one. */
-    sleep(FOLLOWER_SECONDS);
-    if (!caught_signal)
+    if (sleep(FOLLOWER_SECONDS) == 0)
         fprintf(stderr, "pare: error: rank %zu: %s\n", screen.rank, text);
 }
 

@@ -57,6 +57,22 @@ def pare(build):
 
 
 @pytest.fixture(scope="session")
+def ranks(pare):
+    """Gives the command on so many ranks."""
+    from reference.ranks import Ranks
+
+    return lambda count: pare if count == 1 else Ranks(pare.binary, count)
+
+
+@pytest.fixture(scope="session")
+def many_documents(tmp_path_factory):
+    """About 60,000 tokens, which are several waves for each rank."""
+    from reference import corpus
+
+    return corpus.write_jsonl(tmp_path_factory.mktemp("data") / "many.jsonl", corpus.texts(600))
+
+
+@pytest.fixture(scope="session")
 def probe(build, tmp_path_factory):
     from reference.probes import Probes
 

@@ -36,8 +36,9 @@ typedef struct pare_context_options {
     const char *precision; /* of the inputs to dense products: "auto", "fp32" or "bf16" */
     size_t threads;        /* by default, one for each processor; 1,024 at most */
     pare_reporter reporter;
-    /* Under mpirun or srun, share the work of pare_train with the other ranks. Each must then make
-     * the same calls, and after a failure call pare_context_abort. */
+    /* Under mpirun or srun, share the work of training, quantizing, pruning, scoring and storing
+     * logits with the other ranks. Each must then make the same calls, and after a failure call
+     * pare_context_abort. */
     bool joins_ranks;
 } pare_context_options;
 

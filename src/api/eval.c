@@ -6,6 +6,7 @@
 #include "model/special_tokens.h"
 #include "model/walker.h"
 #include "text/packing.h"
+#include "text/shared_rows.h"
 
 static pare_status check_reference(pare_model *model, pare_model *reference) {
     if (reference->context != model->context)
@@ -48,9 +49,9 @@ static pare_status score_windows(pare_perplexity_result *result, const struct ro
                                  pare_model *model, pare_model *reference) {
     struct scores scores;
     double start = omp_get_wtime();
-    TRY(score_rows(&scores,
-                   &(struct scoring_request){model->model, reference ? reference->model : NULL,
-                                             windows, "scoring", &model->context->reporter}));
+    TRY(score_rows(&scores, &(struct scoring_request){
+                                model->model, reference ? reference->model : NULL, windows,
+                                "scoring", &model->context->reporter, model->context->comm}));
     *result = (pare_perplexity_result){
         .perplexity = exp(scores.loss),
         .tokens = scores.predictions,
@@ -82,9 +83,14 @@ pare_status pare_perplexity(pare_model *model, const pare_perplexity_options *op
     TRY(need_tokenizer(model));
     if (options->against)
         TRY(check_reference(model, options->against));
+    TRY(check_same_model(model->context, model));
+    TRY(check_same_model(model->context, options->against));
+    struct comm *comm = model->context->comm;
     struct rows windows = {0};
-    pare_status status = read_windows(&windows, model, options,
-                                      seq_length_or_default(options->seq_length, model->model));
+    size_t length = seq_length_or_default(options->seq_length, model->model);
+    pare_status status = ON_LEADER(comm, read_windows(&windows, model, options, length));
+    if (status == PARE_OK)
+        status = rows_broadcast(comm, &windows);
     if (status == PARE_OK)
         status = score_windows(result, &windows, model, options->against);
     rows_free(&windows);

@@ -22,6 +22,9 @@ struct pare_model {
 /* Whatever runs a model begins here, so this also refuses one that cannot run. */
 pare_status need_tokenizer(pare_model *model);
 
+/* Fails unless all ranks have this model, or all have NULL, and compute alike. */
+pare_status check_same_model(const pare_context *context, const pare_model *model);
+
 /* Checks the options first. The exam comes zeroed, and is to be closed on failure too. */
 struct exam;
 pare_status open_exam(struct exam *exam, pare_model *model, const pare_task_options *options);

@@ -53,10 +53,13 @@ pare_status pare_logits(pare_model *teacher, const pare_logits_options *options,
                         pare_logits_result *result) {
     double start = omp_get_wtime();
     struct model *model = teacher->model;
-    struct dump_request request = {
-        .teacher = model, .options = *options, .reporter = &teacher->context->reporter};
+    struct dump_request request = {.teacher = model,
+                                   .options = *options,
+                                   .reporter = &teacher->context->reporter,
+                                   .comm = teacher->context->comm};
     TRY(resolve(&request.options));
     TRY(need_tokenizer(teacher));
+    TRY(check_same_model(teacher->context, teacher));
     request.tokenizer = teacher->tokenizer;
     request.options.top_k = size_min(request.options.top_k, model->vocabulary);
     request.options.min_k = size_min(request.options.min_k, model->vocabulary);

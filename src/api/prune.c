@@ -168,11 +168,14 @@ pare_status pare_prune_check(const pare_prune_options *options) {
 pare_status pare_prune(pare_model *model, const pare_prune_options *options,
                        pare_prune_result *result) {
     double start = omp_get_wtime();
-    struct prune_request request = {
-        .model = model->model, .options = *options, .reporter = &model->context->reporter};
+    struct prune_request request = {.model = model->model,
+                                    .options = *options,
+                                    .reporter = &model->context->reporter,
+                                    .comm = model->context->comm};
     pare_prune_options *own = &request.options;
     TRY(resolve(&request));
     TRY(need_tokenizer(model));
+    TRY(check_same_model(model->context, model));
     request.tokenizer = model->tokenizer;
     own->calibration.seq_length = seq_length_or_default(own->calibration.seq_length, model->model);
     if (!own->inference_seq_length)

@@ -65,11 +65,14 @@ pare_status pare_quantize_check(const pare_quantize_options *options) {
 pare_status pare_quantize(pare_model *model, const pare_quantize_options *options,
                           pare_quantize_result *result) {
     double start = omp_get_wtime();
-    struct quantize_request request = {
-        .model = model->model, .options = *options, .reporter = &model->context->reporter};
+    struct quantize_request request = {.model = model->model,
+                                       .options = *options,
+                                       .reporter = &model->context->reporter,
+                                       .comm = model->context->comm};
     TRY(resolve(&request));
     if (model_can_run(model->model))
         TRY(need_tokenizer(model));
+    TRY(check_same_model(model->context, model));
     /* The result names it, and may outlive the options. */
     TRY(ARENA_PRINTF(&model->model->arena, request.options.algorithm, "%s",
                      request.options.algorithm));

@@ -95,14 +95,20 @@ pare_status open_exam(struct exam *exam, pare_model *model, const pare_task_opti
         .context = size_min(model->model->context, MAX_SEQUENCE_LENGTH),
         .reporter = &model->context->reporter,
     };
-    return exam_open(exam, &request);
+    TRY(exam_open(exam, &request));
+    return comm_check_same(model->context->comm,
+                           rows_hash(&exam->prompts, exam->prompts.count) -
+                               rows_hash(&exam->endings, exam->endings.count),
+                           "questions");
 }
 
 static pare_status run(struct owned_result *owned, pare_model *model,
                        const pare_task_options *options) {
     double start = omp_get_wtime();
     TRY(open_exam(&owned->exam, model, options));
-    TRY(grade_exam(&owned->grades, &owned->exam, model->model, &model->context->reporter));
+    TRY(check_same_model(model->context, model));
+    TRY(grade_exam(&owned->grades, &owned->exam, model->model, model->context->comm,
+                   &model->context->reporter));
     pare_task_result *result = &owned->grades.result;
     result->seconds = omp_get_wtime() - start;
     result->shots = count_shots(options, owned->exam.task);

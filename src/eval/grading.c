@@ -24,15 +24,15 @@ static size_t best_choice(const struct question *question, const double *log_lik
 }
 
 static pare_status mark_choices(struct grades *grades, const struct exam *exam, struct model *model,
-                                const pare_reporter *reporter) {
+                                struct comm *comm, const pare_reporter *reporter) {
     size_t count = exam->endings.count;
     struct likelihood *likelihoods;
     double *logs, total = 0;
     TRY(ARENA_ALLOC(&grades->arena, likelihoods, count));
     TRY(ARENA_ALLOC(&grades->arena, logs, count));
-    TRY(measure_likelihoods(
-        likelihoods, &grades->result.tokens,
-        &(struct likelihood_request){model, exam->continuations, count, "scoring", reporter}));
+    TRY(measure_likelihoods(likelihoods, &grades->result.tokens,
+                            &(struct likelihood_request){model, exam->continuations, count,
+                                                         "scoring", reporter, comm}));
     for (size_t i = 0; i < count; i++)
         total += logs[i] = likelihoods[i].log_probability;
     for (size_t i = 0, first = 0; i < exam->questions.count; i++) {
@@ -58,12 +58,14 @@ static pare_status mark_choices(struct grades *grades, const struct exam *exam, 
 }
 
 static pare_status mark_solutions(struct grades *grades, const struct exam *exam,
-                                  struct model *model, const pare_reporter *reporter) {
+                                  struct model *model, struct comm *comm,
+                                  const pare_reporter *reporter) {
     struct span *solutions;
     TRY(ARENA_ALLOC(&grades->arena, solutions, exam->questions.count));
     TRY(write_solutions(solutions, &grades->result.tokens,
                         &(struct solution_request){model, exam->tokenizer, &exam->prompts,
-                                                   SOLUTION_TOKENS, &grades->arena, reporter}));
+                                                   SOLUTION_TOKENS, &grades->arena, reporter,
+                                                   comm}));
     for (size_t i = 0; i < exam->questions.count; i++) {
         struct span right = final_number(exam->questions.items[i].choices[0]);
         pare_answer *answer = &grades->answers[i];
@@ -108,7 +110,7 @@ static pare_status tally_subjects(struct grades *grades, const struct questions 
 }
 
 pare_status grade_exam(struct grades *grades, const struct exam *exam, struct model *model,
-                       const pare_reporter *reporter) {
+                       struct comm *comm, const pare_reporter *reporter) {
     const struct benchmark *task = exam->task;
     size_t count = exam->questions.count;
     *grades = (struct grades){0};
@@ -118,7 +120,7 @@ pare_status grade_exam(struct grades *grades, const struct exam *exam, struct mo
         grades->answers[i] = (pare_answer){.file = question->path, .line = question->line};
         grades->answers[i].subject = task->has_subjects ? question->subject : NULL;
     }
-    TRY((task->kind == TASK_SOLUTION ? mark_solutions : mark_choices)(grades, exam, model,
+    TRY((task->kind == TASK_SOLUTION ? mark_solutions : mark_choices)(grades, exam, model, comm,
                                                                       reporter));
     pare_task_result *result = &grades->result;
     result->task = task->name;

@@ -12,9 +12,9 @@ struct grades {
     struct arena arena;
 };
 
-/* They are to be freed on failure too. */
+/* The ranks divide the questions, and each gets all grades. They are to be freed on failure too. */
 pare_status grade_exam(struct grades *grades, const struct exam *exam, struct model *model,
-                       const pare_reporter *reporter);
+                       struct comm *comm, const pare_reporter *reporter);
 void grades_free(struct grades *grades);
 
 #endif

@@ -34,6 +34,8 @@ struct measurer {
     struct model *model;
     struct likelihood *likelihoods;
     struct leaf *leaves;
+    struct range own; /* of them */
+    double *totals;   /* what the ranks add up */
     struct meter meter;
     /* Of the wave in hand: */
     struct prefix_tree tree;
@@ -44,14 +46,32 @@ struct measurer {
     float *residual, *logits, *picked;
 };
 
+static size_t new_tokens(const struct leaf *leaf) {
+    return input_length(leaf->continuation) - leaf->shared;
+}
+
+/* A run of the sorted leaves, so that they still share prefixes, with a fair part of the tokens. */
+static struct range own_leaves(const struct measurer *measurer) {
+    size_t count = measurer->request->count, total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += new_tokens(&measurer->leaves[i]);
+    struct range tokens = rank_share(measurer->request->comm, total), own = {0};
+    for (size_t i = 0, end = 0; i < count; i++) {
+        end += new_tokens(&measurer->leaves[i]);
+        own.first += end <= tokens.first;
+        own.count += share_holds(tokens, end - 1);
+    }
+    return own;
+}
+
 /* Builds the tree of as many leaves from *next on as one wave holds, and moves *next past them. */
 static pare_status build_wave(struct measurer *measurer, size_t *next) {
     size_t room = size_max(RESIDENT_ACTIVATION_BYTES / sizeof(float) / measurer->model->width,
                            LEAST_WAVE_TOKENS);
     const struct leaf *leaves = measurer->leaves + *next;
     size_t count = 1, tokens = input_length(leaves->continuation);
-    for (; *next + count < measurer->request->count; count++) {
-        size_t own = input_length(leaves[count].continuation) - leaves[count].shared;
+    for (; *next + count < share_end(measurer->own); count++) {
+        size_t own = new_tokens(&leaves[count]);
         if (own && (tokens += own + LEAST_SHARED) > room)
             break;
     }
@@ -187,7 +207,24 @@ static pare_status run_wave(struct measurer *measurer) {
     return PARE_OK;
 }
 
-static pare_status run(struct measurer *measurer) {
+/* A rank has left the others' continuations at a logarithm of 0, and greedy. */
+static pare_status add_up(struct measurer *measurer, size_t *tokens) {
+    size_t count = measurer->request->count;
+    TRY(ALLOC(measurer->totals, 2 * count + 1));
+    double *logs = measurer->totals, *misses = logs + count, *passed = misses + count;
+    for (size_t i = 0; i < count; i++) {
+        logs[i] = measurer->likelihoods[i].log_probability;
+        misses[i] = !measurer->likelihoods[i].greedy;
+    }
+    *passed = (double)measurer->meter.tokens;
+    TRY(comm_reduce(measurer->request->comm, measurer->totals, 2 * count + 1, REDUCE_SUM));
+    for (size_t i = 0; i < count; i++)
+        measurer->likelihoods[i] = (struct likelihood){logs[i], misses[i] == 0};
+    *tokens = (size_t)*passed;
+    return PARE_OK;
+}
+
+static pare_status run(struct measurer *measurer, size_t *tokens) {
     const struct likelihood_request *request = measurer->request;
     const struct model *model = measurer->model;
     size_t rows = logit_rows(model->vocabulary);
@@ -197,20 +234,22 @@ static pare_status run(struct measurer *measurer) {
     TRY(DEVICE_ALLOC(model->backend, measurer->logits, rows * model->vocabulary));
     TRY(DEVICE_ALLOC(model->backend, measurer->picked, CHUNK_PICKS));
     leaves_sort(measurer->leaves, request->continuations, request->count);
-    for (size_t i = 0; i < request->count; i++) {
+    struct range own = measurer->own = own_leaves(measurer);
+    for (size_t i = 0; i < request->count; i++)
         measurer->likelihoods[i] = (struct likelihood){0, true};
-        measurer->meter.work += request->continuations[i].length * model->width;
-    }
+    for (size_t i = own.first; i < share_end(own); i++)
+        measurer->meter.work += measurer->leaves[i].continuation->length * model->width;
     /* Trees are cheap, so each is also built beforehand, to be counted. */
-    for (size_t next = 0; next < request->count; measurer->meter.tokens += measurer->tree.tokens)
+    for (size_t next = own.first; next < share_end(own);
+         measurer->meter.tokens += measurer->tree.tokens)
         TRY(build_wave(measurer, &next));
     measurer->meter.work += walk_work(model, measurer->meter.tokens);
     TRY(meter_advance(&measurer->meter, 0));
-    for (size_t next = 0; next < request->count;) {
+    for (size_t next = own.first; next < share_end(own);) {
         TRY(build_wave(measurer, &next));
         TRY(run_wave(measurer));
     }
-    return PARE_OK;
+    return add_up(measurer, tokens);
 }
 
 pare_status measure_likelihoods(struct likelihood *likelihoods, size_t *tokens,
@@ -222,8 +261,7 @@ pare_status measure_likelihoods(struct likelihood *likelihoods, size_t *tokens,
         .likelihoods = likelihoods,
         .meter = {.reporter = request->reporter, .task = request->task},
     };
-    pare_status status = run(&measurer);
-    *tokens = measurer.meter.tokens;
+    pare_status status = run(&measurer, tokens);
     block_unload(request->model->head, backend);
     activations_close(&measurer.activations);
     prefix_tree_free(&measurer.tree);
@@ -231,6 +269,7 @@ pare_status measure_likelihoods(struct likelihood *likelihoods, size_t *tokens,
     RUN(backend, release, measurer.logits);
     RUN(backend, release, measurer.picked);
     mem_free(measurer.leaves);
+    mem_free(measurer.totals);
     mem_free(measurer.picks);
     mem_free(measurer.chunk);
     return status;

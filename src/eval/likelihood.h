@@ -3,6 +3,7 @@
 #ifndef PARE_EVAL_LIKELIHOOD_H
 #define PARE_EVAL_LIKELIHOOD_H
 
+#include "comm/comm.h"
 #include "model/model.h"
 
 /* Neither part is empty. Continuations of one context are found sooner if they share its pointer.
@@ -34,6 +35,7 @@ struct likelihood_request {
     size_t count;
     const char *task;
     const pare_reporter *reporter;
+    struct comm *comm; /* its ranks divide them, and each gets all results */
 };
 
 /* Fills in one likelihood for each continuation. *tokens is how many passed through the model. */

@@ -2,6 +2,7 @@
 #ifndef PARE_EVAL_SCORES_H
 #define PARE_EVAL_SCORES_H
 
+#include "comm/comm.h"
 #include "model/model.h"
 #include "text/tokens.h"
 
@@ -13,6 +14,7 @@ struct scoring_request {
     const struct rows *rows;
     const char *task;
     const pare_reporter *reporter;
+    struct comm *comm; /* every rank has all rows, and gets the bits that one process would */
 };
 
 /* Means over the predictions, in nats. The last three need a reference. */

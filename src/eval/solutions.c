@@ -3,11 +3,14 @@
 #include "eval/tasks/wording.h"
 #include "model/generation.h"
 #include "model/special_tokens.h"
+#include "text/shared_rows.h"
 
 struct solver {
     const struct solution_request *request;
     struct special_tokens special;
     struct completion *completions;
+    struct range own; /* of the prompts */
+    struct rows own_prompts;
     char *text; /* the latest that was decoded */
     size_t size;
 };
@@ -25,27 +28,48 @@ static pare_status decode(struct solver *solver, size_t prompt, bool skip_specia
     return PARE_OK;
 }
 
-static pare_status look_for_stop(void *user, size_t prompt) {
+static pare_status look_for_stop(void *user, size_t index) {
     struct solver *solver = user;
-    size_t end;
+    size_t prompt = solver->own.first + index, end;
     TRY(decode(solver, prompt, false, &end));
     solver->completions[prompt].ended |= end < solver->size;
     return PARE_OK;
 }
 
+static pare_status solve_own(struct solver *solver) {
+    const struct solution_request *request = solver->request;
+    const struct rows *all = request->prompts;
+    double seconds;
+    for (size_t i = solver->own.first; i < share_end(solver->own); i++)
+        TRY(rows_append(&solver->own_prompts, all->tokens.ids + row_start(all, i),
+                        row_length(all, i)));
+    TRY(special_tokens_read(&solver->special, request->model, request->tokenizer));
+    return generate(&(struct generation){.model = request->model,
+                                         .prompts = &solver->own_prompts,
+                                         .max_tokens = request->max_tokens,
+                                         .stop_ids = &solver->special.stop_ids,
+                                         .task = "solving",
+                                         .reporter = request->reporter,
+                                         .on_token = look_for_stop,
+                                         .user = solver},
+                    solver->completions + solver->own.first, &seconds);
+}
+
+static pare_status share_completions(const struct solver *solver) {
+    struct comm *comm = solver->request->comm;
+    for (size_t rank = 0; rank < comm->size; rank++) {
+        struct range share = fair_share(solver->request->prompts->count, rank, comm->size);
+        for (size_t i = share.first; i < share_end(share); i++)
+            TRY(tokens_broadcast(comm, &solver->completions[i].tokens, rank));
+    }
+    return PARE_OK;
+}
+
 static pare_status run(struct solver *solver, struct span *texts, size_t *tokens) {
     const struct solution_request *request = solver->request;
-    double seconds;
-    TRY(special_tokens_read(&solver->special, request->model, request->tokenizer));
-    TRY(generate(&(struct generation){.model = request->model,
-                                      .prompts = request->prompts,
-                                      .max_tokens = request->max_tokens,
-                                      .stop_ids = &solver->special.stop_ids,
-                                      .task = "solving",
-                                      .reporter = request->reporter,
-                                      .on_token = look_for_stop,
-                                      .user = solver},
-                 solver->completions, &seconds));
+    if (solver->own.count)
+        TRY(solve_own(solver));
+    TRY(share_completions(solver));
     *tokens = request->prompts->tokens.count;
     for (size_t i = 0; i < request->prompts->count; i++) {
         char *kept;
@@ -59,12 +83,14 @@ static pare_status run(struct solver *solver, struct span *texts, size_t *tokens
 
 pare_status write_solutions(struct span *texts, size_t *tokens,
                             const struct solution_request *request) {
-    struct solver solver = {.request = request};
+    struct solver solver = {.request = request,
+                            .own = rank_share(request->comm, request->prompts->count)};
     TRY(ALLOC(solver.completions, request->prompts->count));
     pare_status status = run(&solver, texts, tokens);
     for (size_t i = 0; i < request->prompts->count; i++)
         tokens_free(&solver.completions[i].tokens);
     mem_free(solver.completions);
+    rows_free(&solver.own_prompts);
     mem_free(solver.text);
     tokens_free(&solver.special.stop_ids);
     return status;

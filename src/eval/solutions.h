@@ -2,6 +2,7 @@
 #ifndef PARE_EVAL_SOLUTIONS_H
 #define PARE_EVAL_SOLUTIONS_H
 
+#include "comm/comm.h"
 #include "model/model.h"
 #include "text/buffer.h"
 #include "text/tokenizer.h"
@@ -13,6 +14,7 @@ struct solution_request {
     size_t max_tokens;
     struct arena *arena; /* gets the texts, which end in a zero */
     const pare_reporter *reporter;
+    struct comm *comm; /* its ranks divide them, and each gets all results */
 };
 
 /* Fills in one text for each prompt. *tokens is how many passed through the model. */

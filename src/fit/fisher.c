@@ -13,6 +13,8 @@
 #include "store/seal.h"
 
 #define FILE_NAME "fisher.bin"
+#define SHARE_FILE "the temporary file of sensitivities"
+#define SUM_VALUES ((size_t)1 << 20)
 #define DRAW_STREAM 0x66697368U
 
 /* Tokens drawn at each place. Their mean has the same expected square as one, times a constant, and
@@ -530,6 +532,47 @@ size_t fisher_memory_bytes(const struct model *model, size_t row_tokens, size_t 
            (stream <= RESIDENT_ACTIVATION_BYTES ? stream : 0);
 }
 
+static size_t wave_end(const struct measurer *m, size_t first, size_t limit) {
+    const struct rows *rows = m->fisher->rows;
+    size_t capacity = wave_capacity(m->longest, m->fisher->tokens), end = first;
+    while (end < limit && rows->ends[end] - row_start(rows, first) <= capacity)
+        end++;
+    return end;
+}
+
+/* With experts, where a wave begins decides the half that its removals count in. So ranks then take
+ * the waves of one process, whole. */
+static struct range own_rows(const struct measurer *m) {
+    size_t count = m->fisher->rows->count, waves = 0;
+    if (!model_has_experts(m->fisher->model))
+        return rank_share(m->fisher->comm, count);
+    for (size_t row = 0; row < count; row = wave_end(m, row, count))
+        waves++;
+    struct range own = rank_share(m->fisher->comm, waves), rows = {0};
+    for (size_t i = 0; i < share_end(own); i++) {
+        size_t first = share_end(rows);
+        *(i < own.first ? &rows.first : &rows.count) += wave_end(m, first, count) - first;
+    }
+    return rows;
+}
+
+/* Each rank's file has its own tokens' norms and zeros for the rest, so all of it is to be summed.
+ */
+static pare_status add_up(struct measurer *m) {
+    const struct fisher *fisher = m->fisher;
+    uint64_t total = file_bytes(fisher) / sizeof(float);
+    float *run;
+    TRY(ON_HOST(&m->room, run, SUM_VALUES));
+    for (uint64_t first = 0; first < total; first += SUM_VALUES) {
+        size_t count = size_min(SUM_VALUES, total - first);
+        TRY(read_floats(fisher, run, count, first));
+        TRY(ranks_sum(fisher->comm, run, count));
+        if (comm_leads(fisher->comm))
+            TRY(write_floats(fisher, run, count, first));
+    }
+    return PARE_OK;
+}
+
 static pare_status measure(struct measurer *m) {
     const struct model *model = m->fisher->model;
     const struct rows *rows = m->fisher->rows;
@@ -549,39 +592,55 @@ static pare_status measure(struct measurer *m) {
     TRY(ON_HOST(&m->room, m->norm_pairs, 2 * sizes.tokens));
     TRY(ON_HOST(&m->room, m->spread_pairs, 2 * sizes.tokens));
     TRY(ON_HOST(&m->room, m->segments, rows->count));
+    struct range own = own_rows(m);
+    m->meter.work = 4 * tokens_from(m, own.first, own.count) * model->block_count;
     TRY(meter_advance(&m->meter, 0));
-    for (; m->first_row < rows->count; m->first_row = m->end_row) {
-        while (m->end_row < rows->count &&
-               rows->ends[m->end_row] - row_start(rows, m->first_row) <= capacity)
-            m->end_row++;
+    for (m->first_row = own.first; m->first_row < share_end(own); m->first_row = m->end_row) {
+        m->end_row = wave_end(m, m->first_row, share_end(own));
         TRY(measure_wave(m));
     }
-    return PARE_OK;
+    return m->fisher->comm->size > 1 ? add_up(m) : PARE_OK;
 }
 
-static pare_status make_file(struct fisher *fisher, const pare_reporter *reporter) {
-    const struct model *model = fisher->model;
-    char draft[PATH_MAX];
-    TRY(path_format(draft, "%s.new", fisher->path));
-    fisher->file = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+/* It is open, and empty. */
+static pare_status fill_file(struct fisher *fisher, const char *name,
+                             const pare_reporter *reporter) {
     if (fisher->file < 0 || ftruncate(fisher->file, (off_t)file_bytes(fisher)) != 0)
-        return fail_errno("cannot create %s", draft);
+        return fail_errno("cannot create %s", name);
     struct measurer measurer = {
         .observer = {.see_gradients = see_gradients},
         .fisher = fisher,
-        .room = {.backend = model->backend},
-        .meter = {reporter, "measuring sensitivity", fisher->tokens,
-                  4 * fisher->tokens * model->block_count, 0},
+        .room = {.backend = fisher->model->backend},
+        .meter = {reporter, "measuring sensitivity", .tokens = fisher->tokens},
     };
     pare_status status = room_leave(&measurer.room, measure(&measurer));
     activations_close(&measurer.inputs);
+    return status;
+}
+
+static pare_status make_file(struct fisher *fisher, const pare_reporter *reporter) {
+    char draft[PATH_MAX];
+    TRY(path_format(draft, "%s.new", fisher->path));
+    fisher->file = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    pare_status status = fill_file(fisher, draft, reporter);
     if (status == PARE_OK)
         status = seal_make(fisher->path, draft);
     if (status == PARE_OK && (fsync(fisher->file) != 0 || rename(draft, fisher->path) != 0))
         status = fail_errno("cannot write %s", fisher->path);
     if (status != PARE_OK)
         unlink(draft);
-    return status;
+    TRY(status);
+    return comm_barrier(fisher->comm);
+}
+
+/* Works on a copy, with a file of its own. Returns once the leader's is there. */
+static pare_status help_with_file(struct fisher own, const pare_reporter *reporter) {
+    TRY(path_format(own.path, SHARE_FILE));
+    TRY(file_create_nameless(&own.file, SHARE_FILE));
+    pare_status status = fill_file(&own, SHARE_FILE, reporter);
+    close(own.file);
+    TRY(status);
+    return comm_barrier(own.comm);
 }
 
 pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_reporter *reporter) {
@@ -600,8 +659,12 @@ pare_status fisher_open(struct fisher *fisher, const char *folder, const pare_re
         own[1] = *own + stand_in_floats(model, i, fisher->tokens, fisher->has_removals);
     }
     TRY(path_join(fisher->path, folder, FILE_NAME));
-    if (!path_is_file(fisher->path))
+    bool found;
+    TRY(leader_finds(fisher->comm, &found, path_is_file, fisher->path));
+    if (!found && comm_leads(fisher->comm))
         return make_file(fisher, reporter);
+    if (!found)
+        TRY(help_with_file(*fisher, reporter));
     struct stat info;
     fisher->file = open(fisher->path, O_RDONLY | O_CLOEXEC);
     if (fisher->file < 0 || fstat(fisher->file, &info) != 0)

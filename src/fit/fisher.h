@@ -7,15 +7,17 @@
 #ifndef PARE_FIT_FISHER_H
 #define PARE_FIT_FISHER_H
 
+#include "comm/comm.h"
 #include "fit/matrices.h"
 #include "model/model.h"
 
-/* It comes with the first four fields. Zeroed, it may be closed. */
+/* It comes with the first five fields. Zeroed, it may be closed. */
 struct fisher {
     const struct model *model;
     const struct rows *rows;
     uint64_t seed;
     bool has_removals; /* see fisher_removal_costs */
+    struct comm *comm; /* its ranks divide the rows, and all read the leader's file */
 
     size_t tokens;
     struct linear *stand_ins; /* for each block; see fisher_stream */

@@ -63,6 +63,15 @@ pare_status activations_keep(const struct activations *activations, size_t first
                          SPILL_FILE);
 }
 
+pare_status activations_broadcast(const struct activations *activations, struct comm *comm,
+                                  size_t from, size_t first, size_t count) {
+    if (comm->rank == from)
+        TRY(activations_fetch(activations, first, count));
+    TRY(comm_broadcast(comm, activations_at(activations, first),
+                       count * activations->width * sizeof(float), from));
+    return comm->rank == from ? PARE_OK : activations_keep(activations, first, count);
+}
+
 pare_status activations_gather(float *to, const struct activations *activations,
                                const uint32_t *places, size_t count) {
     size_t width = activations->width;

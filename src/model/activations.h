@@ -4,6 +4,7 @@
 #define PARE_MODEL_ACTIVATIONS_H
 
 #include "backend/backend.h"
+#include "comm/comm.h"
 
 #define RESIDENT_ACTIVATION_BYTES ((size_t)96 << 20)
 
@@ -32,6 +33,10 @@ float *activations_at(const struct activations *activations, size_t first);
 /* Bring tokens to activations_at, and keep what was done to them there. */
 pare_status activations_fetch(const struct activations *activations, size_t first, size_t count);
 pare_status activations_keep(const struct activations *activations, size_t first, size_t count);
+
+/* Gives every rank the tokens as one of them has them. Their device is the CPU. */
+pare_status activations_broadcast(const struct activations *activations, struct comm *comm,
+                                  size_t from, size_t first, size_t count);
 
 /* Copies some tokens to `to`. `places` are in host memory. */
 pare_status activations_gather(float *to, const struct activations *activations,

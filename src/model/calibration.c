@@ -10,6 +10,7 @@
 #include "model/manuscript.h"
 #include "model/special_tokens.h"
 #include "text/dataset.h"
+#include "text/shared_rows.h"
 
 #define HELD_OUT_ROWS ((size_t)8)
 
@@ -238,13 +239,21 @@ static pare_status gather(struct row_set *set, const struct calibration_request 
     return write_held_out(&set->held_out, commission);
 }
 
-pare_status calibration_rows(struct row_set *set, const struct calibration_request *request) {
+static pare_status find_rows(struct row_set *set, const struct calibration_request *request) {
     struct special_tokens special;
     pare_status status = special_tokens_read(&special, request->model, request->tokenizer);
     if (status == PARE_OK)
         status = gather(set, request, &special);
     tokens_free(&special.stop_ids);
     return status;
+}
+
+pare_status calibration_rows(struct row_set *set, const struct calibration_request *request) {
+    struct comm *comm = request->comm;
+    TRY(ON_LEADER(comm, find_rows(set, request)));
+    TRY(rows_broadcast(comm, &set->calibration));
+    TRY(rows_broadcast(comm, &set->held_out));
+    return comm_broadcast(comm, &set->added_tokens, sizeof set->added_tokens, 0);
 }
 
 /* A pipe is left alone, as it can be read only once, and so is what would have to be downloaded. */

@@ -3,6 +3,7 @@
 #ifndef PARE_MODEL_CALIBRATION_H
 #define PARE_MODEL_CALIBRATION_H
 
+#include "comm/comm.h"
 #include "model/model.h"
 #include "pare/quantize.h"
 #include "text/packing.h"
@@ -18,6 +19,7 @@ struct calibration_request {
     const char *shelves;                    /* the folder that keeps what the model writes */
     bool wants_calibration, wants_held_out; /* neither changes the rows of the other */
     const pare_reporter *reporter;
+    struct comm *comm; /* its leader reads or writes the rows, and sends them to the others */
 };
 
 /* Those that an augmented request adds. Gradients need more text than least squares do. */

@@ -117,8 +117,12 @@ pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linea
 }
 
 pare_status rewrite_read_back(struct model **written, const struct rewrite *rewrite,
-                              const char *name) {
-    TRY(model_open(written, output_folder(rewrite->output), rewrite->model->backend, NULL));
+                              const struct model *source, const char *name, struct comm *comm) {
+    char folder[PATH_MAX] = "";
+    if (comm_leads(comm))
+        TRY(path_format(folder, "%s", output_folder(rewrite->output)));
+    TRY(comm_broadcast(comm, folder, sizeof folder, 0));
+    TRY(model_open(written, folder, source->backend, NULL));
     return path_format((*written)->checkpoint.name, "%s", name);
 }
 

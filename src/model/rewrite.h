@@ -3,6 +3,7 @@
 #define PARE_MODEL_REWRITE_H
 
 #include "checkpoint/writer.h"
+#include "comm/ranks.h"
 #include "model/model.h"
 #include "store/output.h"
 #include "store/workplace.h"
@@ -55,10 +56,10 @@ pare_status rewrite_put_values(struct rewrite *rewrite, const char *module, cons
 pare_status rewrite_put_codes(struct rewrite *rewrite, const struct stored_linear *linear,
                               const struct weights *device);
 
-/* Opens what was written, under the name that it is going to have, so that what is measured is what
- * ships. */
+/* Opens what the leader has written, under the name that it is going to have, so that what is
+ * measured is what ships. `source` is the model that it follows. */
 pare_status rewrite_read_back(struct model **written, const struct rewrite *rewrite,
-                              const char *name);
+                              const struct model *source, const char *name, struct comm *comm);
 
 /* Adds the manifest, taking over `details`, and moves the finished folder into place. */
 pare_status rewrite_publish(struct rewrite *rewrite, const char *command, json_t *details);

@@ -105,30 +105,79 @@ pare_status walker_open(struct walker *walker, const struct walk *walk,
     return embed(walker);
 }
 
-pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg) {
+static struct walk walk_of(const struct walker *walker, struct leg leg) {
     struct walk walk = *walker->walk;
     walk.row_count = leg.rows ? leg.rows : walk.row_count;
-    for (struct batch batch = first_batch(&walk, block); batch.rows;
-         batch = next_batch(&walk, batch)) {
-        struct pass pass = make_pass(walker, batch);
-        pass.observer = leg.observer;
-        pass.replay = leg.stays;
-        TRY(activations_fetch(walker->activations, batch.first_token, batch.tokens));
-        TRY(block->kind->forward(block, &pass));
-        if (!leg.stays) {
-            float amax = 0;
-            TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
-            if (!isfinite(amax))
-                return fail_not_finite(walk.model, block);
-            TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
-        }
-        if (leg.observer && leg.observer->see_batch)
-            TRY(leg.observer->see_batch(leg.observer, &pass, batch.first_token));
-        if (walk.meter)
-            TRY(meter_advance(walk.meter,
-                              leg.stays ? 0 : batch.tokens * block_active_weights(block)));
+    return walk;
+}
+
+static size_t count_batches(const struct walk *walk, const struct block *block) {
+    size_t count = 0;
+    for (struct batch batch = first_batch(walk, block); batch.rows; batch = next_batch(walk, batch))
+        count++;
+    return count;
+}
+
+struct range walker_share(const struct walker *walker, const struct block *block, struct leg leg) {
+    struct walk walk = walk_of(walker, leg);
+    struct range own = rank_share(walk.comm, count_batches(&walk, block)), tokens = {0};
+    struct batch batch = first_batch(&walk, block);
+    for (size_t i = 0; i < share_end(own); i++, batch = next_batch(&walk, batch))
+        *(i < own.first ? &tokens.first : &tokens.count) += batch.tokens;
+    return tokens;
+}
+
+static pare_status run_batch(const struct walker *walker, const struct block *block, struct leg leg,
+                             struct batch batch) {
+    struct pass pass = make_pass(walker, batch);
+    pass.observer = leg.observer;
+    pass.replay = leg.stays;
+    TRY(activations_fetch(walker->activations, batch.first_token, batch.tokens));
+    TRY(block->kind->forward(block, &pass));
+    if (!leg.stays) {
+        float amax = 0;
+        TRY(RUN(pass.backend, raise_amax, &amax, pass.residual, batch.tokens * block->width));
+        if (!isfinite(amax))
+            return fail_not_finite(walker->walk->model, block);
+        TRY(activations_keep(walker->activations, batch.first_token, batch.tokens));
     }
+    if (leg.observer && leg.observer->see_batch)
+        TRY(leg.observer->see_batch(leg.observer, &pass, batch.first_token));
     return PARE_OK;
+}
+
+static pare_status count_work(const struct walk *walk, const struct block *block, size_t tokens) {
+    return walk->meter ? meter_advance(walk->meter, tokens * block_active_weights(block)) : PARE_OK;
+}
+
+static pare_status share_stream(const struct walker *walker, const struct block *block) {
+    const struct walk *walk = walker->walk;
+    size_t count = count_batches(walk, block);
+    struct batch batch = first_batch(walk, block);
+    for (size_t rank = 0; rank < walk->comm->size; rank++)
+        for (size_t i = fair_share(count, rank, walk->comm->size).count; i > 0; i--) {
+            TRY(activations_broadcast(walker->activations, walk->comm, rank, batch.first_token,
+                                      batch.tokens));
+            if (rank != walk->comm->rank)
+                TRY(count_work(walk, block, batch.tokens));
+            batch = next_batch(walk, batch);
+        }
+    return PARE_OK;
+}
+
+pare_status walker_run(const struct walker *walker, const struct block *block, struct leg leg) {
+    struct walk walk = walk_of(walker, leg);
+    struct range own = walker_share(walker, block, leg);
+    size_t end = own.count ? round_up(share_end(own), size_max(leg.grain, 1)) : 0;
+    for (struct batch batch = first_batch(&walk, block); batch.rows && batch.first_token < end;
+         batch = next_batch(&walk, batch)) {
+        if (batch.first_token < own.first)
+            continue;
+        TRY(run_batch(walker, block, leg, batch));
+        TRY(count_work(&walk, block,
+                       !leg.stays && share_holds(own, batch.first_token) ? batch.tokens : 0));
+    }
+    return leg.stays || !walk.comm || walk.comm->size == 1 ? PARE_OK : share_stream(walker, block);
 }
 
 pare_status walker_pass_block(const struct walker *walker, struct block *block,

@@ -1,11 +1,14 @@
 #include "prune/course.h"
 
 pare_status course_open(struct course *course, struct model *model, const struct rows *rows,
-                        size_t row_count, size_t batch_rows, struct meter *meter) {
+                        size_t row_count, size_t batch_rows, struct meter *meter,
+                        struct comm *comm) {
     *course = (struct course){
-        .walk = {model, rows, .row_count = row_count, .batch_rows = batch_rows, .meter = meter},
+        .walk = {model, rows, .row_count = row_count, .batch_rows = batch_rows, .meter = meter,
+                 .comm = comm},
         .tokens = row_start(rows, row_count),
         .longest = longest_row(rows, row_count),
+        .own = rank_share(comm, row_count),
     };
     return walker_open(&course->walker, &course->walk, &course->source);
 }

@@ -13,11 +13,13 @@ struct course {
     struct activations source; /* the model's own stream, which starts at the embedding */
     size_t passed;             /* the blocks that it has been through */
     size_t tokens, longest;    /* of all rows, and of one */
+    struct range own;          /* the rows that this rank takes, where no block is run */
 };
 
-/* `meter` may be NULL. */
+/* `meter` and `comm` may be NULL, as in a walk. */
 pare_status course_open(struct course *course, struct model *model, const struct rows *rows,
-                        size_t row_count, size_t batch_rows, struct meter *meter);
+                        size_t row_count, size_t batch_rows, struct meter *meter,
+                        struct comm *comm);
 void course_close(struct course *course);
 
 /* Takes the source's stream on, until it has passed so many blocks. */
@@ -53,12 +55,12 @@ struct passage {
 
 typedef pare_status passage_visitor(void *user, const struct passage *passage);
 
-/* Shows the rows one by one, so that batches change no sum. */
+/* Shows this rank's rows one by one, so that batches change no sum. */
 pare_status course_watch(const struct course *course, struct activations *stream,
                          const struct block *block, passage_visitor *visit, void *user);
 
-/* Shows the tokens that the roster lists for a part, and leaves the stream as it is. No passage
- * has tokens from both halves of the rows. */
+/* Shows the tokens of its own rows that the roster lists for a part, and leaves the stream as it
+ * is. No passage has tokens from both halves of the rows. */
 pare_status course_watch_part(const struct course *course, const struct roster *roster,
                               struct block *part, passage_visitor *visit, void *user);
 

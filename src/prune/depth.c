@@ -5,6 +5,7 @@
 #include "prune/survey.h"
 
 #define RETRIED 3
+#define MOST_JUDGED ((size_t)16)
 
 static bool holds(const struct descent *d, size_t unit, size_t block) {
     return unit == (d->by_layer ? d->shape.model->blocks[block]->layer : block);
@@ -24,8 +25,8 @@ static size_t first_block(const struct descent *d, size_t unit) {
 }
 
 static pare_status judge(struct descent *d, const size_t *units, size_t count) {
-    struct shape shapes[RETRIED] = {0};
-    double kls[RETRIED];
+    struct shape shapes[MOST_JUDGED] = {0};
+    double kls[MOST_JUDGED];
     size_t shared = SIZE_MAX;
     for (size_t i = 0; i < count; i++) {
         TRY(shape_copy(&shapes[i], &d->shape, &d->jury->study->arena));
@@ -35,6 +36,20 @@ static pare_status judge(struct descent *d, const size_t *units, size_t count) {
     TRY(jury_judge(d->jury, shapes, count, shared, kls));
     for (size_t i = 0; i < count; i++)
         d->rises[units[i]] = kls[i] - d->kls[d->steps];
+    return PARE_OK;
+}
+
+/* A unit for each rank at a time. */
+static pare_status judge_all(struct descent *d) {
+    size_t units[MOST_JUDGED], most = size_min(d->jury->study->comm->size, MOST_JUDGED);
+    for (size_t unit = 0; unit < d->units;) {
+        size_t count = 0;
+        for (; unit < d->units && count < most; unit++)
+            if (first_block(d, unit) < d->shape.model->block_count)
+                units[count++] = unit;
+        if (count)
+            TRY(judge(d, units, count));
+    }
     return PARE_OK;
 }
 
@@ -53,10 +68,8 @@ pare_status descent_open(struct descent *d, struct jury *jury, const struct shap
     for (size_t unit = 0; unit < d->units; unit++) {
         d->is_fresh[unit] = true;
         d->rises[unit] = rises ? rises[unit] : INFINITY;
-        if (!rises && first_block(d, unit) < model->block_count)
-            TRY(judge(d, &unit, 1));
     }
-    return PARE_OK;
+    return rises ? PARE_OK : judge_all(d);
 }
 
 /* Ties go to the lower unit. The end, if there is none. */

@@ -34,25 +34,32 @@ pare_status finalists_offer(struct finalists *finalists, struct arena *arena,
     return shape_copy(&at->shape, shape, arena);
 }
 
-/* A task takes a whole model, so the shape is written out for a while. */
-static pare_status sit_exam(double *accuracy, const struct study *study, const struct shape *shape,
-                            const struct exam *exam) {
-    char path[PATH_MAX], folder[PATH_MAX];
-    struct model *model = NULL;
-    struct grades grades = {0};
-    TRY(path_join(folder, study->workplace, "finalist"));
+static pare_status write_finalist(const char *folder, const struct study *study,
+                                  const struct shape *shape) {
+    char path[PATH_MAX];
     TRY(path_join(path, folder, "config.json"));
     TRY(folder_remove(folder));
     TRY(folder_make_parents(path));
-    TRY(write_pruned(folder, study, shape));
+    return write_pruned(folder, study, shape);
+}
+
+/* A task takes a whole model, so the shape is written out for a while. */
+static pare_status sit_exam(double *accuracy, const struct study *study, const struct shape *shape,
+                            const struct exam *exam) {
+    char folder[PATH_MAX];
+    struct model *model = NULL;
+    struct grades grades = {0};
+    TRY(path_join(folder, study->workplace, "finalist"));
+    TRY(ON_LEADER(study->comm, write_finalist(folder, study, shape)));
     pare_status status = model_open(&model, folder, study->model->backend, NULL);
     if (status == PARE_OK)
-        status = grade_exam(&grades, exam, model, study->reporter);
+        status = grade_exam(&grades, exam, model, study->comm, study->reporter);
     *accuracy = grades.result.accuracy.value;
     grades_free(&grades);
     model_close(model);
     TRY(status);
-    return folder_remove(folder);
+    TRY(comm_barrier(study->comm));
+    return ON_LEADER(study->comm, folder_remove(folder));
 }
 
 static json_t *exam_identity(const struct exam *exam) {
@@ -76,12 +83,13 @@ static pare_status grade(double *accuracy, struct shelf *shelf, const struct stu
                          const struct shape *shape, const struct exam *exam) {
     TRY(study_open_shelf(study, shelf, study->cache, "task", exam_identity(exam)));
     const json_t *noted = json_field(shelf->notes, key_of(shape).text);
-    *accuracy = json_number_value(noted);
-    if (json_is_number(noted))
+    *accuracy = json_is_number(noted) ? json_number_value(noted) : NAN;
+    TRY(comm_broadcast(study->comm, accuracy, sizeof *accuracy, 0));
+    if (!isnan(*accuracy))
         return PARE_OK;
     TRY(sit_exam(accuracy, study, shape, exam));
     TRY(json_put(shelf->notes, key_of(shape).text, json_real(*accuracy)));
-    return shelf_save(shelf);
+    return ON_LEADER(study->comm, shelf_save(shelf));
 }
 
 static double merit_of(const json_t *entry) {

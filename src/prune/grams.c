@@ -51,5 +51,5 @@ pare_status gram_save(float *square, const struct study *study, size_t block, si
     struct gram gram;
     gram.square = square;
     TRY(locate(&gram, study, block, which));
-    return parcel_write(gram.path, study->model->backend, contents, &gram);
+    return ON_LEADER(study->comm, parcel_write(gram.path, study->model->backend, contents, &gram));
 }

@@ -11,7 +11,7 @@ enum {
     INNER_GRAM, /* plus the part's index */
 };
 
-/* Both take only the lower triangle. */
+/* Both take only the lower triangle. All ranks save together, and the leader writes. */
 pare_status gram_load(float **square, const struct study *study, struct room *room, size_t block,
                       size_t which);
 pare_status gram_save(float *square, const struct study *study, size_t block, size_t which);

@@ -1,6 +1,7 @@
 #include "prune/imitation.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "fit/tuning.h"
 #include "prune/regression.h"
@@ -71,7 +72,11 @@ static pare_status see_errors(void *user, const struct passage *passage) {
 static pare_status find_errors(struct fit *fit) {
     const struct imitation *task = fit->task;
     TRY(course_copy(task->course, fit->trial, task->inputs, all_of(task->inputs)));
-    return course_watch(task->course, fit->trial, fit->block, see_errors, fit);
+    memset(fit->weights, 0, task->course->tokens * sizeof *fit->weights);
+    TRY(course_watch(task->course, fit->trial, fit->block, see_errors, fit));
+    /* Parts deal the rows to the ranks in another way than the walker does. */
+    return fit->block->part_count ? ranks_sum(task->study->comm, fit->weights, task->course->tokens)
+                                  : halves_add_up(&fit->halves, task->study->comm);
 }
 
 /* Takes a share of the excess that its inputs foretell from a linear. */
@@ -115,6 +120,7 @@ static pare_status fit_part(struct fit *fit, struct room *room, struct roster *r
     roster_list(roster, index, 0);
     TRY(halves_open(&fit->halves, room, block_inner(part), part->width, fit->task->study->rows));
     TRY(course_watch_part(fit->task->course, roster, part, see_part, fit));
+    TRY(halves_add_up(&fit->halves, fit->task->study->comm));
     return correct_writer(fit, block_writer(part), share);
 }
 

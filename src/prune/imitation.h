@@ -15,10 +15,11 @@ struct imitation {
 };
 
 /* By least squares: its last linear, or each part's, or else the gains of a norm that follows.
- * `trial` is opened anew, as scratch. */
+ * `trial` is opened anew, as scratch. All ranks do it together. */
 pare_status fit_writers(const struct imitation *task, struct activations *trial);
 
-/* By gradient: all of its weights and norms. A block with parts stays as it is. */
+/* By gradient: all of its weights and norms. A block with parts stays as it is. One rank does it
+ * alone. */
 pare_status tune_carving(const struct imitation *task, size_t passes);
 
 #endif

@@ -25,6 +25,12 @@ pare_status inside_add(struct inside *inside, const struct passage *passage) {
     return regression_add(&inside->inputs, passage->inner, NULL, own, passage->tokens);
 }
 
+/* Over the rows of all ranks. */
+static pare_status add_up(struct inside *inside, float *scores) {
+    TRY(magnitudes_finish(&inside->magnitudes, scores));
+    return regression_add_up(&inside->inputs, inside->observation->study->comm);
+}
+
 /* It has no weights if the block shows or matters nothing. */
 static pare_status find_curvature(struct curvature *curvature, const struct inside *inside) {
     const struct fisher *fisher = &inside->observation->study->fisher;
@@ -57,7 +63,7 @@ static pare_status find_curvature(struct curvature *curvature, const struct insi
 pare_status inside_conclude(struct inside *inside) {
     const struct observation *o = inside->observation;
     struct curvature curvature;
-    magnitudes_finish(&inside->magnitudes, o->findings->scores);
+    TRY(add_up(inside, o->findings->scores));
     if (!inside->weights)
         return PARE_OK;
     TRY(find_curvature(&curvature, inside));
@@ -121,8 +127,10 @@ static pare_status observe_part(float *loss, const struct observation *o, struct
     roster_list(roster, index, 0);
     TRY(inside_open(&p.inside, o, room, block->parts[index]));
     TRY(course_watch_part(o->course, roster, block->parts[index], see_part, &p));
-    magnitudes_finish(&p.inside.magnitudes, scores);
-    o->findings->part_scores[index] = (float)(p.lengths / (double)size_max(p.counted, 1));
+    TRY(add_up(&p.inside, scores));
+    double sums[] = {p.lengths, (double)p.counted};
+    TRY(comm_reduce(o->study->comm, sums, COUNT_OF(sums), REDUCE_SUM));
+    o->findings->part_scores[index] = (float)(sums[0] / fmax(sums[1], 1));
     return p.inside.weights ? rank_part(loss, &p, index, scores) : PARE_OK;
 }
 

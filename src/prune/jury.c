@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/random.h"
 #include "eval/scores.h"
 #include "prune/carving.h"
 
@@ -56,7 +57,7 @@ static pare_status hear_source(struct jury *jury) {
     if (course->walk.model)
         return PARE_OK;
     TRY(course_open(course, study->model, study->held_out, jury->row_count,
-                    study->options->calibration.batch_size, NULL));
+                    study->options->calibration.batch_size, NULL, NULL));
     TRY(course_copy(course, &jury->embedded, &course->source, all_of(&course->source)));
     while (course->passed < study->model->block_count) {
         TRY(course_advance(course, course->passed + 1));
@@ -228,12 +229,17 @@ static pare_status open_notes(const struct jury *jury, struct shelf *shelf) {
 pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
                         double *kls) {
     struct shelf shelf;
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++)
+        hash = random_mix(hash + shape_hash(&shapes[i], shapes[i].model->block_count));
+    TRY(comm_check_same(jury->study->comm, hash, "shapes to judge"));
     pare_status status = open_notes(jury, &shelf);
     for (size_t i = 0; i < count; i++) {
         const json_t *noted = json_field(shelf.notes, key_of(&shapes[i]).text);
         kls[i] = json_is_number(noted) ? json_number_value(noted) : NAN;
     }
-    return shelf_close(&shelf, status);
+    TRY(shelf_close(&shelf, status));
+    return comm_broadcast(jury->study->comm, kls, count * sizeof *kls, 0);
 }
 
 static pare_status add_notes(const struct jury *jury, struct shelf *shelf,
@@ -249,17 +255,25 @@ pare_status jury_note(struct jury *jury, const struct shape *shapes, size_t coun
                       const double *kls) {
     struct shelf shelf;
     jury->done += count;
+    if (!comm_leads(jury->study->comm))
+        return PARE_OK;
     return shelf_close(&shelf, add_notes(jury, &shelf, shapes, count, kls));
 }
 
 pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
                        double *kls) {
+    struct comm *comm = jury->study->comm;
     TRY(jury_recall(jury, shapes, count, kls));
     for (size_t first = 0, end = 0; first < count; first = end) {
         size_t unknown = 0;
-        while (end < count && unknown < MOST_AT_ONCE)
+        while (end < count && unknown < MOST_AT_ONCE * comm->size)
             unknown += isnan(kls[end++]) != 0;
+        /* No KL is below 0, so that can stand for another rank's. */
+        for (size_t i = first, index = 0; i < end; i++)
+            if (isnan(kls[i]) && !share_holds(rank_share(comm, unknown), index++))
+                kls[i] = 0;
         TRY(jury_try(jury, shapes + first, end - first, shared, kls + first));
+        TRY(comm_reduce(comm, kls + first, end - first, REDUCE_MAX));
         TRY(jury_note(jury, shapes + first, end - first, kls + first));
     }
     return PARE_OK;

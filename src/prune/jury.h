@@ -1,5 +1,6 @@
 /* The KL of shapes from the source, on held-out rows. Every verdict is noted in its stage's
  * manifest, so a search that is killed, or repeated for another target, replays itself at no cost.
+ * Ranks divide the shapes, so a verdict does not depend on their number.
  */
 #ifndef PARE_PRUNE_JURY_H
 #define PARE_PRUNE_JURY_H
@@ -33,7 +34,7 @@ pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t cou
                        double *kls);
 
 /* Its three steps: the KLs from the notes, with NaN for those that are not there; finding those;
- * and noting them. */
+ * and noting them. Only the second is one rank's own. */
 pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
                         double *kls);
 pare_status jury_try(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,

@@ -152,8 +152,8 @@ pare_status block_latency(double *milliseconds, struct study *study, const struc
     for (size_t i = 0; i < block->axis_count; i++)
         used += snprintf(key + used, sizeof key - (size_t)used, " %zu", block->axes[i].size);
     struct shelf shelf;
-    if (!json_is_number(json_field(study->latencies, key)))
+    if (comm_leads(study->comm) && !json_is_number(json_field(study->latencies, key)))
         TRY(shelf_close(&shelf, look_up(&shelf, study, block, key)));
     *milliseconds = json_number_value(json_field(study->latencies, key));
-    return PARE_OK;
+    return comm_broadcast(study->comm, milliseconds, sizeof *milliseconds, 0);
 }

@@ -7,7 +7,8 @@
 #include "store/folder.h"
 
 #define MEASURED_RUNGS 3
-#define FEW_RUNGS 6 /* where three axes multiply */
+#define FEW_RUNGS 6        /* where three axes multiply */
+#define BLOCKS_OF_A_RANK 2 /* in a round: neighbours, whose kinds and work often differ */
 #define MOST_TRIED (MAX_AXES * MEASURED_RUNGS + 1)
 
 static const struct rung *rung_of(const struct variants *variants, size_t variant, size_t axis) {
@@ -58,13 +59,20 @@ pare_status library_open(struct library *library, const struct search_task *task
     return PARE_OK;
 }
 
+/* The variants of one block that are judged. */
+struct trials {
+    size_t block, count;
+    struct shape shapes[MOST_TRIED];
+    double *kls, *rises[MOST_TRIED];
+};
+
+/* Blocks are scored in rounds, in which each rank takes some by itself. */
 struct scorer {
     struct library *library;
     const struct search_task *task;
-    /* Of one block: */
-    struct shape shapes[MOST_TRIED];
-    double kls[MOST_TRIED], *rises[MOST_TRIED];
-    size_t count;
+    struct trials *round;
+    double *kls;         /* [blocks of a round, MOST_TRIED] */
+    const char *scratch; /* this rank's folder */
     /* For distilling: the base's stream of the calibration rows, before a block and after it. */
     struct meter meter;
     struct course course;
@@ -74,21 +82,21 @@ struct scorer {
     struct ends ends;
 };
 
-static pare_status try_cut(struct scorer *s, size_t index, struct cut cut, double *rise) {
+static pare_status try_cut(const struct scorer *s, struct trials *t, struct cut cut, double *rise) {
     struct study *study = s->task->study;
-    if (study->options->distill_blocks && !cut.is_gone && !study->model->blocks[index]->part_count)
-        TRY(ARENA_PRINTF(&study->arena, cut.parcel, "%s/distilled/%zu", study->workplace,
-                         s->count));
-    TRY(shape_copy(&s->shapes[s->count], &s->library->base, &study->arena));
-    s->shapes[s->count].cuts[index] = cut;
-    s->rises[s->count++] = rise;
+    if (study->options->distill_blocks && !cut.is_gone &&
+        !study->model->blocks[t->block]->part_count)
+        TRY(ARENA_PRINTF(&study->arena, cut.parcel, "%s/distilled/%zu", s->scratch, t->count));
+    TRY(shape_copy(&t->shapes[t->count], &s->library->base, &study->arena));
+    t->shapes[t->count].cuts[t->block] = cut;
+    t->rises[t->count++] = rise;
     return PARE_OK;
 }
 
-static pare_status list_trials(struct scorer *s, size_t index) {
+static pare_status list_trials(const struct scorer *s, struct trials *t) {
     const struct study *study = s->task->study;
+    size_t index = t->block;
     const struct variants *variants = &s->library->blocks[index];
-    s->count = 0;
     for (size_t axis = 0; axis < study->model->blocks[index]->axis_count; axis++) {
         const struct ladder *ladder = &variants->ladders[axis];
         for (struct rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
@@ -98,12 +106,12 @@ static pare_status list_trials(struct scorer *s, size_t index) {
                                  .axes[s->library->base.is_solved][axis]
                                  .losses[rung->size];
             if (rung->is_measured)
-                TRY(try_cut(s, index, cut, &rung->kl));
+                TRY(try_cut(s, t, cut, &rung->kl));
         }
     }
     size_t last = variants->count - 1;
     variants->rises[last] = INFINITY;
-    return s->library->most_drops ? try_cut(s, index, variants->cuts[last], &variants->rises[last])
+    return s->library->most_drops ? try_cut(s, t, variants->cuts[last], &variants->rises[last])
                                   : PARE_OK;
 }
 
@@ -118,9 +126,8 @@ static pare_status approach(struct scorer *s, size_t index) {
     if (!s->course.walk.model) {
         s->meter = (struct meter){study->reporter, "distilling blocks", study->rows->tokens.count,
                                   walk_work(study->model, study->rows->tokens.count), 0};
-        TRY(study_need_fisher(study));
         TRY(course_open(&s->course, study->model, study->rows, study->rows->count,
-                        study->options->calibration.batch_size, &s->meter));
+                        study->options->calibration.batch_size, &s->meter, NULL));
         TRY(ends_open(&s->ends, study, &s->library->base));
         TRY(course_map(&s->course, &s->after, &s->course.source, s->ends.embedding_map,
                        s->ends.width));
@@ -145,24 +152,73 @@ static pare_status distill(struct scorer *s, const struct shape *shape, size_t i
     return carving_save(&s->carving, path);
 }
 
-static pare_status score_block(struct scorer *s, size_t index) {
-    const struct variants *variants = &s->library->blocks[index];
-    size_t axes = s->library->base.model->blocks[index]->axis_count;
-    TRY(list_trials(s, index));
-    TRY(jury_recall(s->task->quick, s->shapes, s->count, s->kls));
-    for (size_t i = 0; i < s->count; i++)
-        s->task->study->scored_variants += isnan(s->kls[i]) != 0;
-    for (size_t i = 0; i < s->count; i++)
-        if (isnan(s->kls[i]) && s->shapes[i].cuts[index].parcel)
-            TRY(carving_close(&s->carving, distill(s, &s->shapes[i], index)));
-    TRY(jury_judge(s->task->quick, s->shapes, s->count, index, s->kls));
-    for (size_t i = 0; i < s->count; i++)
-        *s->rises[i] = fmax(s->kls[i] - s->library->base_kl, 0);
+static bool awaits_distilling(const struct trials *t, size_t i) {
+    return isnan(t->kls[i]) && t->shapes[i].cuts[t->block].parcel;
+}
+
+/* No KL is below 0, so that stands for those that another rank will find. */
+static pare_status recall_block(const struct scorer *s, struct trials *t, bool is_own) {
+    struct study *study = s->task->study;
+    TRY(list_trials(s, t));
+    TRY(jury_recall(s->task->quick, t->shapes, t->count, t->kls));
+    for (size_t i = 0; i < t->count; i++) {
+        if (awaits_distilling(t, i))
+            TRY(study_need_fisher(study));
+        study->scored_variants += isnan(t->kls[i]) != 0;
+        t->kls[i] = is_own ? t->kls[i] : 0;
+    }
+    return PARE_OK;
+}
+
+static pare_status try_block(struct scorer *s, const struct trials *t) {
+    for (size_t i = 0; i < t->count; i++)
+        if (awaits_distilling(t, i))
+            TRY(carving_close(&s->carving, distill(s, &t->shapes[i], t->block)));
+    return jury_try(s->task->quick, t->shapes, t->count, t->block, t->kls);
+}
+
+static pare_status conclude_block(const struct scorer *s, const struct trials *t) {
+    const struct variants *variants = &s->library->blocks[t->block];
+    size_t axes = s->library->base.model->blocks[t->block]->axis_count;
+    TRY(jury_note(s->task->quick, t->shapes, t->count, t->kls));
+    for (size_t i = 0; i < t->count; i++)
+        *t->rises[i] = fmax(t->kls[i] - s->library->base_kl, 0);
     for (size_t axis = 0; axis < axes; axis++) {
         ladder_interpolate(&variants->ladders[axis]);
         for (size_t i = 0; i + 1 < variants->count; i++)
             variants->rises[i] += rung_of(variants, i, axis)->kl;
     }
+    return PARE_OK;
+}
+
+static pare_status score_round(struct scorer *s, size_t first, size_t count) {
+    struct comm *comm = s->task->study->comm;
+    struct range own = rank_share(comm, count);
+    for (size_t i = 0; i < count; i++) {
+        s->round[i] = (struct trials){first + i, .kls = s->kls + i * MOST_TRIED};
+        TRY(recall_block(s, &s->round[i], share_holds(own, i)));
+    }
+    for (size_t i = own.first; i < share_end(own); i++)
+        TRY(try_block(s, &s->round[i]));
+    TRY(comm_reduce(comm, s->kls, count * MOST_TRIED, REDUCE_MAX));
+    for (size_t i = 0; i < count; i++)
+        TRY(conclude_block(s, &s->round[i]));
+    return PARE_OK;
+}
+
+static pare_status score_blocks(struct scorer *s) {
+    struct study *study = s->task->study;
+    struct library *library = s->library;
+    size_t count = study->model->block_count, most = BLOCKS_OF_A_RANK * study->comm->size;
+    TRY(ARENA_ALLOC(&study->arena, s->round, most));
+    TRY(ARENA_ALLOC(&study->arena, s->kls, most * MOST_TRIED));
+    if (!comm_leads(study->comm))
+        TRY(ARENA_PRINTF(&study->arena, s->scratch, "%s/rank-%zu", study->workplace,
+                         study->comm->rank));
+    if (!shape_is_whole(&library->base))
+        TRY(jury_judge(s->task->quick, &library->base, 1, 0, &library->base_kl));
+    for (size_t first = 0; first < count; first += most)
+        TRY(score_round(s, first, size_min(most, count - first)));
     return PARE_OK;
 }
 
@@ -177,14 +233,11 @@ static size_t count_trials(const struct library *library) {
 }
 
 pare_status library_score(struct library *library, const struct search_task *task) {
-    struct scorer s = {library, task, .ends.room.backend = task->study->model->backend};
+    struct scorer s = {library, task, .scratch = task->study->workplace,
+                       .ends.room.backend = task->study->model->backend};
     jury_begin(task->quick, task->study->cache, "library", "scoring the library",
                count_trials(library));
-    pare_status status = PARE_OK;
-    if (!shape_is_whole(&library->base))
-        status = jury_judge(task->quick, &library->base, 1, 0, &library->base_kl);
-    for (size_t i = 0; status == PARE_OK && i < task->study->model->block_count; i++)
-        status = score_block(&s, i);
+    pare_status status = score_blocks(&s);
     room_leave(&s.ends.room, PARE_OK);
     activations_close(&s.before);
     activations_close(&s.after);

@@ -39,8 +39,10 @@ pare_status magnitudes_add(struct magnitudes *m, const float *values,
     return PARE_OK;
 }
 
-void magnitudes_finish(struct magnitudes *m, float *scores) {
+pare_status magnitudes_finish(struct magnitudes *m, float *scores) {
     end_row(m);
+    TRY(comm_reduce(m->study->comm, m->squared_means, m->columns, REDUCE_SUM));
     for (size_t i = 0; i < m->columns; i++)
         scores[i] = (float)sqrt(m->squared_means[i]);
+    return PARE_OK;
 }

@@ -27,6 +27,7 @@ pare_status magnitudes_open(struct magnitudes *m, const struct study *study, str
 pare_status magnitudes_add(struct magnitudes *m, const float *values,
                            const struct passage *passage);
 
-void magnitudes_finish(struct magnitudes *m, float *scores);
+/* Over the rows of all ranks. */
+pare_status magnitudes_finish(struct magnitudes *m, float *scores);
 
 #endif

@@ -35,7 +35,7 @@ static pare_status add_distance(struct observation *o, const struct passage *pas
 static pare_status find_shares(const struct observation *o) {
     const struct rows *rows = o->study->rows;
     size_t width = o->block->width;
-    for (size_t row = 0; row < rows->count; row++) {
+    for (size_t row = o->course->own.first; row < share_end(o->course->own); row++) {
         size_t tokens = row_length(rows, row);
         float *stream;
         TRY(stream_rows(&stream, &o->course->source, row_start(rows, row), tokens));
@@ -45,7 +45,7 @@ static pare_status find_shares(const struct observation *o) {
         TRY(PROFILE(o->room.backend, stream, tokens, width, NULL, o->squares,
                     .column_squares = o->findings->shares));
     }
-    return PARE_OK;
+    return ranks_sum(o->study->comm, o->findings->shares, width);
 }
 
 /* A channel of the stream costs what the others cannot make up for. */
@@ -87,16 +87,17 @@ static pare_status observe_input(struct observation *o) {
         TRY(regression_open(&inputs, &o->room, o->block->width, 0, o->course->longest));
         TRY(study_input_metric(&weights, &costs, o->study, o->index, &o->room));
     }
-    for (size_t row = 0; row < o->study->rows->count; row++) {
+    for (size_t row = o->course->own.first; row < share_end(o->course->own); row++) {
         struct passage passage;
         TRY(normalize_row(&stream, &passage, o, row));
         TRY(magnitudes_add(&magnitudes, o->rows, &passage));
         if (weights)
             TRY(regression_add(&inputs, o->rows, NULL, weights + passage.first, passage.tokens));
     }
-    magnitudes_finish(&magnitudes, o->findings->stream_scores);
+    TRY(magnitudes_finish(&magnitudes, o->findings->stream_scores));
     if (!weights)
         return PARE_OK;
+    TRY(regression_add_up(&inputs, o->study->comm));
     TRY(add_stream_losses(o, inputs.gram, costs));
     return gram_save(inputs.gram, o->study, o->index, STREAM_GRAM);
 }
@@ -120,6 +121,7 @@ pare_status observe_block(struct observation *o) {
     TRY(o->block->part_count ? observe_parts(o)
                              : inside_open(&watch.inside, o, &o->room, o->block));
     TRY(course_watch(o->course, &o->course->source, o->block, see_passage, &watch));
+    TRY(ranks_sum(o->study->comm, &o->findings->distance, 1));
     o->course->passed++;
     return o->block->part_count ? PARE_OK : inside_conclude(&watch.inside);
 }
@@ -155,7 +157,7 @@ pare_status observe_head(struct observation *o) {
     TRY(open_common(o));
     TRY(regression_open(&inputs, &o->room, width, 0, o->course->longest));
     TRY(fisher_token_weights(fisher, fisher_stream(fisher, o->index - 1), &o->room, &weights));
-    for (size_t row = 0; row < o->study->rows->count; row++) {
+    for (size_t row = o->course->own.first; row < share_end(o->course->own); row++) {
         struct passage passage;
         TRY(normalize_row(&stream, &passage, o, row));
         TRY(head_weights(o->room.backend, o->squares, weights + passage.first, stream,
@@ -163,6 +165,7 @@ pare_status observe_head(struct observation *o) {
         TRY(regression_add(&inputs, o->rows, NULL, o->squares, passage.tokens));
     }
     TRY(head_costs(&costs, o->study, &o->room));
+    TRY(regression_add_up(&inputs, o->study->comm));
     TRY(add_stream_losses(o, inputs.gram, costs));
     return gram_save(inputs.gram, o->study, o->index, STREAM_GRAM);
 }

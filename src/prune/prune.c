@@ -34,7 +34,8 @@ struct run {
     struct jury quick, full;
     struct shape shape, plain;
     size_t unnamed_drops;
-    struct workplace *workplace;
+    struct workplace *workplace; /* only the leader has it, and the rewrite */
+    char folder[PATH_MAX];
     struct row_set rows;
     struct rewrite rewrite;
     struct model *written;
@@ -232,7 +233,7 @@ static pare_status open_places(struct run *run) {
     uint64_t bytes = run->result->expected_disk_bytes - temporary_bytes(run);
     if (options->score_only && options->output)
         TRY(rewrite_begin_output(&run->rewrite, &rewrite, 0));
-    if ((run->study.cache = options->cache)) {
+    if (options->cache) {
         char path[PATH_MAX];
         TRY(path_join(path, options->cache, "stage"));
         TRY(folder_make_parents(path));
@@ -241,9 +242,32 @@ static pare_status open_places(struct run *run) {
     if (options->score_only)
         return PARE_OK;
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, bytes, run->request->reporter));
-    run->study.workplace = workplace_folder(run->workplace);
-    run->study.cache = options->cache ? options->cache : run->study.workplace;
     return workplace_reserve(run->workplace, "prune");
+}
+
+static pare_status find_places(struct run *run) {
+    struct study *study = &run->study;
+    TRY(ON_LEADER(study->comm, open_places(run)));
+    if (!study->options->score_only) {
+        TRY(workplace_name(run->folder, study->options->output));
+        TRY(ranks_check_folder(study->comm, study->workplace = run->folder));
+    }
+    study->cache = study->options->cache ? study->options->cache : study->workplace;
+    return ranks_check_folder(study->comm, study->cache);
+}
+
+/* Those of the rows count only on the leader, and the jury compares the shapes that the rest lead
+ * to. */
+static pare_status check_same_options(const struct run *run) {
+    const pare_prune_options *o = run->study.options;
+    return ranks_check_job(run->study.comm,
+                           json_pack("[i b o I I I I I b b b b b]", run->request->refit,
+                                     run->request->is_puzzle, json_printable(o->shape),
+                                     (json_int_t)o->seed, (json_int_t)o->calibration.batch_size,
+                                     (json_int_t)o->score_size, (json_int_t)o->widths.count,
+                                     (json_int_t)o->sweep.count, o->target_latency_ms.value > 0,
+                                     o->distill_blocks, o->score_only, o->no_verify, o->dry_run),
+                           "options");
 }
 
 static pare_status check_cache_space(const struct run *run) {
@@ -267,6 +291,7 @@ static pare_status gather_rows(struct run *run) {
                                          .wants_calibration = true,
                                          .wants_held_out = true,
                                          .reporter = request->reporter,
+                                         .comm = request->comm,
                                      }));
     run->result->calibration_rows = run->rows.calibration.count;
     run->result->calibration_tokens = run->rows.calibration.tokens.count;
@@ -293,7 +318,9 @@ static pare_status bind_job(struct run *run) {
         "precision", precision_name(study_precision(run)), "refit", !study->options->no_refit);
     if (!study->identity)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    return run->workplace ? workplace_take_over(run->workplace, "prune", study->identity) : PARE_OK;
+    return comm_agree(study->comm,
+                      run->workplace ? workplace_take_over(run->workplace, "prune", study->identity)
+                                     : PARE_OK);
 }
 
 static pare_status drop_unnamed(struct run *run, struct shape *shape) {
@@ -374,7 +401,20 @@ static pare_status study_and_score(struct run *run) {
     run->task.workings = json_pack("{si}", "version", SEARCH_VERSION);
     TRY(survey_run(&run->study));
     TRY(puzzle_score(&run->task));
-    return run->rewrite.output ? write_workings(run) : PARE_OK;
+    return comm_agree(run->study.comm, run->rewrite.output ? write_workings(run) : PARE_OK);
+}
+
+static pare_status write_output(struct run *run) {
+    struct rewrite_request rewrite = rewrite_of(run);
+    TRY(rewrite_begin_output(&run->rewrite, &rewrite, output_bytes(run)));
+    const char *folder = output_folder(run->rewrite.output);
+    TRY(write_pruned(folder, &run->study, &run->shape));
+    TRY(write_importance(folder, &run->study, &run->shape));
+    if (run->study.options->shape)
+        return PARE_OK;
+    if (json_object_update(run->task.workings, run->task.report) != 0)
+        return fail(PARE_NO_MEMORY, "out of memory while describing the search");
+    return write_workings(run);
 }
 
 static pare_status study_and_write(struct run *run) {
@@ -389,28 +429,20 @@ static pare_status study_and_write(struct run *run) {
     TRY(describe_shape(run, &run->shape));
     if (!options->shape)
         report_runtimes(run);
-    struct rewrite_request rewrite = rewrite_of(run);
-    TRY(rewrite_begin_output(&run->rewrite, &rewrite, output_bytes(run)));
-    const char *folder = output_folder(run->rewrite.output);
-    TRY(write_pruned(folder, &run->study, &run->shape));
-    TRY(write_importance(folder, &run->study, &run->shape));
-    if (options->shape)
-        return PARE_OK;
-    if (json_object_update(run->task.workings, run->task.report) != 0)
-        return fail(PARE_NO_MEMORY, "out of memory while describing the search");
-    return write_workings(run);
+    return ON_LEADER(run->study.comm, write_output(run));
 }
 
 static pare_status verify(struct run *run) {
     const struct prune_request *request = run->request;
     pare_prune_result *result = run->result;
-    TRY(rewrite_read_back(&run->written, &run->rewrite, request->options.output));
+    TRY(rewrite_read_back(&run->written, &run->rewrite, request->model, request->options.output,
+                          request->comm));
     result->bytes = tensor_set_file_bytes(run->written->checkpoint.tensors);
     if (request->options.no_verify)
         return PARE_OK;
     TRY(score_rows(&run->scores,
                    &(struct scoring_request){run->written, request->model, &run->rows.held_out,
-                                             "verifying", request->reporter}));
+                                             "verifying", request->reporter, request->comm}));
     result->verified_tokens = run->scores.predictions;
     result->kl = run->scores.divergence;
     result->top1_agreement = run->scores.top_agreement;
@@ -428,18 +460,25 @@ static json_t *describe_run(const struct run *run) {
         "verification", scores_describe(&run->scores));
 }
 
+static pare_status publish(struct run *run) {
+    if (run->rewrite.output)
+        TRY(rewrite_publish(&run->rewrite, "prune", describe_run(run)));
+    return run->workplace ? workplace_remove(run->workplace) : PARE_OK;
+}
+
 static pare_status execute(struct run *run) {
     struct backend *backend = run->study.model->backend;
+    TRY(check_same_options(run));
     TRY(plan(run));
     if (run->study.options->dry_run && run->study.options->target_latency_ms.value > 0)
         report(run->request->reporter, PARE_NOTE,
                "a dry run times nothing, so target-latency-ms is not checked");
     if (run->study.options->dry_run)
         return calibration_peek(&run->study.options->calibration);
-    TRY(open_places(run));
+    TRY(find_places(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));
-    TRY(check_cache_space(run));
+    TRY(ON_LEADER(run->study.comm, check_cache_space(run)));
     backend->precision = study_precision(run);
     bool only_scores = run->study.options->score_only;
     pare_status status = only_scores ? study_and_score(run) : study_and_write(run);
@@ -448,9 +487,7 @@ static pare_status execute(struct run *run) {
     run->result->scored_variants = run->study.scored_variants;
     if (!only_scores)
         TRY(verify(run));
-    if (run->rewrite.output)
-        TRY(rewrite_publish(&run->rewrite, "prune", describe_run(run)));
-    return run->workplace ? workplace_remove(run->workplace) : PARE_OK;
+    return ON_LEADER(run->study.comm, publish(run));
 }
 
 pare_status prune_model(const struct prune_request *request, pare_prune_result *result) {
@@ -461,7 +498,7 @@ pare_status prune_model(const struct prune_request *request, pare_prune_result *
         result,
         .inputs = {request->options.calibration.data, request->options.score_data,
                    request->options.cache},
-        .study = {request->model, &request->options, request->reporter,
+        .study = {request->model, &request->options, request->reporter, request->comm,
                   .rows = &run.rows.calibration, .held_out = &run.rows.held_out,
                   .serving_precision = request->model->backend->precision},
         .task = {&run.study, &run.dimensions, .quick = &run.quick, .full = &run.full,

@@ -22,6 +22,7 @@ struct prune_request {
     bool augments;           /* the calibration rows, with text that the model writes */
     const struct exam *exam; /* may be NULL */
     const pare_reporter *reporter;
+    struct comm *comm;
 };
 
 pare_status prune_model(const struct prune_request *request, pare_prune_result *result);

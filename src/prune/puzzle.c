@@ -141,8 +141,11 @@ static void state_scenario(struct puzzle *p, const struct costs *limits, size_t 
 static pare_status solve(double *kl, struct puzzle *p, struct finalists *finalists,
                          double start_kl) {
     size_t lists = p->problem.lists, choices = p->problem.choices;
-    bool found;
-    TRY(knapsack_solve(p->chosen, &found, &p->problem));
+    struct comm *comm = p->task->study->comm;
+    bool found = false;
+    TRY(ON_LEADER(comm, knapsack_solve(p->chosen, &found, &p->problem)));
+    TRY(comm_broadcast(comm, &found, sizeof found, 0));
+    TRY(comm_broadcast(comm, p->chosen, lists * sizeof *p->chosen, 0));
     *kl = found ? start_kl : INFINITY;
     if (!found)
         return PARE_OK;
@@ -265,7 +268,7 @@ static pare_status score_width(struct shelf *shelf, const struct search_task *ta
     TRY(ARENA_PRINTF(&study->arena, study->workplace, "%s/scratch", shelf->folder));
     TRY(library_open(&library, task, width));
     TRY(library_score(&library, task));
-    TRY(folder_remove(study->workplace));
+    TRY(ON_LEADER(study->comm, folder_remove(study->workplace)));
     return json_push(json_field(task->workings, "libraries"), library_describe(&library));
 }
 

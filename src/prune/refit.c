@@ -64,9 +64,9 @@ static pare_status compare_norms(struct halves *halves, struct refitter *r,
     TRY(halves_open(halves, &r->room, width, full, r->study->rows));
     TRY(ON_DEVICE(&r->room, wanted, longest * full));
     TRY(ON_DEVICE(&r->room, given, longest * width));
-    for (size_t row = 0; row < r->study->rows->count; row++)
+    for (size_t row = r->course.own.first; row < share_end(r->course.own); row++)
         TRY(add_norm_row(r, pair, halves, wanted, given, row));
-    return PARE_OK;
+    return halves_add_up(halves, r->study->comm);
 }
 
 static pare_status upload_gains(float **gains, struct room *room, const struct vector *norm) {
@@ -113,8 +113,8 @@ static pare_status fit_block(struct refitter *r, size_t index, const char *path)
     struct imitation task = {r->study, &r->carving, &r->course, &r->student, targets, next - 1};
     TRY(fit_writers(&task, &r->trial));
     if (r->tunes)
-        TRY(tune_carving(&task, TUNING_PASSES));
-    return carving_save(&r->carving, path);
+        TRY(ON_LEADER(r->study->comm, tune_carving(&task, TUNING_PASSES)));
+    return ON_LEADER(r->study->comm, carving_save(&r->carving, path));
 }
 
 /* The stream moves on through the saved block, so a resumed run sees what the first one saw. */
@@ -161,7 +161,7 @@ static pare_status fit_head(struct refitter *r, const char *path) {
         &halves, r,
         &(struct norm_pair){model->head, gains, ends->gains, ends->head_map, weights, true}));
     TRY(model->tied ? fit_gains(r, &halves) : fit_head_map(r, &halves));
-    return ends_save(ends, path);
+    return ON_LEADER(r->study->comm, ends_save(ends, path));
 }
 
 static pare_status start_streams(struct refitter *r) {
@@ -172,7 +172,7 @@ static pare_status start_streams(struct refitter *r) {
     /* The source's blocks run once, and the student's twice. */
     r->meter.work = 3 * walk_work(study->model, r->meter.tokens);
     TRY(course_open(&r->course, study->model, study->rows, study->rows->count,
-                    study->options->calibration.batch_size, &r->meter));
+                    study->options->calibration.batch_size, &r->meter, study->comm));
     TRY(ends_open(&r->ends, study, r->shape));
     return course_map(&r->course, &r->student, &r->course.source, r->ends.embedding_map,
                       r->shape->width);
@@ -188,7 +188,8 @@ static pare_status refit(struct refitter *r) {
                                    json_hash(shape_hash(shape, model->block_count)), "tunes",
                                    r->tunes)));
     TRY(ARENA_PRINTF(&study->arena, ends, "%s/ends", r->shelf.folder));
-    bool is_finished = path_is_file(ends), has_changed = shape->width < model->width;
+    bool is_finished, is_saved, has_changed = shape->width < model->width;
+    TRY(leader_finds(study->comm, &is_finished, path_is_file, ends));
     if (!is_finished)
         TRY(start_streams(r));
     for (size_t i = 0; i < model->block_count; i++) {
@@ -196,7 +197,8 @@ static pare_status refit(struct refitter *r) {
         if (shape->cuts[i].is_gone)
             continue;
         TRY(ARENA_PRINTF(&study->arena, path, "%s/block-%zu", r->shelf.folder, i));
-        if (has_changed && !is_finished && !path_is_file(path))
+        TRY(leader_finds(study->comm, &is_saved, path_is_file, path));
+        if (has_changed && !is_finished && !is_saved)
             TRY(carving_close(&r->carving, fit_block(r, i, path)));
         shape->cuts[i].parcel = has_changed ? path : NULL;
         if (!is_finished)

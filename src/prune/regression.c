@@ -32,6 +32,11 @@ pare_status regression_add(const struct regression *r, float *inputs, float *out
                     tokens, 1, .accumulate = true);
 }
 
+pare_status regression_add_up(const struct regression *r, struct comm *comm) {
+    TRY(ranks_sum(comm, r->gram, r->inputs * r->inputs));
+    return ranks_sum(comm, r->cross, r->outputs * r->inputs);
+}
+
 static pare_status solve_in(struct room *room, const struct regression *r, float damping) {
     float *factor;
     TRY(factor_square(&factor, room, r->gram, r->inputs, damping));
@@ -45,6 +50,11 @@ pare_status halves_open(struct halves *halves, struct room *room, size_t inputs,
     halves->middle = middle_token(rows);
     TRY(regression_open(&halves->of[0], room, inputs, outputs, longest));
     return regression_open(&halves->of[1], room, inputs, outputs, longest);
+}
+
+pare_status halves_add_up(const struct halves *halves, struct comm *comm) {
+    TRY(regression_add_up(&halves->of[0], comm));
+    return regression_add_up(&halves->of[1], comm);
 }
 
 pare_status halves_join(const struct halves *halves) {

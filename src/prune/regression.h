@@ -2,6 +2,7 @@
 #ifndef PARE_PRUNE_REGRESSION_H
 #define PARE_PRUNE_REGRESSION_H
 
+#include "comm/ranks.h"
 #include "fit/matrices.h"
 #include "model/narrowing.h"
 #include "text/tokens.h"
@@ -25,6 +26,9 @@ pare_status regression_open(struct regression *regression, struct room *room, si
 pare_status regression_add(const struct regression *regression, float *inputs, float *outputs,
                            const float *weights, size_t tokens);
 
+/* Once each rank has added its own tokens. */
+pare_status regression_add_up(const struct regression *regression, struct comm *comm);
+
 /* Two regressions of one kind, each on half of the rows. */
 struct halves {
     struct regression of[2];
@@ -41,6 +45,8 @@ pare_status halves_open(struct halves *halves, struct room *room, size_t inputs,
 static inline const struct regression *half_at(const struct halves *halves, size_t token) {
     return &halves->of[token >= halves->middle];
 }
+
+pare_status halves_add_up(const struct halves *halves, struct comm *comm);
 
 /* Adds the second half's sums to the first's. */
 pare_status halves_join(const struct halves *halves);

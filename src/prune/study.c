@@ -15,7 +15,7 @@ static pare_status locate(const struct study *study, struct shelf *shelf, const 
 pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
                              const char *stage, json_t *more) {
     TRY(locate(study, shelf, root, stage, more));
-    return shelf_take(shelf, study->reporter);
+    return comm_leads(study->comm) ? shelf_take(shelf, study->reporter) : PARE_OK;
 }
 
 pare_status study_cached_bytes(uint64_t *bytes, const struct study *study) {
@@ -35,8 +35,8 @@ pare_status study_need_fisher(struct study *study) {
     struct shelf shelf;
     pare_status status = study_open_shelf(study, &shelf, study->cache, FISHER_STAGE, json_object());
     if (status == PARE_OK) {
-        study->fisher =
-            (struct fisher){study->model, study->rows, study->options->seed, .has_removals = true};
+        study->fisher = (struct fisher){study->model, study->rows, study->options->seed,
+                                        .has_removals = true, .comm = study->comm};
         status = fisher_open(&study->fisher, shelf.folder, study->reporter);
     }
     return shelf_close(&shelf, status);

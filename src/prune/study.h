@@ -3,6 +3,7 @@
 #define PARE_PRUNE_STUDY_H
 
 #include "base/report.h"
+#include "comm/ranks.h"
 #include "fit/fisher.h"
 #include "pare/prune.h"
 #include "store/shelf.h"
@@ -14,6 +15,7 @@ struct study {
     struct model *model;
     const pare_prune_options *options; /* with their defaults */
     const pare_reporter *reporter;
+    struct comm *comm; /* its ranks all follow the search, and divide what it asks for */
     struct arena arena;
     const struct rows *rows, *held_out;
     size_t given_tokens; /* the first of `rows`, without those that a refit adds */
@@ -27,14 +29,15 @@ struct study {
     struct survey *survey;
 };
 
-/* `more` is what else decides the stage. It is taken over, as in shelf_locate. */
+/* `more` is what else decides the stage. It is taken over, as in shelf_locate. Only the leader
+ * takes the shelf and has its notes; the others learn its folder. */
 pare_status study_open_shelf(const struct study *study, struct shelf *shelf, const char *root,
                              const char *stage, json_t *more);
 
 /* Of the statistics that the cache holds already. */
 pare_status study_cached_bytes(uint64_t *bytes, const struct study *study);
 
-/* Measures it the first time. */
+/* Measures it the first time. All ranks call it together. */
 pare_status study_need_fisher(struct study *study);
 
 /* In host memory, for the normed stream that enters a block: how much each token counts, and what

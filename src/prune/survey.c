@@ -63,7 +63,7 @@ static pare_status open_course(struct surveyor *s) {
         (struct meter){study->reporter, "surveying", tokens, walk_work(study->model, tokens), 0};
     s->layer_start = SIZE_MAX;
     return course_open(&s->course, study->model, study->rows, study->rows->count,
-                       study->options->calibration.batch_size, &s->meter);
+                       study->options->calibration.batch_size, &s->meter, study->comm);
 }
 
 /* Brings the stream to a block, and keeps it as it entered that block's layer. */
@@ -100,14 +100,16 @@ static pare_status survey_block(struct surveyor *s, size_t index) {
     struct backend *backend = s->study->model->backend;
     struct record record;
     TRY(open_record(&record, s->study, index));
-    if (path_is_file(record.path))
+    bool found;
+    TRY(leader_finds(s->study->comm, &found, path_is_file, record.path));
+    if (found)
         return parcel_read(record.path, backend, record_contents, &record);
     struct observation o = {s->study,     &s->course,      index,
                             record.block, record.findings, .room = {.backend = backend}};
     pare_status status = room_leave(&o.room, observe(s, &o));
     block_unload(block_or_head(s->study->model, index), backend);
     TRY(status);
-    return parcel_write(record.path, backend, record_contents, &record);
+    return ON_LEADER(s->study->comm, parcel_write(record.path, backend, record_contents, &record));
 }
 
 /* Minitron gives the channels of all of Mamba's heads one order. */

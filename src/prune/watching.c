@@ -75,17 +75,26 @@ pare_status course_watch(const struct course *course, struct activations *stream
     return room_leave(&tap.room, run_block(&tap, &walker));
 }
 
+/* How many of the roster's tokens lie before a row. */
+static size_t listed_before(const struct roster *roster, const struct rows *rows, size_t row) {
+    size_t count = 0;
+    while (count < roster->count && roster->places[count] < row_start(rows, row))
+        count++;
+    return count;
+}
+
 static pare_status run_part(struct tap *tap, const struct course *course,
                             const struct roster *roster) {
     const struct block *part = tap->block;
     const uint32_t *places = roster->places;
-    size_t middle = middle_token(course->walk.rows);
+    const struct rows *rows = course->walk.rows;
+    size_t middle = middle_token(rows), end = listed_before(roster, rows, share_end(course->own));
     struct pass pass = {tap->room.backend, &tap->observer, .scratch = course->walker.scratch,
                         .replay = true};
     TRY(ON_DEVICE(&tap->room, pass.residual, course->longest * part->width));
     TRY(ON_DEVICE(&tap->room, tap->inner.values, course->longest * block_inner(part)));
-    for (size_t at = 0; at < roster->count; at += pass.tokens) {
-        pass.tokens = size_min(course->longest, roster->count - at);
+    for (size_t at = listed_before(roster, rows, course->own.first); at < end; at += pass.tokens) {
+        pass.tokens = size_min(course->longest, end - at);
         while (places[at] < middle && places[at + pass.tokens - 1] >= middle)
             pass.tokens--;
         tap->inner.tokens = 0;

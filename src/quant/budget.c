@@ -145,6 +145,7 @@ pare_status budget_price(struct budget *budget, enum layout layout, uint64_t *ou
 /* An expert that got too few tokens to be weighed adds nothing. */
 static pare_status measure_block(void *user, struct sweep *sweep, struct workbench *bench) {
     struct budget *budget = user;
+    const struct comm *comm = budget->plan->comm;
     struct statistics statistics;
     TRY(sensitivity_observe(sweep, bench, &statistics));
     for (size_t i = 0, group = 0; i < bench->block->linear_count; i++) {
@@ -155,7 +156,7 @@ static pare_status measure_block(void *user, struct sweep *sweep, struct workben
              choice++) {
             const struct scheme *scheme = scheme_of(budget, group, choice);
             double loss = 0;
-            if (scheme)
+            if (scheme && budget->trials++ % comm->size == comm->rank)
                 TRY(sensitivity_of(&loss, &statistics, i, scheme));
             budget->losses[group * budget->choices + choice] += loss;
         }
@@ -173,7 +174,8 @@ static pare_status measure(struct budget *budget, struct sweep *sweep) {
         if (block->part_count)
             TRY(walker_pass_block(&sweep->walker, block, NULL));
     }
-    return PARE_OK;
+    return comm_reduce(budget->plan->comm, budget->losses, budget->group_count * budget->choices,
+                       REDUCE_SUM);
 }
 
 static pare_status save_choice(const struct budget *budget, const char *path) {
@@ -220,22 +222,26 @@ static void report_choice(const struct budget *budget, const pare_reporter *repo
            8 * chosen_bytes(budget) / count_weights(budget));
 }
 
+static pare_status make_choice(struct budget *budget, const char *path) {
+    bool found;
+    TRY(knapsack_solve(budget->chosen, &found,
+                       &(struct knapsack){budget->group_count, budget->choices, budget->losses,
+                                          &(struct resource){budget->costs, budget->bytes}, 1}));
+    if (!found)
+        return fail(PARE_UNSUPPORTED, "CBC found no choice of formats within the target");
+    return save_choice(budget, path);
+}
+
 pare_status budget_choose(struct budget *budget, struct sweep *sweep, const char *folder) {
+    struct comm *comm = budget->plan->comm;
     char path[PATH_MAX];
+    bool is_saved;
     TRY(path_join(path, folder, CHOICE_FILE));
-    if (path_is_file(path)) {
-        TRY(load_choice(budget, path));
-    } else {
+    TRY(leader_finds(comm, &is_saved, path_is_file, path));
+    if (!is_saved)
         TRY(measure(budget, sweep));
-        bool found;
-        TRY(knapsack_solve(budget->chosen, &found,
-                           &(struct knapsack){budget->group_count, budget->choices, budget->losses,
-                                              &(struct resource){budget->costs, budget->bytes},
-                                              1}));
-        if (!found)
-            return fail(PARE_UNSUPPORTED, "CBC found no choice of formats within the target");
-        TRY(save_choice(budget, path));
-    }
+    TRY(ON_LEADER(comm, is_saved ? load_choice(budget, path) : make_choice(budget, path)));
+    TRY(comm_broadcast(comm, budget->chosen, budget->group_count * sizeof *budget->chosen, 0));
     assign(budget);
     report_choice(budget, sweep->reporter);
     return PARE_OK;

@@ -19,6 +19,7 @@ struct budget {
     double bytes;
     uint64_t growth_bytes; /* what the target may add to the plan that was priced */
     size_t *chosen;
+    size_t trials; /* of a format in a group, so far; the ranks take turns at them */
 };
 
 /* Leaves the plan with a mixture of all candidates, for a layout to be chosen by. */

@@ -63,14 +63,16 @@ static pare_status observe_head(struct statistics *statistics, struct workbench 
     const struct method *method = bench->plan->method;
     const struct block *head = bench->block;
     struct room *room = &bench->room;
-    size_t tokens = rows->tokens.count;
+    struct range chunks = rank_share(bench->plan->comm, divide_up(rows->tokens.count, END_CHUNK));
+    struct range own = {chunks.first * END_CHUNK, chunks.count * END_CHUNK};
+    size_t end = size_min(share_end(own), rows->tokens.count);
     float *normed;
     statistics->inputs->wants_square = method_needs_hessian(method);
     statistics->inputs->wants_channels = method->search == SEARCH_IMPORTANCE;
-    TRY(statistics_begin(statistics, room, rows, rows->count));
+    TRY(statistics_begin(statistics, room, rows, rows->count, own));
     TRY(ON_DEVICE(room, normed, END_CHUNK * head->width));
-    for (size_t first = 0; first < tokens; first += END_CHUNK) {
-        size_t count = size_min(END_CHUNK, tokens - first);
+    for (size_t first = own.first; first < end; first += END_CHUNK) {
+        size_t count = size_min(END_CHUNK, end - first);
         TRY(activations_fetch(stream, first, count));
         TRY(RUN(room->backend, rms_norm, normed, activations_at(stream, first), count,
                 block_norm(head, head->vectors)));
@@ -89,6 +91,8 @@ static pare_status round_ends(struct ledger *ledger, struct workbench *bench,
     TRY(statistics_open(&statistics, &bench->room, bench));
     if (plan_observes(plan, model->head))
         TRY(observe_head(&statistics, bench, stream, rows));
+    if (!comm_leads(plan->comm))
+        return PARE_OK;
     if (!plan->fates[head].input_kept)
         plan->layers[head].input =
             rounding_for_amax(plan->layers[head].input, statistics.inputs->amax);

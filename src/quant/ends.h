@@ -7,7 +7,7 @@
 #include "quant/fitter.h"
 #include "quant/ledger.h"
 
-/* The tokens that are fetched from the stream at a time. */
+/* The tokens that are fetched from the stream at a time: whole chunks of the statistics. */
 #define END_CHUNK ((size_t)512)
 
 /* Into the ledger's open entry. If the plan observes the head, `stream` is the last block's output.

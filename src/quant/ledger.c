@@ -160,7 +160,7 @@ static pare_status adopt(struct ledger *ledger, const char *folder) {
 pare_status ledger_resume(struct ledger *ledger, bool *found) {
     char folder[PATH_MAX], file[PATH_MAX];
     TRY(next_folder(folder, ledger, ""));
-    *found = path_is_folder(folder);
+    TRY(leader_finds(ledger->plan->comm, found, path_is_folder, folder));
     if (!*found)
         return PARE_OK;
     TRY(path_join(file, folder, SAFETENSORS_FILE));
@@ -180,6 +180,8 @@ pare_status ledger_begin(struct ledger *ledger) {
     const struct model *model = ledger->plan->model;
     struct block_range range = ledger_next(ledger);
     char folder[PATH_MAX];
+    if (!comm_leads(ledger->plan->comm))
+        return PARE_OK;
     TRY(next_folder(folder, ledger, ".new"));
     TRY(folder_remove(folder));
     if (mkdir(folder, 0777) != 0)
@@ -196,7 +198,7 @@ static pare_status put(struct ledger *ledger, const char *module, const char *pa
     char name[PATH_MAX];
     uint8_t run[64 * KIB];
     TRY(path_format(name, "%s.%s", module, part));
-    for (size_t at = 0; at < bytes; at += sizeof run) {
+    for (size_t at = 0; ledger->writer && at < bytes; at += sizeof run) {
         size_t count = size_min(sizeof run, bytes - at);
         TRY(RUN(ledger->plan->model->backend, download, run, (const uint8_t *)device + at, count));
         TRY(tensor_writer_append(ledger->writer, name, run, count));
@@ -225,10 +227,10 @@ pare_status ledger_put_vector(struct ledger *ledger, const struct vector *vector
                vector->stored.columns * sizeof(float));
 }
 
-pare_status ledger_commit(struct ledger *ledger) {
+static pare_status finish_entry(struct ledger *ledger, const char *folder) {
     const struct plan *plan = ledger->plan;
     struct block_range range = ledger_next(ledger);
-    char name[PATH_MAX], folder[PATH_MAX];
+    char name[PATH_MAX];
     for (size_t i = first_layer(plan->model, range.first); i < first_layer(plan->model, range.end);
          i++) {
         const struct stored_linear *layer = &plan->layers[i];
@@ -245,10 +247,14 @@ pare_status ledger_commit(struct ledger *ledger) {
     TRY(next_folder(name, ledger, ".new/" SAFETENSORS_FILE));
     TRY(seal_make(name, name));
     TRY(next_folder(name, ledger, ".new"));
-    TRY(next_folder(folder, ledger, ""));
     TRY(folder_sync(name));
-    if (rename(name, folder) != 0)
-        return fail_errno("cannot create %s", folder);
+    return rename(name, folder) == 0 ? PARE_OK : fail_errno("cannot create %s", folder);
+}
+
+pare_status ledger_commit(struct ledger *ledger) {
+    char folder[PATH_MAX];
+    TRY(next_folder(folder, ledger, ""));
+    TRY(ON_LEADER(ledger->plan->comm, finish_entry(ledger, folder)));
     return adopt(ledger, folder);
 }
 

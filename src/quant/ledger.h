@@ -1,5 +1,6 @@
 /* The finished blocks of a run, in its workplace. Each entry is a folder with a safetensors file,
- * which appears whole. A killed run goes on from them, and the output is put together from them. */
+ * which appears whole. A killed run goes on from them, and the output is put together from them.
+ * Of several ranks, the leader writes an entry and all read it. */
 #ifndef PARE_QUANT_LEDGER_H
 #define PARE_QUANT_LEDGER_H
 

@@ -52,8 +52,10 @@ static void list_tokens(struct parting *p, size_t part, size_t stand_ins) {
 
 static pare_status gather_stream(const struct parting *p, struct sweep *own) {
     const struct activations *all = &p->sweep->stream;
-    own->walk =
-        (struct walk){.model = own->plan->model, .rows = own->rows, .row_count = own->rows->count};
+    own->walk = (struct walk){.model = own->plan->model,
+                              .rows = own->rows,
+                              .row_count = own->rows->count,
+                              .comm = own->plan->comm};
     TRY(walker_open_empty(&own->walker, &own->walk, &own->stream));
     for (size_t row = 0; row < p->rows.count; row++) {
         size_t first = row_start(&p->rows, row), count = row_length(&p->rows, row);

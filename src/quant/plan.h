@@ -2,6 +2,7 @@
 #ifndef PARE_QUANT_PLAN_H
 #define PARE_QUANT_PLAN_H
 
+#include "comm/ranks.h"
 #include "model/model.h"
 #include "quant/formats.h"
 #include "quant/method.h"
@@ -21,13 +22,14 @@ struct plan {
     const pare_quantize_options *options;
     const struct formats *formats;
     const struct method *method;
+    struct comm *comm;
     /* They come with their formats, and get their scales and codes as the work goes on. */
     struct stored_linear *layers;
     struct layer_fate *fates;
     bool unties;
 };
 
-/* Comes with its first four fields. Tells of every layer that cannot have the format asked for. */
+/* Comes with its first five fields. Tells of every layer that cannot have the format asked for. */
 pare_status plan_layers(struct plan *plan, const pare_reporter *reporter);
 void plan_free(struct plan *plan);
 

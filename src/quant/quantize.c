@@ -25,8 +25,9 @@ struct run {
     struct budget budget;
     enum layout layout;
     struct rewrite rewrite;
-    uint64_t disk_bytes; /* of the output and the progress */
-    struct workplace *workplace;
+    uint64_t disk_bytes;         /* of the output and the progress */
+    struct workplace *workplace; /* only the leader has it, and the rewrite */
+    char folder[PATH_MAX];
     bool owns_progress; /* until then, what the workplace holds may be another job's */
     struct row_set rows;
     struct fisher fisher;
@@ -201,30 +202,40 @@ static pare_status gather_rows(struct run *run) {
                                          .options = &options->calibration,
                                          .augments = request->method.augments,
                                          .seed = options->seed,
-                                         .shelves = workplace_folder(run->workplace),
+                                         .shelves = run->folder,
                                          .wants_calibration = calibrates,
                                          .wants_held_out = verifies(request),
                                          .reporter = request->reporter,
+                                         .comm = request->comm,
                                      }));
     run->result->calibration_rows = run->rows.calibration.count;
     run->result->calibration_tokens = run->rows.calibration.tokens.count;
     return PARE_OK;
 }
 
+/* For a model that cannot be run. */
+static pare_status size_tensors(const struct run *run) {
+    pare_quantize_result *result = run->result;
+    struct tensor_set *written = NULL;
+    TRY(tensor_set_open(&written, output_folder(run->rewrite.output)));
+    result->bytes = tensor_set_file_bytes(written);
+    tensor_set_close(written);
+    result->bits_per_weight = 8 * (double)run->rewrite.writer->bytes / (double)result->parameters;
+    return PARE_OK;
+}
+
 static pare_status verify(struct run *run) {
     const struct quantize_request *request = run->request;
+    struct comm *comm = request->comm;
     pare_quantize_result *result = run->result;
     if (!model_can_run(request->model)) {
-        struct tensor_set *written = NULL;
-        TRY(tensor_set_open(&written, output_folder(run->rewrite.output)));
-        result->bytes = tensor_set_file_bytes(written);
-        tensor_set_close(written);
         result->parameters = request->model->parameters;
-        result->bits_per_weight =
-            8 * (double)run->rewrite.writer->bytes / (double)result->parameters;
-        return PARE_OK;
+        TRY(ON_LEADER(comm, size_tensors(run)));
+        TRY(comm_broadcast(comm, &result->bytes, sizeof result->bytes, 0));
+        return comm_broadcast(comm, &result->bits_per_weight, sizeof result->bits_per_weight, 0);
     }
-    TRY(rewrite_read_back(&run->written, &run->rewrite, request->options.output));
+    TRY(rewrite_read_back(&run->written, &run->rewrite, request->model, request->options.output,
+                          comm));
     result->bytes = tensor_set_file_bytes(run->written->checkpoint.tensors);
     result->parameters = run->written->parameters;
     result->bits_per_weight = model_bits_per_weight(run->written);
@@ -233,7 +244,7 @@ static pare_status verify(struct run *run) {
 
     TRY(score_rows(&run->scores,
                    &(struct scoring_request){run->written, request->model, &run->rows.held_out,
-                                             "verifying", request->reporter}));
+                                             "verifying", request->reporter, comm}));
     result->verified_tokens = run->scores.predictions;
     result->kl = run->scores.divergence;
     result->top1_agreement = run->scores.top_agreement;
@@ -288,6 +299,22 @@ static json_t *describe_run(const struct run *run) {
                   "verification", scores_describe(&run->scores)));
 }
 
+/* Those of the rows count only on the leader. */
+static pare_status check_same_options(const struct run *run) {
+    const pare_quantize_options *options = &run->request->options;
+    return ranks_check_job(run->request->comm,
+                           json_pack("[o s I b b]", describe_options(run), run->result->layout,
+                                     (json_int_t)options->calibration.batch_size,
+                                     options->no_verify, options->dry_run),
+                           "options");
+}
+
+static pare_status open_workplace(struct run *run) {
+    struct rewrite_request rewrite = rewrite_of(run);
+    TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, run->request->reporter));
+    return workplace_reserve(run->workplace, "quantize");
+}
+
 static pare_status bind_job(struct run *run) {
     const struct rows *rows = &run->rows.calibration;
     uint64_t hash;
@@ -308,7 +335,7 @@ static pare_status bind_job(struct run *run) {
 }
 
 static pare_status choose_formats(struct run *run, struct sweep sweep) {
-    pare_status status = budget_choose(&run->budget, &sweep, workplace_folder(run->workplace));
+    pare_status status = budget_choose(&run->budget, &sweep, run->folder);
     sweep_close(&sweep);
     TRY(status);
     if (run->layout != LAYOUT_GGUF &&
@@ -319,10 +346,11 @@ static pare_status choose_formats(struct run *run, struct sweep sweep) {
 
 static pare_status fill_ledger(struct run *run) {
     const struct quantize_request *request = run->request;
-    const char *folder = workplace_folder(run->workplace);
+    const char *folder = run->folder;
     const struct rows *rows = &run->rows.calibration;
     if (rows->count && (request->method.fisher || has_budget(&request->options))) {
-        run->fisher = (struct fisher){request->model, rows, .seed = request->options.seed};
+        run->fisher = (struct fisher){request->model, rows, .seed = request->options.seed,
+                                      .comm = request->comm};
         TRY(fisher_open(&run->fisher, folder, request->reporter));
     }
     struct sweep sweep = {
@@ -397,8 +425,14 @@ static pare_status write_output(struct run *run) {
                                                         : DEFAULT_SHARD_BYTES);
 }
 
+static pare_status publish(struct run *run) {
+    TRY(rewrite_publish(&run->rewrite, "quantize", describe_run(run)));
+    return workplace_remove(run->workplace);
+}
+
 static pare_status execute(struct run *run) {
     const struct quantize_request *request = run->request;
+    struct comm *comm = request->comm;
     const char *obstacle = request->model->obstacle;
     TRY(plan_layers(&run->plan, request->reporter));
     if (!model_can_run(request->model) &&
@@ -412,21 +446,21 @@ static pare_status execute(struct run *run) {
         TRY(budget_open(&run->budget, &run->plan));
     TRY(choose_layout(run));
     TRY(has_budget(&request->options) ? check_candidates(run) : size_output(run));
+    TRY(check_same_options(run));
     warn_of_source(run);
     warn_of_dropped_rounding(run);
     TRY(announce(run));
     if (request->options.dry_run)
         return calibration_peek(&request->options.calibration);
-    struct rewrite_request rewrite = rewrite_of(run);
-    TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, request->reporter));
-    TRY(workplace_reserve(run->workplace, "quantize"));
+    TRY(ON_LEADER(comm, open_workplace(run)));
+    TRY(workplace_name(run->folder, request->options.output));
+    TRY(ranks_check_folder(comm, run->folder));
     TRY(gather_rows(run));
-    TRY(bind_job(run));
+    TRY(ON_LEADER(comm, bind_job(run)));
     TRY(calibrate(run));
-    TRY(write_output(run));
+    TRY(ON_LEADER(comm, write_output(run)));
     TRY(verify(run));
-    TRY(rewrite_publish(&run->rewrite, "quantize", describe_run(run)));
-    return workplace_remove(run->workplace);
+    return ON_LEADER(comm, publish(run));
 }
 
 pare_status quantize_model(const struct quantize_request *request, pare_quantize_result *result) {
@@ -441,7 +475,8 @@ pare_status quantize_model(const struct quantize_request *request, pare_quantize
         .plan = {.model = request->model,
                  .options = &request->options,
                  .formats = &request->formats,
-                 .method = &request->method},
+                 .method = &request->method,
+                 .comm = request->comm},
     };
     pare_status status = execute(&run);
     workplace_explain_stop(run.workplace, status);

@@ -12,6 +12,7 @@ struct quantize_request {
     struct formats formats;
     struct method method;
     const pare_reporter *reporter;
+    struct comm *comm;
 };
 
 pare_status quantize_model(const struct quantize_request *request, pare_quantize_result *result);

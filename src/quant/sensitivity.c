@@ -19,10 +19,8 @@ pare_status sensitivity_observe(struct sweep *sweep, struct workbench *bench,
         statistics->inputs[i].wants_square = piece->token_weights && piece->fate->selected;
         statistics->inputs[i].sample_stride = tokens / SAMPLE_TOKENS | 1;
     }
-    TRY(statistics_begin(statistics, &bench->room, sweep->rows, sweep->rows->count));
     TRY(workbench_show_values(bench));
-    TRY(walker_run(&sweep->walker, bench->block, (struct leg){.observer = &statistics->observer}));
-    return statistics_end(statistics);
+    return statistics_take(statistics, &bench->room, &sweep->walker, (struct leg){0});
 }
 
 struct trial {

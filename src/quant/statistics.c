@@ -95,10 +95,12 @@ static pare_status see(struct observer *observer, const struct linear *first, co
                        size_t rows) {
     struct statistics *s = (struct statistics *)observer;
     struct input_statistics *input = &s->inputs[first - s->bench->block->linears];
-    size_t columns = input->columns;
+    size_t columns = input->columns, start = input->shown;
     TRY(raise_amax(s, &input->amax, values, rows * columns, "input", first));
-    for (size_t done = 0, count; input->chunk && done < rows; done += count) {
-        count = size_min(rows - done, CHUNK - input->waiting);
+    input->shown += rows;
+    for (size_t end = size_min(input->shown, s->own_end); input->chunk && input->tokens < end;) {
+        size_t done = input->tokens - start;
+        size_t count = size_min(end - input->tokens, CHUNK - input->waiting);
         TRY(REARRANGE(s->bench->room.backend, input->chunk + input->waiting * columns,
                       values + done * columns, count, columns, .subtract = false));
         input->waiting += count;
@@ -134,16 +136,22 @@ pare_status statistics_open(struct statistics *statistics, struct room *room,
     return PARE_OK;
 }
 
-static pare_status begin_input(struct input_statistics *input, struct room *room, size_t tokens) {
+static pare_status begin_input(struct input_statistics *input, struct room *room, size_t tokens,
+                               size_t first) {
     size_t columns = input->columns;
+    input->shown = first;
+    input->tokens = round_up(first, CHUNK);
     if (!input->wants_channels && !input->wants_square)
         return PARE_OK;
     TRY(ON_DEVICE(room, input->chunk, CHUNK * columns));
     TRY(ON_HOST(room, input->channel_amax, columns));
     TRY(ON_HOST(room, input->gram.diagonal, columns));
     if (input->sample_stride) {
-        TRY(ON_DEVICE(room, input->sample, divide_up(tokens, input->sample_stride) * columns));
-        TRY(ON_HOST(room, input->sample_weights, divide_up(tokens, input->sample_stride)));
+        size_t rows = divide_up(tokens, input->sample_stride);
+        TRY(ON_DEVICE(room, input->sample, rows * columns));
+        TRY(RUN(room->backend, clear, input->sample, rows * columns * sizeof(float)));
+        TRY(ON_HOST(room, input->sample_weights, rows));
+        input->sample_rows = divide_up(input->tokens, input->sample_stride);
     }
     if (!input->wants_square)
         return PARE_OK;
@@ -155,20 +163,53 @@ static pare_status begin_input(struct input_statistics *input, struct room *room
 }
 
 pare_status statistics_begin(struct statistics *statistics, struct room *room,
-                             const struct rows *rows, size_t count) {
+                             const struct rows *rows, size_t count, struct range own) {
     statistics->is_context = rows->is_context;
+    statistics->all_tokens = row_start(rows, count);
+    statistics->own_end = round_up(share_end(own), CHUNK);
     for (size_t i = 0; i < statistics->bench->block->linear_count; i++)
-        TRY(begin_input(&statistics->inputs[i], room, row_start(rows, count)));
+        TRY(begin_input(&statistics->inputs[i], room, statistics->all_tokens, own.first));
     return PARE_OK;
 }
 
+/* The sample has zeros where other ranks have filled it. */
+static pare_status add_up(const struct statistics *s, struct input_statistics *input) {
+    struct comm *comm = s->bench->plan->comm;
+    size_t columns = input->columns;
+    if (input->sample)
+        input->sample_rows = divide_up(s->all_tokens, input->sample_stride);
+    TRY(ranks_max(comm, &input->amax, 1));
+    TRY(ranks_max(comm, input->channel_amax, columns));
+    TRY(ranks_sum(comm, input->gram.diagonal, columns));
+    TRY(ranks_sum(comm, input->gram.square, columns * columns));
+    TRY(ranks_sum(comm, input->noise, columns));
+    TRY(ranks_sum(comm, input->sample, input->sample_rows * columns));
+    return ranks_sum(comm, input->sample_weights, input->sample_rows);
+}
+
 pare_status statistics_end(struct statistics *statistics) {
-    for (size_t i = 0; i < statistics->bench->block->linear_count; i++) {
+    size_t count = statistics->bench->block->linear_count;
+    TRY(ranks_max(statistics->bench->plan->comm, statistics->cache_amax, count));
+    for (size_t i = 0; i < count; i++) {
         struct input_statistics *input = &statistics->inputs[i];
         TRY(flush(statistics, input));
+        TRY(add_up(statistics, input));
         if (input->wants_square)
             TRY(read_diagonal(statistics->bench->room.backend, input->gram.diagonal,
                               input->gram.square, input->columns));
     }
     return PARE_OK;
+}
+
+pare_status statistics_take(struct statistics *statistics, struct room *room,
+                            const struct walker *walker, struct leg leg) {
+    const struct block *block = statistics->bench->block;
+    const struct rows *rows = walker->walk->rows;
+    TRY(statistics_begin(statistics, room, rows, leg.rows ? leg.rows : rows->count,
+                         walker_share(walker, block, leg)));
+    leg.observer = &statistics->observer;
+    for (size_t i = 0; i < block->linear_count; i++)
+        leg.grain = statistics->inputs[i].chunk ? CHUNK : leg.grain;
+    TRY(walker_run(walker, block, leg));
+    return statistics_end(statistics);
 }

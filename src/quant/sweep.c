@@ -24,7 +24,8 @@ pare_status sweep_open(struct sweep *sweep, const char *task) {
                                 .row_count = sweep->rows->count,
                                 .batch_rows = sweep->plan->options->calibration.batch_size,
                                 .meter = &sweep->meter,
-                                .fetch_tokens = END_CHUNK};
+                                .fetch_tokens = END_CHUNK,
+                                .comm = sweep->plan->comm};
     if (!tokens)
         return PARE_OK;
     TRY(meter_advance(&sweep->meter, 0));
@@ -54,10 +55,9 @@ static pare_status fold_block(struct sweep *sweep, struct workbench *bench, stru
         /* Odd, so that it meets the first token of a row as often as any other. */
         input->sample_stride = tokens / SAMPLE_TOKENS | 1;
     }
-    TRY(statistics_begin(&statistics, room, sweep->rows, rows));
     TRY(workbench_show_values(bench));
-    TRY(walker_run(&sweep->walker, block, (struct leg){&statistics.observer, true, rows}));
-    TRY(statistics_end(&statistics));
+    TRY(statistics_take(&statistics, room, &sweep->walker,
+                        (struct leg){.stays = true, .rows = rows}));
     for (size_t i = block->junction_count; i-- > 0;) {
         size_t place = (size_t)(block->junctions[i].readers - block->linears);
         struct input_statistics *input = &statistics.inputs[place];
@@ -98,12 +98,10 @@ static pare_status observe(struct sweep *sweep, struct workbench *bench,
             (input_amax[i] > 0 || !format_has_scale(piece->target->input.format)))
             input->rounded = rounding_for_amax(piece->target->input, 2 * input_amax[i]);
     }
-    TRY(statistics_begin(statistics, &bench->room, sweep->rows, sweep->rows->count));
     TRY(follows_quantized(sweep->plan) ? workbench_show_values(bench)
                                        : block_load(bench->block, bench->room.backend));
-    TRY(walker_run(&sweep->walker, bench->block,
-                   (struct leg){&statistics->observer, follows_quantized(sweep->plan), 0}));
-    return statistics_end(statistics);
+    return statistics_take(statistics, &bench->room, &sweep->walker,
+                           (struct leg){.stays = follows_quantized(sweep->plan)});
 }
 
 /* Least squares from the rounded inputs to the exact outputs. It turns the weights away from the
@@ -130,9 +128,35 @@ static pare_status refit(struct room *room, struct piece *pieces, size_t count,
     return PARE_OK;
 }
 
+/* Ranks take turns at the linears. Tuning goes row by row and needs all codes, so it leaves the
+ * block to the leader. */
+static size_t rounder_of(const struct plan *plan, const struct piece *piece, bool tunes) {
+    return tunes ? 0 : piece->linear->index % plan->comm->size;
+}
+
+static pare_status collect_codes(const struct workbench *bench) {
+    const struct plan *plan = bench->plan;
+    for (size_t i = 0; i < bench->block->linear_count; i++) {
+        const struct piece *piece = &bench->pieces[i];
+        struct weights codes = piece_codes(piece);
+        enum setback *setback = &plan->fates[piece->linear->index].setback;
+        size_t from = rounder_of(plan, piece, false);
+        if (!piece->work.values)
+            continue;
+        TRY(comm_broadcast(plan->comm, setback, sizeof *setback, from));
+        TRY(comm_broadcast(plan->comm, piece->work.codes, weights_code_bytes(&codes), from));
+        TRY(comm_broadcast(plan->comm, piece->work.block_scales, weights_scale_bytes(&codes),
+                           from));
+        if (plan->options->keep_latents)
+            TRY(comm_broadcast(plan->comm, piece->work.values,
+                               codes.rows * codes.columns * sizeof(float), from));
+    }
+    return PARE_OK;
+}
+
 /* Runtimes fuse a group into one matrix, with one scale for its weights and one for its input. */
 static pare_status round_group(struct sweep *sweep, struct room *room, struct piece *pieces,
-                               size_t count, const struct input_statistics *input) {
+                               size_t count, const struct input_statistics *input, bool tunes) {
     const struct method *method = sweep->plan->method;
     struct fitter fitter = {
         .room = room,
@@ -152,7 +176,8 @@ static pare_status round_group(struct sweep *sweep, struct room *room, struct pi
             continue;
         piece->work.rounding = piece->target->weights.rounding =
             rounding_for_method(piece->work.rounding, method, amax);
-        TRY(round_layer(&fitter, &piece->work));
+        if (rounder_of(sweep->plan, piece, tunes) == sweep->plan->comm->rank)
+            TRY(round_layer(&fitter, &piece->work));
     }
     sweep->plan->fates[pieces->linear->index].setback = fitter.setback;
     return PARE_OK;
@@ -244,6 +269,8 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
         TRY(sweep_fold(sweep, bench, input_amax));
         TRY(observe(sweep, bench, &statistics, input_amax));
     }
+    if (tunes && !comm_leads(plan->comm))
+        return PARE_OK;
     TRY(settle_inputs(bench, &statistics));
     if (tunes)
         TRY(prepare_tuning(tuner, bench, sweep->fisher));
@@ -252,10 +279,10 @@ static pare_status quantize_block(struct sweep *sweep, struct workbench *bench,
         count = group_size(plan->model, block->linears[i].index);
         if (tunes)
             TRY(tune_from(tuner, bench, i));
-        TRY(room_leave(&room,
-                       round_group(sweep, &room, &bench->pieces[i], count, &statistics.inputs[i])));
+        TRY(room_leave(&room, round_group(sweep, &room, &bench->pieces[i], count,
+                                          &statistics.inputs[i], tunes)));
     }
-    return PARE_OK;
+    return tunes ? PARE_OK : collect_codes(bench);
 }
 
 static pare_status load_vector(const struct ledger *ledger, size_t block, struct vector *vector) {

@@ -16,7 +16,8 @@ struct dump {
     const struct dump_request *request;
     const char *inputs[4];
     struct logit_manifest manifest;
-    struct workplace *workplace;
+    struct workplace *workplace; /* only the leader has it, and the output */
+    char folder[PATH_MAX];
     struct corpora corpora;
     struct output *output;
 };
@@ -120,16 +121,23 @@ static pare_status open_workplace(struct dump *dump) {
 static pare_status read_rows(struct dump *dump) {
     const struct dump_request *request = dump->request;
     struct corpora *corpora = &dump->corpora;
+    struct comm *comm = request->comm;
+    /* The text that the teacher writes is the leader's to write, and the others then find it. */
+    bool is_written = !request->options.data.data || request->options.data.teacher_tokens;
+    if (is_written && !comm_leads(comm))
+        TRY(comm_barrier(comm));
     TRY(training_data(corpora, &(struct data_request){
                                    .options = request->options.data,
                                    .model = request->teacher,
                                    .tokenizer = request->tokenizer,
                                    .teacher = request->teacher,
                                    .default_rows = DEFAULT_WRITTEN_ROWS,
-                                   .folder = workplace_folder(dump->workplace),
+                                   .folder = dump->folder,
                                    .seed = request->options.seed,
                                    .reporter = request->reporter,
                                }));
+    if (is_written && comm_leads(comm))
+        TRY(comm_barrier(comm));
     size_t longest = size_max(corpus_size(corpora->training).longest_row,
                               corpus_size(corpora->held_out).longest_row);
     size_t entries = dump->manifest.layout.most_entries;
@@ -141,18 +149,20 @@ static pare_status read_rows(struct dump *dump) {
     model_check_context(request->teacher, longest, request->reporter);
     json_t *rows = json_pack("{so so}", "training rows", json_hash(corpus_hash(corpora->training)),
                              "held-out rows", json_hash(corpus_hash(corpora->held_out)));
-    pare_status status = workplace_bind(dump->workplace, "rows", rows);
+    pare_status status = ranks_check_job(comm, json_incref(rows), "data");
+    if (status == PARE_OK)
+        status = ON_LEADER(comm, workplace_bind(dump->workplace, "rows", rows));
     json_decref(rows);
     return status;
 }
 
 /* The shards stay in the workplace too, until the output is safe. */
-static pare_status publish(struct dump *dump) {
+static pare_status publish(struct dump *dump, pare_logits_result *result) {
     TRY(begin_output(dump));
     const char *folder = output_folder(dump->output);
     for (size_t i = 0; i < dump->manifest.shard_count; i++) {
         char from[PATH_MAX], to[PATH_MAX];
-        TRY(logit_shard_path(from, workplace_folder(dump->workplace), i));
+        TRY(logit_shard_path(from, dump->folder, i));
         TRY(logit_shard_path(to, folder, i));
         if (link(from, to) != 0)
             TRY(file_copy(to, from));
@@ -161,23 +171,40 @@ static pare_status publish(struct dump *dump) {
     TRY(output_publish(dump->output));
     output_close(dump->output);
     dump->output = NULL;
-    return workplace_remove(dump->workplace);
+    TRY(workplace_remove(dump->workplace));
+    return summarize(result, &dump->manifest, dump->request->options.output);
 }
 
-static pare_status run(struct dump *dump, pare_logits_result *result) {
-    const struct dump_request *request = dump->request;
-    const pare_logits_options *options = &request->options;
-    TRY(describe_job(&dump->manifest.job, request));
+/* Opens the workplace, unless the cache is there already. */
+static pare_status reuse_or_open(struct dump *dump, pare_logits_result *result) {
+    const pare_logits_options *options = &dump->request->options;
     if (dump_may_be_finished(options->output)) {
         pare_status status = reuse_finished(dump, result);
         if (status == PARE_OK || !options->overwrite)
             return status;
     }
-    TRY(open_workplace(dump));
+    return open_workplace(dump);
+}
+
+static pare_status make_cache(struct dump *dump, pare_logits_result *result) {
+    const struct dump_request *request = dump->request;
+    TRY(workplace_name(dump->folder, request->options.output));
+    TRY(ranks_check_folder(request->comm, dump->folder));
     TRY(read_rows(dump));
-    TRY(dump_shards(&dump->manifest, workplace_folder(dump->workplace), &dump->corpora, request));
-    TRY(publish(dump));
-    return summarize(result, &dump->manifest, options->output);
+    TRY(dump_shards(&dump->manifest, dump->folder, &dump->corpora, request));
+    return ON_LEADER(request->comm, publish(dump, result));
+}
+
+static pare_status run(struct dump *dump, pare_logits_result *result) {
+    struct comm *comm = dump->request->comm;
+    TRY(describe_job(&dump->manifest.job, dump->request));
+    TRY(ranks_check_job(comm, json_incref(dump->manifest.job), "options or files"));
+    TRY(ON_LEADER(comm, reuse_or_open(dump, result)));
+    bool has_work = dump->workplace;
+    TRY(comm_broadcast(comm, &has_work, sizeof has_work, 0));
+    if (has_work)
+        TRY(make_cache(dump, result));
+    return comm_broadcast(comm, result, sizeof *result, 0);
 }
 
 pare_status dump_logits(const struct dump_request *request, pare_logits_result *result) {

@@ -2,6 +2,7 @@
 #ifndef PARE_TRAIN_LOGIT_DUMP_H
 #define PARE_TRAIN_LOGIT_DUMP_H
 
+#include "comm/ranks.h"
 #include "model/model.h"
 #include "pare/logits.h"
 #include "text/tokenizer.h"
@@ -13,6 +14,7 @@ struct dump_request {
      * the vocabulary. */
     pare_logits_options options;
     const pare_reporter *reporter;
+    struct comm *comm;
 };
 
 /* Whether `output` may be a finished cache, which only dump_logits can tell from another. */

@@ -1,6 +1,9 @@
 /* Rows go through the teacher in waves, and a wave's blocks are appended to its shard at once. The
  * rows alone decide where blocks, waves and shards end. So the shards are all the state there is: a
- * run that resumes keeps the waves whose blocks are sound, and computes the rest as before. */
+ * run that resumes keeps the waves whose blocks are sound, and computes the rest as before.
+ *
+ * When the leader computes a wave, each other rank computes one of those that follow, and sends its
+ * blocks. So the shards are the same on any number of ranks. */
 #include "train/logit_dump_shards.h"
 
 #include <fcntl.h>
@@ -22,6 +25,15 @@ struct wave {
     size_t row_count, row_capacity;
 };
 
+/* From the leader to the others: where the wave that it computes begins. */
+struct order {
+    size_t row; /* NO_MORE_ROWS dismisses them */
+    size_t held_out;
+};
+
+#define NO_MORE_ROWS SIZE_MAX
+#define SPOOL_FILE "the temporary file of logits"
+
 struct dumper {
     const struct dump_request *request;
     const char *folder;
@@ -35,6 +47,8 @@ struct dumper {
     struct meter meter;
     pare_reporter patient; /* lets a wave finish */
     bool stopping;
+    struct byte_buffer *ahead; /* each rank's blocks from the last order */
+    size_t next_ahead;         /* the rank that has the next wave, unless it is past the last */
 };
 
 static bool note_progress(void *user, const pare_progress *progress) {
@@ -143,13 +157,7 @@ static pare_status stop_if_asked(const struct dumper *dumper) {
 }
 
 static pare_status compute_wave(struct dumper *dumper) {
-    const struct logit_totals *done = &dumper->manifest->totals;
     const struct rows *rows = &dumper->wave.sequences.rows;
-    dumper->meter.done = work_of(dumper, done->tokens, done->targets);
-    if (!dumper->head.model)
-        TRY(start_computing(dumper));
-    TRY(meter_advance(&dumper->meter, 0));
-    TRY(stop_if_asked(dumper));
     activations_close(&dumper->activations);
     TRY(walk_rows(&(struct walk){.model = dumper->request->teacher,
                                  .rows = rows,
@@ -158,6 +166,53 @@ static pare_status compute_wave(struct dumper *dumper) {
                                  .fetch_tokens = dumper->head.chunk},
                   &dumper->activations));
     return write_blocks(dumper);
+}
+
+/* Also passes on any rank's wish to stop. */
+static pare_status collect_waves(struct dumper *dumper) {
+    struct comm *comm = dumper->request->comm;
+    double stopping = dumper->stopping;
+    TRY(comm_reduce(comm, &stopping, 1, REDUCE_MAX));
+    dumper->stopping = stopping > 0;
+    for (size_t rank = 1; rank < comm->size; rank++) {
+        struct byte_buffer *blocks = &dumper->ahead[rank];
+        blocks->size = dumper->file.offset;
+        TRY(comm_broadcast(comm, &blocks->size, sizeof blocks->size, rank));
+        TRY(RESERVE(blocks->data, blocks->capacity, blocks->size));
+        if (rank == comm->rank)
+            TRY(file_read_at(dumper->file.fd, blocks->data, blocks->size, 0, SPOOL_FILE));
+        TRY(comm_broadcast(comm, blocks->data, blocks->size, rank));
+    }
+    dumper->next_ahead = 1;
+    return PARE_OK;
+}
+
+static pare_status show_totals(struct dumper *dumper) {
+    const struct logit_totals *done = &dumper->manifest->totals;
+    dumper->meter.done = work_of(dumper, done->tokens, done->targets);
+    return meter_advance(&dumper->meter, 0);
+}
+
+static pare_status lead_waves(struct dumper *dumper, size_t row) {
+    struct order order = {row, last_shard(dumper)->held_out};
+    if (!dumper->head.model)
+        TRY(start_computing(dumper));
+    TRY(show_totals(dumper));
+    TRY(stop_if_asked(dumper));
+    TRY(comm_broadcast(dumper->request->comm, &order, sizeof order, 0));
+    TRY(compute_wave(dumper));
+    return collect_waves(dumper);
+}
+
+/* Another rank's blocks are checked and counted as an earlier run's would be. */
+static pare_status append_wave(struct dumper *dumper, const struct byte_buffer *blocks) {
+    struct shard_file *file = &dumper->file;
+    bool is_whole;
+    TRY(file_write_at(file->fd, blocks->data, blocks->size, file->offset, file->path));
+    file->size = file->offset + blocks->size;
+    TRY(recover_wave(dumper, &is_whole));
+    return is_whole ? show_totals(dumper)
+                    : fail(PARE_IO_ERROR, "%s does not hold what was just written", file->path);
 }
 
 static pare_status fill_shard(struct dumper *dumper, const struct corpus *corpus, size_t *row) {
@@ -169,6 +224,7 @@ static pare_status fill_shard(struct dumper *dumper, const struct corpus *corpus
     file->offset = 0;
     size_t end = dumper->manifest->totals.tokens + SHARD_TOKENS;
     while (*row < corpus_size(corpus).rows && dumper->manifest->totals.tokens < end) {
+        size_t first = *row, rank = dumper->next_ahead++;
         bool recovered;
         TRY(read_wave(dumper, corpus, row));
         TRY(recover_wave(dumper, &recovered));
@@ -178,20 +234,27 @@ static pare_status fill_shard(struct dumper *dumper, const struct corpus *corpus
         file->size = file->offset;
         if (ftruncate(file->fd, (off_t)file->size) != 0)
             return fail_errno("cannot write %s", file->path);
-        TRY(compute_wave(dumper));
+        TRY(rank < dumper->request->comm->size ? append_wave(dumper, &dumper->ahead[rank])
+                                               : lead_waves(dumper, first));
     }
     return ftruncate(file->fd, (off_t)file->offset) == 0
                ? PARE_OK
                : fail_errno("cannot write %s", file->path);
 }
 
+static pare_status add_shard(struct logit_manifest *manifest, bool held_out) {
+    TRY(RESERVE(manifest->shards, manifest->shard_capacity, manifest->shard_count + 1));
+    manifest->shards[manifest->shard_count++] = (struct logit_shard){.held_out = held_out};
+    return PARE_OK;
+}
+
 static pare_status write_corpus(struct dumper *dumper, const struct corpus *corpus, bool held_out) {
     struct logit_manifest *manifest = dumper->manifest;
     struct shard_file *file = &dumper->file;
+    dumper->next_ahead = dumper->request->comm->size;
     for (size_t row = 0; row < corpus_size(corpus).rows;) {
         TRY(logit_shard_path(file->path, dumper->folder, manifest->shard_count));
-        TRY(RESERVE(manifest->shards, manifest->shard_capacity, manifest->shard_count + 1));
-        manifest->shards[manifest->shard_count++] = (struct logit_shard){.held_out = held_out};
+        TRY(add_shard(manifest, held_out));
         if ((file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) < 0)
             return fail_errno("cannot create %s", file->path);
         pare_status status = fill_shard(dumper, corpus, &row);
@@ -202,6 +265,42 @@ static pare_status write_corpus(struct dumper *dumper, const struct corpus *corp
         TRY(status);
     }
     return PARE_OK;
+}
+
+static pare_status lead(struct dumper *dumper, const struct corpora *corpora) {
+    struct order order = {.row = NO_MORE_ROWS};
+    TRY(write_corpus(dumper, corpora->training, false));
+    TRY(write_corpus(dumper, corpora->held_out, true));
+    return comm_broadcast(dumper->request->comm, &order, sizeof order, 0);
+}
+
+/* Rank r takes the r-th wave after the leader's, if the rows reach so far. */
+static pare_status obey(struct dumper *dumper, const struct corpora *corpora) {
+    struct comm *comm = dumper->request->comm;
+    for (struct order order;;) {
+        TRY(comm_broadcast(comm, &order, sizeof order, 0));
+        if (order.row == NO_MORE_ROWS)
+            return PARE_OK;
+        const struct corpus *corpus = order.held_out ? corpora->held_out : corpora->training;
+        size_t waves = 0;
+        for (; waves <= comm->rank && order.row < corpus_size(corpus).rows; waves++)
+            TRY(read_wave(dumper, corpus, &order.row));
+        dumper->file.offset = 0;
+        if (waves > comm->rank)
+            TRY(compute_wave(dumper));
+        TRY(collect_waves(dumper));
+    }
+}
+
+/* Its one shard is a nameless file, which each wave overwrites. */
+static pare_status follow(struct dumper *dumper, const struct corpora *corpora) {
+    TRY(dump_head_open(&dumper->head, dumper->request->teacher, &dumper->request->options));
+    TRY(add_shard(dumper->manifest, false));
+    TRY(path_format(dumper->file.path, SPOOL_FILE));
+    TRY(file_create_nameless(&dumper->file.fd, SPOOL_FILE));
+    pare_status status = obey(dumper, corpora);
+    close(dumper->file.fd);
+    return status;
 }
 
 pare_status dump_shards(struct logit_manifest *manifest, const char *folder,
@@ -220,9 +319,11 @@ pare_status dump_shards(struct logit_manifest *manifest, const char *folder,
     };
     dumper.meter = (struct meter){&dumper.patient, "running the teacher", dumper.total.tokens,
                                   work_of(&dumper, dumper.total.tokens, dumper.total.targets), 0};
-    pare_status status = write_corpus(&dumper, corpora->training, false);
-    if (status == PARE_OK)
-        status = write_corpus(&dumper, corpora->held_out, true);
+    TRY(ALLOC(dumper.ahead, request->comm->size));
+    pare_status status = (comm_leads(request->comm) ? lead : follow)(&dumper, corpora);
+    for (size_t i = 0; i < request->comm->size; i++)
+        mem_free(dumper.ahead[i].data);
+    mem_free(dumper.ahead);
     activations_close(&dumper.activations);
     dump_head_close(&dumper.head);
     logit_block_free(&dumper.block);

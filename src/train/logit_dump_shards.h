@@ -6,7 +6,7 @@
 #include "train/logit_manifest.h"
 
 /* Keeps whatever an earlier call with the same rows has finished in `folder`. `manifest` comes
- * with its layout, and gets the shards and the totals. */
+ * with its layout, and the leader's gets the shards and the totals. */
 pare_status dump_shards(struct logit_manifest *manifest, const char *folder,
                         const struct corpora *corpora, const struct dump_request *request);
 
