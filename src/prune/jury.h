@@ -1,5 +1,6 @@
 /* The KL of shapes from the source, on held-out rows. Every verdict is noted in its stage's
  * manifest, so a search that is killed, or repeated for another target, replays itself at no cost.
+ * Ranks divide the shapes, so a verdict does not depend on their number.
  */
 #ifndef PARE_PRUNE_JURY_H
 #define PARE_PRUNE_JURY_H
@@ -32,9 +33,14 @@ pare_status jury_end(const struct jury *jury);
 pare_status jury_judge(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
                        double *kls);
 
-/* The same from the notes alone. A KL that is not there is NaN. */
+/* Its three steps: the KLs from the notes, with NaN for those that are not there; finding those;
+ * and noting them. Only the second is one rank's own. */
 pare_status jury_recall(const struct jury *jury, const struct shape *shapes, size_t count,
                         double *kls);
+pare_status jury_try(struct jury *jury, const struct shape *shapes, size_t count, size_t shared,
+                     double *kls);
+pare_status jury_note(struct jury *jury, const struct shape *shapes, size_t count,
+                      const double *kls);
 
 void jury_close(struct jury *jury);
 
