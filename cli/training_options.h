@@ -65,11 +65,15 @@
 
 #define PARALLEL_OPTIONS(type)                                                                     \
     OWN_OPTION(type, "backend", "NAME", parallel.backend, OPTION_TEXT,                             \
-               "under mpirun or srun: ddp (default), zero1 or fsdp"),                              \
-        OWN_OPTION(type, "tp", "N", parallel.tp, OPTION_COUNT, "ranks that divide each layer"),    \
-        OWN_OPTION(type, "cp", "N", parallel.cp, OPTION_COUNT, "ranks that divide each row"),      \
-        OWN_OPTION(type, "pp", "N", parallel.pp, OPTION_COUNT, "ranks that divide the layers"),    \
-        OWN_OPTION(type, "ep", "N", parallel.ep, OPTION_COUNT, "ranks that divide the experts")
+               "how the ranks of mpirun or srun shard: ddp (default), zero1, fsdp"),               \
+        OWN_OPTION(type, "tp", "N", parallel.tp, OPTION_COUNT,                                     \
+                   "ranks that divide each layer (default 1)"),                                    \
+        OWN_OPTION(type, "cp", "N", parallel.cp, OPTION_COUNT,                                     \
+                   "ranks that divide each row (default 1)"),                                      \
+        OWN_OPTION(type, "pp", "N", parallel.pp, OPTION_COUNT,                                     \
+                   "pipeline stages (default 1); tp * cp * pp must divide the ranks"),             \
+        OWN_OPTION(type, "ep", "N", parallel.ep, OPTION_COUNT,                                     \
+                   "ranks of a stage that divide the experts (default 1)")
 
 #define CHECKPOINT_OPTIONS(type)                                                                   \
     OWN_OPTION(type, "eval-every", "N", eval_every, OPTION_COUNT,                                  \

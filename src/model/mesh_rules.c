@@ -36,6 +36,9 @@ static pare_status check_tensor_axis(const struct mesh_demand *demand, const str
     for (size_t i = 0; i < block->linear_count; i++) {
         const struct stored_linear *linear = &block->linears[i].stored;
         const size_t outputs = linear->weights.rows;
+        if (demand->block && linear->role != ROLE_DELICATE)
+            TRY(linear == writer ? check_grids(demand, linear, "inputs", inner, demand->block)
+                                 : check_grids(demand, linear, "outputs", outputs, demand->block));
         TRY(check_grids(demand, linear, "cached outputs", outputs,
                         grid_multiple(linear->cache, outputs, false)));
     }
@@ -85,6 +88,8 @@ static pare_status check_model(const struct mesh_demand *demand, const struct mo
 
 static pare_status check(const struct mesh_demand *demand) {
     const struct mesh_shape shape = demand->shape;
+    if (shape.experts > 1 && !model_has_experts(demand->model))
+        return fail(PARE_BAD_OPTION, "ep is for experts, and the model has none");
     if (demand->ranks % mesh_model_ranks(shape))
         return fail(PARE_BAD_OPTION, "%s%s is %zu, and must divide the job's %zu rank%s",
                     demand->tensor_option,
@@ -93,8 +98,6 @@ static pare_status check(const struct mesh_demand *demand) {
     if (demand->ranks / shape.pipeline % shape.experts)
         return fail(PARE_BAD_OPTION, "ep must divide the %zu rank%s of a pipeline stage",
                     COUNTED(demand->ranks / shape.pipeline));
-    if (shape.experts > 1 && !model_has_experts(demand->model))
-        return fail(PARE_BAD_OPTION, "ep is for experts, and the model has none");
     TRY(check_model(demand, demand->model));
     return demand->teacher ? error_within(check_model(demand, demand->teacher), "the teacher")
                            : PARE_OK;
@@ -123,6 +126,7 @@ pare_status mesh_check(struct mesh_demand demand) {
     if (wish.context * wish.pipeline * wish.experts > 1)
         snprintf(others, sizeof others, " --cp %zu --pp %zu --ep %zu", near.context, near.pipeline,
                  near.experts);
-    return fail(PARE_BAD_OPTION, "%s; on %zu rank%s, --%s %zu%s works", rule, COUNTED(demand.ranks),
-                demand.tensor_option, near.tensor, others);
+    return fail(PARE_BAD_OPTION, "%s; on %zu rank%s, --%s %zu%s works%s", rule,
+                COUNTED(demand.ranks), demand.tensor_option, near.tensor, others,
+                demand.ranks == 1 ? ", and mpirun -n N starts more" : "");
 }

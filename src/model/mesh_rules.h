@@ -9,6 +9,7 @@ struct mesh_demand {
     size_t ranks;
     const struct model *model, *teacher; /* the teacher may be NULL */
     const char *tensor_option;           /* "tp", or what else sets that axis */
+    size_t block; /* of values that FP8 training or a rollout scales together; 0 for none */
 };
 
 /* A refusal has the rule that is broken, and the nearest shape that breaks none. */

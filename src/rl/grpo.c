@@ -126,11 +126,17 @@ static size_t work_bytes(const struct reinforcement *self, const struct course *
 
 /* Experts are dealt out over the ranks that decode together, if they divide. */
 static pare_status plan_rollouts(struct reinforcement *self, struct parameters *trained) {
+    static const size_t blocks[] = {
+        [ROLLOUT_FP8] = FP8_LARGEST_TILE, [ROLLOUT_NVFP4] = NVFP4_BLOCK};
     const struct job *job = &self->job->job;
     const size_t ranks = size_max(self->job->options.rollout_tp, 1);
     const bool deals = model_has_experts(job->model) && experts_divide(job->model, ranks);
-    TRY(mesh_check(
-        (struct mesh_demand){{ranks, 1, 1, 1}, job->comm->size, job->model, NULL, "rollout-tp"}));
+    TRY(mesh_check((struct mesh_demand){{ranks, 1, 1, 1},
+                                        job->comm->size,
+                                        job->model,
+                                        NULL,
+                                        "rollout-tp",
+                                        blocks[self->job->precision.format]}));
     TRY(comm_check_same(job->comm, ranks, "layout options"));
     TRY(mesh_open(&self->rollout_mesh, job->comm, job->model->backend,
                   (struct mesh_shape){ranks, 1, 1, deals ? ranks : 1}));
@@ -259,8 +265,10 @@ static void report_step(struct reinforcement *self, const struct loop *loop,
     report(reporter, PARE_WARNING,
            "step %zu: the sampler's probabilities differ from the trainer's by a factor of %.2f%s",
            step, figures->probability_error,
-           loop->job->fp8.enabled ? "; with fp8-recipe blockwise and rollout fp8 they are equal"
-                                  : ", by the rollouts' rounding");
+           loop->job->fp8.enabled && !mesh_divides_model(loop->job->mesh) &&
+                   self->rollout_mesh.shape.tensor == 1
+               ? "; with fp8-recipe blockwise and rollout fp8 they are equal"
+               : ", by the rollouts' rounding");
 }
 
 static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t **record) {

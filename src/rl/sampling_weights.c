@@ -1,5 +1,7 @@
 #include "rl/sampling_weights.h"
 
+#include "comm/ranks.h"
+
 struct stand_in {
     bool has_weights; /* otherwise the linear's own matrix serves */
     struct rounding rounding;
@@ -97,11 +99,13 @@ static pare_status encode_fp8(const struct sampling_weights *weights, const stru
                                   divide_up(shape->columns, FP8_LARGEST_TILE)});
 }
 
-static pare_status encode_nvfp4(const struct sampling_weights *weights, struct weights *shape,
-                                const float *values) {
+static pare_status encode_nvfp4(const struct sampling_weights *weights, const struct linear *linear,
+                                struct weights *shape, const float *values) {
     struct backend *backend = weights->model->backend;
     float amax = 0;
     TRY(RUN(backend, raise_amax, &amax, values, shape->rows * shape->columns));
+    if (cutter_of(&linear->stored))
+        TRY(ranks_max(weights->model->mesh->tensor, &amax, 1));
     shape->rounding = rounding_for_amax(shape->rounding, amax);
     return RUN(backend, encode, weights->codes,
                &(struct scaled_values){values, weights->block_scales, shape->rows, shape->columns,
@@ -115,7 +119,7 @@ static pare_status pack(const struct sampling_weights *weights, const struct lin
     packed.codes = (const uint8_t *)values;
     if (!format_is_dense(packed.rounding.format)) {
         TRY(stand_in->cast ? encode_fp8(weights, &packed, values)
-                           : encode_nvfp4(weights, &packed, values));
+                           : encode_nvfp4(weights, linear, &packed, values));
         packed.codes = weights->codes;
         packed.block_scales = weights->block_scales;
     }

@@ -5,10 +5,13 @@
 static const size_t blocks[] = {
     [FP8_BLOCKWISE] = 128, [FP8_TENSORWISE] = FP8_WHOLE, [FP8_DELAYED] = FP8_WHOLE, [FP8_MX] = 32};
 
+size_t fp8_block(const struct fp8_settings *settings) {
+    return settings->enabled && blocks[settings->recipe] != FP8_WHOLE ? blocks[settings->recipe]
+                                                                      : 0;
+}
+
 size_t fp8_token_multiple(const struct fp8_settings *settings) {
-    if (!settings->enabled)
-        return 1;
-    return blocks[settings->recipe] == FP8_WHOLE ? 16 : blocks[settings->recipe];
+    return settings->enabled ? size_max(fp8_block(settings), 16) : 1;
 }
 
 bool is_inner_linear(const struct model *model, const struct block *block,

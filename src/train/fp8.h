@@ -40,6 +40,9 @@ struct fp8_training {
     double *shared_amaxes;
 };
 
+/* Of the values that share a scale; 0 where that is a whole tensor, or there is no FP8. */
+size_t fp8_block(const struct fp8_settings *settings);
+
 /* What the number of tokens in a product should be a multiple of. */
 size_t fp8_token_multiple(const struct fp8_settings *settings);
 

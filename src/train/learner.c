@@ -310,7 +310,7 @@ static pare_status go_back(const struct learner *learner, const struct flight *f
 
 /* Once a stage's flights are all in the air, each forward pass is followed by the oldest one's
  * backward pass. */
-pare_status learner_run(struct learner *learner, const struct lesson *lesson) {
+static pare_status take_turn(struct learner *learner, const struct lesson *lesson) {
     const size_t count = learner->flight_count, may_wait = lesson->has_sequel ? count - 1 : 0;
     struct flight *flight = &learner->flights[learner->started % count];
     board(flight, learner, lesson);
@@ -324,4 +324,11 @@ pare_status learner_run(struct learner *learner, const struct lesson *lesson) {
         return PARE_OK;
     TRY(await_sends(learner->plan.model->mesh, true));
     return await_sends(learner->plan.model->mesh, false);
+}
+
+pare_status learner_run(struct learner *learner, const struct lesson *lesson) {
+    pare_status status = take_turn(learner, lesson);
+    /* A damaged file that one rank alone has read is no breakdown, which all would handle together.
+     */
+    return status == PARE_NOT_FINITE && learner->plan.model->mesh ? PARE_BAD_INPUT : status;
 }

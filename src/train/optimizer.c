@@ -58,8 +58,9 @@ pare_status optimizer_open(struct optimizer *optimizer, const struct parameters 
     *optimizer = (struct optimizer){parameters, *settings,
                                     optimizer_state_bytes(parameters, settings), NULL, NULL};
     TRY(DEVICE_ALLOC(backend, optimizer->device, optimizer_bytes(parameters, settings)));
-    return settings->offload ? map_moments(optimizer, folder)
-                             : RUN(backend, clear, optimizer->device, optimizer->bytes);
+    return settings->offload && optimizer->bytes
+               ? map_moments(optimizer, folder)
+               : RUN(backend, clear, optimizer->device, optimizer->bytes);
 }
 
 void optimizer_close(struct optimizer *optimizer) {

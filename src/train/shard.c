@@ -239,8 +239,8 @@ static pare_status take_all(size_t *taken, const struct contents *c, const struc
 static pare_status read_tensors(size_t *taken, const struct contents *c,
                                 const struct tensor_set *set, const char *checksum) {
     TRY(read_portions(c, set));
-    /* Any shard has the record of delayed scaling, which also a rank without values needs. */
-    if (c->shard->parameters->count && !is_needed(c))
+    /* Every shard has the record of delayed scaling, which also a rank without values needs. */
+    if (!is_needed(c) && (*taken || !c->shard->parameters->fp8.record))
         return PARE_OK;
     TRY(verify(c, set, checksum));
     return take_all(taken, c, set);

@@ -1,9 +1,9 @@
 #include "train/trainer.h"
 
-#include <stdlib.h>
 #include <xxhash.h>
 
 #include "base/report.h"
+#include "comm/ranks.h"
 #include "model/mesh_rules.h"
 #include "store/destination.h"
 #include "store/workplace.h"
@@ -207,13 +207,19 @@ pare_status trainer_check_room(struct trainer *trainer, size_t work_bytes) {
                 MB(need), MB(available), trainer->lessons->savings);
 }
 
-static pare_status check_ranks_agree(struct comm *comm, const json_t *identity, const char *what) {
-    char *text = json_dumps(identity, JSON_SORT_KEYS);
-    if (!text)
-        return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    uint64_t hash = XXH3_64bits(text, strlen(text));
-    free(text);
-    return comm_check_same(comm, hash, what);
+/* With the options that change no result, but which collectives are made. */
+static pare_status check_same_job(const struct trainer *trainer) {
+    const struct job *job = trainer->job;
+    const pare_train_options *options = &job->options;
+    const size_t layout[] = {
+        job->mesh.tensor,   job->mesh.context,  job->mesh.pipeline, job->mesh.experts,
+        job->sharding,      options->recompute, options->overwrite, options->micro_batch_size,
+        options->save_every};
+    return ranks_check_job(job->comm,
+                           json_pack("[O s o]", trainer->identity,
+                                     job->model->backend->instructions,
+                                     json_hash(XXH3_64bits(layout, sizeof layout))),
+                           "options, files, instructions or precision");
 }
 
 static pare_status load_teacher(const struct trainer *trainer) {
@@ -227,29 +233,21 @@ static pare_status prepare(struct trainer *trainer) {
     const struct course *course = &trainer->course;
     struct lessons *lessons = trainer->lessons;
     json_t *planned;
-    TRY(mesh_check(
-        (struct mesh_demand){job->mesh, job->comm->size, job->model, job->teacher, "tp"}));
-    TRY(comm_check_same(job->comm,
-                        XXH3_64bits_withSeed(&job->mesh, sizeof job->mesh, job->sharding),
-                        "layout options"));
+    TRY(mesh_check((struct mesh_demand){job->mesh, job->comm->size, job->model, job->teacher, "tp",
+                                        fp8_block(&job->fp8)}));
     TRY(mesh_open(&trainer->mesh, job->comm, job->model->backend, job->mesh));
     TRY(select_parameters(trainer));
     TRY(take_place(trainer));
     TRY(workplace_name(trainer->folder, job->options.output));
-    TRY(comm_agree(job->comm, comm_leads(job->comm) ? open_places(trainer) : PARE_OK));
-    TRY(comm_agree(job->comm, path_is_folder(trainer->folder)
-                                  ? PARE_OK
-                                  : fail(PARE_NOT_FOUND,
-                                         "rank %zu cannot see %s; the output must be on a file "
-                                         "system that all ranks share",
-                                         job->comm->rank, trainer->folder)));
+    TRY(ON_LEADER(job->comm, open_places(trainer)));
+    TRY(ranks_check_folder(job->comm, trainer->folder));
     TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
     trainer->outcome->summary =
         json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",
                   planned, "trainable_parameters", (json_int_t)trainer->whole.trained);
     if (!trainer->outcome->summary)
         return fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    TRY(check_ranks_agree(job->comm, planned, "data"));
+    TRY(ranks_check_job(job->comm, json_incref(planned), "data"));
     TRY(comm_agree(job->comm, trainer->workplace
                                   ? workplace_bind(trainer->workplace, "course", planned)
                                   : PARE_OK));
@@ -289,6 +287,14 @@ static pare_status measure_merge(struct trainer *trainer) {
     return json_put(trainer->outcome->summary, "merge", scores);
 }
 
+static pare_status finish_output(struct trainer *trainer) {
+    const struct outcome *outcome = trainer->outcome;
+    TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output), outcome->history));
+    TRY(rewrite_publish(&trainer->shipment.rewrite, trainer->lessons->command,
+                        json_incref(outcome->summary)));
+    return workplace_remove(trainer->workplace);
+}
+
 static pare_status publish(struct trainer *trainer) {
     const struct job *job = trainer->job;
     const struct loop *loop = &trainer->loop;
@@ -306,12 +312,7 @@ static pare_status publish(struct trainer *trainer) {
                               : courier_serve(trainer->parameters));
     if (job->options.lora.merge)
         TRY(measure_merge(trainer));
-    if (!comm_leads(job->comm))
-        return PARE_OK;
-    TRY(outcome_write_history(output_folder(trainer->shipment.rewrite.output), outcome->history));
-    TRY(rewrite_publish(&trainer->shipment.rewrite, trainer->lessons->command,
-                        json_incref(outcome->summary)));
-    return workplace_remove(trainer->workplace);
+    return ON_LEADER(job->comm, finish_output(trainer));
 }
 
 static pare_status run(struct trainer *trainer) {
@@ -320,10 +321,12 @@ static pare_status run(struct trainer *trainer) {
     TRY(job_identity(&trainer->identity, job));
     if (lessons->identify)
         TRY(lessons->identify(lessons, trainer->identity));
-    TRY(check_ranks_agree(job->comm, trainer->identity, "options, files or precision"));
+    TRY(check_same_job(trainer));
     TRY(job_progress_identity(&trainer->progress_identity, trainer->identity));
-    if (!job->options.overwrite &&
-        (trainer->outcome->summary = read_summary(job->options.output, lessons->command)))
+    if (!job->options.overwrite)
+        trainer->outcome->summary = read_summary(job->options.output, lessons->command);
+    TRY(comm_check_same(job->comm, trainer->outcome->summary != NULL, "files at the output"));
+    if (trainer->outcome->summary)
         return recall(trainer);
     TRY(prepare(trainer));
     trainer->loop = (struct loop){job, &trainer->course, lessons, trainer->parameters,

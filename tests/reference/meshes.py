@@ -17,6 +17,7 @@ MODELS = {
     ),
     "even hybrid": ("even nemotron_h", {"n_routed_experts": 4}),
     "delta": ("qwen3_next", HEADS | {"num_experts": 4, "linear_num_value_heads": 4}),
+    "wide": ("even gemma3", {"head_dim": 128, "intermediate_size": 256}),  # for FP8's blocks
     "split delta": ("even qwen3_5", {}),
 }
 # With biases, a tied head, and a vocabulary that no layout divides.

@@ -23,6 +23,7 @@ CASES = [
     ("dense", "penalty", "2: fsdp"),
     ("dense", "merge", "4: cp2 rollout_tp2"),
     ("dense", "nvfp4", "2: zero1"),
+    ("dense", "nvfp4", "2: rollout_tp2"),
     ("dense", "fp8", "2: fsdp"),
     ("gemma", "plain", "2: rollout_tp2"),
     ("hybrid", "penalty", "4: cp2 ep4 rollout_tp2 fsdp"),

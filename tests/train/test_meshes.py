@@ -100,7 +100,7 @@ def jobs(divisible, quantize, train):
             "teacher": lambda: (dense, {"teacher": divisible("gemma"), "ce_weight": 0.3}),
             "recompute": lambda: (divisible("hybrid"), {"recompute": True}),
             "long rows": lambda: (dense, {"seq_length": 301, "micro_batch_size": 2, "steps": 3}),
-            "frozen": lambda: (dense, {"trainable": ["*.1.*"]}),
+            "frozen": lambda: (dense, {"trainable": ["*.1.*"], "offload_optimizer": True}),
             "merge": lambda: (dense, {"lora_rank": 4, "merge": True}),
             "qlora": lambda: (quantized("dense", "w4a16_nvfp4"), {"lora_rank": 4}),
             "qlora by row": lambda: (quantized("dense", "int8_weight_only"), {"lora_rank": 4}),
@@ -112,7 +112,8 @@ def jobs(divisible, quantize, train):
                 quantized("dense", "nvfp4"),
                 {"teacher": dense, "learn_scales": True, "keep_latents": True},
             ),
-            "mxfp8": lambda: (dense, {"fp8": "e4m3", "fp8_recipe": "mxfp8"}),
+            "mxfp8": lambda: (divisible("wide"), {"fp8": "e4m3", "fp8_recipe": "mxfp8"}),
+            "blockwise": lambda: (divisible("wide"), {"fp8": "e4m3", "fp8_scales": "fp32"}),
             "delayed": lambda: (dense, {"fp8": "hybrid", "fp8_recipe": "delayed"}),
         }[name]()
 
@@ -135,7 +136,7 @@ def test_other_jobs(job, layout, jobs, train):
 
 
 ROUNDED = [("offline qad", "4: tp2 cp2 ep2"), ("qad", "4: tp2 zero1"), ("qad", "4: cp2 pp2 fsdp")]
-ROUNDED += [("mxfp8", "4: tp2 cp2"), ("delayed", "4: tp2 pp2")]
+ROUNDED += [("mxfp8", "4: tp2 cp2"), ("blockwise", "2: tp2"), ("delayed", "4: tp2 pp2")]
 
 
 @pytest.mark.parametrize(("job", "layout"), quick_and_slow(ROUNDED, ROUNDED[0]))
@@ -218,3 +219,9 @@ def test_a_refusal_names_its_rule_and_a_layout_that_works(kind, layout, rule, di
 def test_no_quantization_block_straddles_a_cut(qformat, student, train):
     ranks, flags = under("2: tp2", train)
     ranks.run(student(qformat), **flags).misused("whole quantization blocks", "--tp 1 works")
+
+
+@pytest.mark.slow
+def test_no_block_of_fp8_training_straddles_a_cut(divisible, train):
+    ranks, flags = under("2: tp2", train)
+    ranks.run(divisible("dense"), fp8="e4m3", **flags).misused("blocks of 128", "--tp 1 works")

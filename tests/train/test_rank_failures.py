@@ -81,6 +81,7 @@ def test_a_stopped_job_goes_on_under_another_layout(kind, first, then, optimizer
     assert resumed["losses"] == pytest.approx(train(model, **options).losses, rel=tolerance)
 
 
+@pytest.mark.slow
 def test_a_failure_that_all_ranks_have_is_told_once(dense, train, tmp_path):
     on_ranks(train, 2).run(dense, data=tmp_path / "missing.jsonl").failed("missing.jsonl")
 
@@ -102,7 +103,11 @@ def test_a_job_that_breaks_down_gives_its_best_step(dense, train):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"lr": 0.1}, "rank 1 has other options"), ({"logits": "missing"}, "rank 1: ")],
+    [
+        ({"lr": 0.1}, "rank 1 has other options"),
+        pytest.param({"save_every": 1}, "rank 1 has other options", marks=pytest.mark.slow),
+        pytest.param({"logits": "missing"}, "rank 1: ", marks=pytest.mark.slow),
+    ],
 )
 def test_ranks_that_were_given_other_jobs(change, cause, dense, train):
     output = train.fresh()
