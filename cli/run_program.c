@@ -45,7 +45,7 @@ static bool describe_command(pare_recipe_command *described, const struct comman
         own++;
     size_t count = 1 + own + sizeof common / sizeof *common;
     pare_recipe_option *options = calloc(count, sizeof *options);
-    *described = (pare_recipe_command){command->name, options, count};
+    *described = (pare_recipe_command){command->name, options, count, command->shares_work};
     if (!options)
         return false;
     *options++ = (pare_recipe_option){"model", PARE_ROLE_MODEL, true, .is_operand = true};
@@ -90,6 +90,21 @@ bool program_open(pare_recipe_program *program, const struct invocation *call) {
     if (!whole)
         print_error("cannot prepare to run this program again: %s", strerror(errno));
     return whole;
+}
+
+pare_names program_job_arguments(const struct invocation *call) {
+    static struct short_text threads, seed;
+    static const char *words[8];
+    const pare_context_options *context = &call->context_options;
+    const char *const pairs[] = {"--threads",   spell_number(&threads, context->threads),
+                                 "--seed",      spell_number(&seed, call->seed),
+                                 "--device",    context->device,
+                                 "--precision", context->precision};
+    size_t count = 0;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (pairs[i | 1])
+            words[count++] = pairs[i];
+    return (pare_names){words, count};
 }
 
 void program_close(pare_recipe_program *program) {

@@ -9,4 +9,7 @@
 bool program_open(pare_recipe_program *program, const struct invocation *call);
 void program_close(pare_recipe_program *program);
 
+/* Those four options again, for a batch job. */
+pare_names program_job_arguments(const struct invocation *call);
+
 #endif

@@ -1,6 +1,8 @@
 #include "run_summary.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
 
 #include "command.h"
@@ -94,6 +96,14 @@ static int name_width(const pare_run_result *result) {
     return (int)width;
 }
 
+static int job_width(const pare_run_result *result) {
+    size_t width = 0;
+    for (size_t i = 0; i < result->stage_count; i++)
+        if (result->stages[i].job && strlen(result->stages[i].job) > width)
+            width = strlen(result->stages[i].job);
+    return width ? (int)(width < strlen("job") ? strlen("job") : width) + 2 : 0;
+}
+
 static void print_folder(const pare_run_result *result) {
     fputs("\nOutputs and logs: ", stdout);
     print_printable(result->folder);
@@ -101,11 +111,13 @@ static void print_folder(const pare_run_result *result) {
 }
 
 void print_stages(const pare_run_result *result) {
-    int width = name_width(result);
-    printf("%-*s  %-11s %11s  result\n", width, "stage", "state", "time");
+    int width = name_width(result), jobs = job_width(result);
+    printf("%-*s  %-*s%-11s %11s  result\n", width, "stage", jobs, jobs ? "job" : "", "state",
+           "time");
     for (size_t i = 0; i < result->stage_count; i++) {
         const pare_stage *stage = &result->stages[i];
-        printf("%-*s  %-11s %11s", width, stage->name, pare_stage_state_name(stage->state),
+        printf("%-*s  %-*s%-11s %11s", width, stage->name, jobs, stage->job ? stage->job : "",
+               pare_stage_state_name(stage->state),
                stage->seconds > 0 ? format_duration(stage->seconds).text : "-");
         if (stage->state == PARE_STAGE_DONE || stage->state == PARE_STAGE_CACHED)
             print_headline(stage);
@@ -123,11 +135,58 @@ void print_plan(const pare_run_result *result) {
         printf("%s: %s%s%s\n", stage->name,
                would_run ? "to run" : pare_stage_state_name(stage->state),
                stage->reason ? ", as " : "", stage->reason ? stage->reason : "");
-        if (!would_run)
-            continue;
-        fputs("    ", stdout);
-        print_printable(stage->line);
-        putchar('\n');
+        if (would_run && stage->line) {
+            fputs("    ", stdout);
+            print_printable(stage->line);
+            putchar('\n');
+        }
+        if (stage->script) {
+            putchar('\n');
+            print_printable(stage->script);
+            putchar('\n');
+        }
     }
     print_folder(result);
+}
+
+/* One that is empty, or not there yet, is left out. */
+static bool print_log(const char *path) {
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (!file && (!path || errno == ENOENT))
+        return true;
+    char chunk[BUFSIZ];
+    for (size_t size, chunks = 0; file && (size = fread(chunk, 1, sizeof chunk, file)); chunks++) {
+        if (!chunks)
+            printf("==> %s <==\n", path);
+        fwrite(chunk, 1, size, stdout);
+    }
+    bool whole = file && !ferror(file);
+    if (!whole)
+        print_error("cannot read %s: %s", path, strerror(errno));
+    if (file)
+        fclose(file);
+    return whole;
+}
+
+static bool is_named(const pare_stage *stage, const char *name) {
+    size_t length = strlen(name);
+    return strncmp(stage->name, name, length) == 0 &&
+           (!stage->name[length] || stage->name[length] == '.');
+}
+
+bool print_logs(const pare_run_result *result, const char *name) {
+    bool found = false;
+    for (size_t i = 0; i < result->stage_count; i++) {
+        const pare_stage *stage = &result->stages[i];
+        if (name && !is_named(stage, name))
+            continue;
+        found = true;
+        char own[PATH_MAX]; /* stage->log may be the job's, or a failed part's */
+        snprintf(own, sizeof own, "%s/logs/%s.log", result->folder, stage->name);
+        if (!print_log(stage->log ? own : NULL) || !print_log(stage->job_log))
+            return false;
+    }
+    if (!found && name)
+        print_error("the run has no task '%s'; --status lists them", name);
+    return found || !name;
 }

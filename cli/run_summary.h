@@ -10,4 +10,7 @@ void print_stages(const pare_run_result *result);
 /* For a dry run: what would be started, and why. */
 void print_plan(const pare_run_result *result);
 
+/* The logs of all tasks, or with a `name` of one and its parts. Prints the error on failure. */
+bool print_logs(const pare_run_result *result, const char *name);
+
 #endif

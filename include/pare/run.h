@@ -1,6 +1,7 @@
 /* Running a recipe: a YAML file of tasks, each a command of a program or a script. A task runs as a
  * child process, unless its options, its inputs and its outputs are what they were the last time.
- * docs/recipes.md describes recipes and the folder of a run. */
+ * docs/recipes.md describes recipes and the folder of a run, and docs/slurm.md runs on a cluster.
+ */
 #ifndef PARE_RUN_H
 #define PARE_RUN_H
 
@@ -34,6 +35,7 @@ typedef struct pare_recipe_command {
     const char *name;
     const pare_recipe_option *options;
     size_t option_count;
+    bool shares_work; /* among the ranks of mpirun or srun; otherwise only one is ever started */
 } pare_recipe_command;
 
 /* What runs the tasks that are commands, as
@@ -59,11 +61,23 @@ typedef struct pare_run_options {
      * the task at work, as is any other that follows. A reporter that asks to stop counts as
      * SIGTERM. */
     int (*interruption)(void);
+
+    /* Submit a batch job for each task that has to run, and return. It runs
+     *     PATH run --job=TASK --quiet --output=FOLDER [--overwrite] JOB_ARGUMENTS -- RECIPE
+     * OVERRIDES and the program is then to call pare_run with those, and to exit with 0 only if
+     * that task is done, cached or skipped. */
+    bool slurm;
+    const char *job;
+    pare_names job_arguments;
+    /* These two run nothing, and tell of the folder's latest submission. */
+    bool status;
+    bool cancel; /* first stop its jobs, which get time to save */
+    bool wait;   /* with slurm or status: until all jobs have ended, or until a signal */
 } pare_run_options;
 
 typedef enum pare_stage_state {
-    PARE_STAGE_PENDING, /* the run was dry, or was stopped before it */
-    PARE_STAGE_RUNNING, /* only in a manifest */
+    PARE_STAGE_PENDING, /* the run was dry or was stopped before it, or its job is queued */
+    PARE_STAGE_RUNNING, /* only in a manifest, or on Slurm */
     PARE_STAGE_DONE,
     PARE_STAGE_CACHED, /* an earlier run's work still holds */
     PARE_STAGE_SKIPPED,
@@ -79,7 +93,7 @@ const char *pare_stage_state_name(pare_stage_state state);
 typedef struct pare_stage {
     const char *name;
     const char *command; /* NULL for a script */
-    const char *line;    /* its command line, quoted for a shell; NULL if it is skipped */
+    const char *line;    /* its command line, quoted for a shell; NULL if it starts nothing */
     pare_stage_state state;
     const char *reason; /* why it ran, would run, failed or was left out; may be NULL */
     bool allowed_to_fail;
@@ -87,6 +101,10 @@ typedef struct pare_stage {
     const char *log;    /* NULL if it has not run */
     const char *result; /* a JSON object, or NULL */
     double seconds;     /* spent on it, also by earlier runs */
+    /* On Slurm, and NULL for a task that had no need to run: */
+    const char *job;     /* its number; in a dry run, <TASK> */
+    const char *job_log; /* what the job printed besides the task's log; it may not exist yet */
+    const char *script;  /* only in a dry run. An array's is with its first part */
 } pare_stage;
 
 typedef struct pare_run_result {
@@ -96,6 +114,7 @@ typedef struct pare_run_result {
     size_t failures; /* without those that are allowed */
     bool interrupted;
     const char *json; /* all of this, as in the folder's run.json */
+    size_t queued;    /* jobs that have not ended */
 } pare_run_result;
 
 /* Fails if the recipe is refused, and then nothing has run. A task's failure is in the result. */

@@ -1,8 +1,10 @@
 #include <stdlib.h>
 
 #include "api/handles.h"
+#include "base/report.h"
 #include "pipeline/record.h"
 #include "pipeline/runner.h"
+#include "pipeline/slurm.h"
 
 /* The result points into the plan. */
 struct run {
@@ -19,6 +21,7 @@ static pare_status summarize(struct run *run) {
     for (size_t i = 0; i < plan->task_count; i++) {
         stages[i] = plan->order[i]->stage;
         result->failures += stages[i].state == PARE_STAGE_FAILED && !stages[i].allowed_to_fail;
+        result->interrupted |= stages[i].state == PARE_STAGE_INTERRUPTED;
     }
     result->job_name = plan->job_name;
     result->folder = plan->folder;
@@ -30,6 +33,52 @@ static pare_status summarize(struct run *run) {
     return run->json ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory while describing the run");
 }
 
+static pare_status check_mode(const pare_run_options *options) {
+    bool asks = options->status || options->cancel;
+    if (options->dry_run && (asks || options->wait))
+        return fail(PARE_BAD_OPTION, "--dry-run submits nothing to ask about, cancel or wait for");
+    if (options->wait && !options->slurm && !asks)
+        return fail(PARE_BAD_OPTION, "--wait goes with --slurm or --status");
+    if (options->job && (!options->folder || options->slurm || options->dry_run || asks))
+        return fail(PARE_BAD_OPTION, "--job is for the batch scripts that --slurm writes");
+    if (options->slurm && !options->program.path)
+        return fail(PARE_BAD_OPTION, "batch jobs need a program's path");
+    return PARE_OK;
+}
+
+static pare_status ask_slurm(struct run *run, const pare_run_options *options,
+                             const pare_reporter *reporter) {
+    TRY(plan_locate(&run->plan, options, reporter));
+    return slurm_status(&run->plan, &run->result.queued);
+}
+
+static pare_status submit(struct run *run, const pare_reporter *reporter) {
+    struct plan *plan = &run->plan;
+    const pare_run_options *options = plan->options;
+    TRY(slurm_submit(plan));
+    for (size_t i = 0; !options->dry_run && i < plan->task_count; i++)
+        run->result.queued += plan->tasks[i].stage.job != NULL;
+    if (!options->wait)
+        return PARE_OK;
+    report(reporter, PARE_NOTE, "waiting for %zu job%s; after Ctrl-C they go on",
+           COUNTED(run->result.queued));
+    plan_close(plan);
+    *plan = (struct plan){0};
+    return ask_slurm(run, options, reporter);
+}
+
+static pare_status act(struct run *run, const pare_run_options *options,
+                       const pare_reporter *reporter) {
+    if (options->status || options->cancel)
+        return ask_slurm(run, options, reporter);
+    TRY(plan_make(&run->plan, options, reporter));
+    if (options->job)
+        return slurm_run_job(&run->plan);
+    TRY(plan_check(&run->plan));
+    return options->slurm ? submit(run, reporter)
+                          : run_locally(&run->plan, &run->result.interrupted);
+}
+
 static pare_status execute(struct run *run, pare_context *context,
                            const pare_run_options *options) {
     const pare_recipe_program *program = &options->program;
@@ -37,9 +86,8 @@ static pare_status execute(struct run *run, pare_context *context,
         return fail(PARE_BAD_OPTION, "no recipe was named");
     if (program->command_count && (!program->path || !program->check))
         return fail(PARE_BAD_OPTION, "commands need a program's path, and its check");
-    TRY(plan_make(&run->plan, options, &context->reporter));
-    TRY(plan_check(&run->plan));
-    TRY(run_locally(&run->plan, &run->result.interrupted));
+    TRY(check_mode(options));
+    TRY(act(run, options, &context->reporter));
     return summarize(run);
 }
 

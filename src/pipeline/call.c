@@ -26,7 +26,8 @@ static pare_status add_data_inputs(struct scope *scope, const struct setting *se
     for (const struct data_part *part = name.parts; part < name.parts + name.count; part++)
         TRY(call_add_input(scope, (struct input){setting->option->name, part->place,
                                                  .node = setting->node, .data_name = setting->value,
-                                                 .is_pattern = part->kind != PLACE_PATH}));
+                                                 .is_pattern = part->kind != PLACE_PATH,
+                                                 .is_hub_data = part->kind == PLACE_HUB}));
     return PARE_OK;
 }
 
@@ -128,6 +129,16 @@ static pare_status read_environment(struct scope *scope) {
     return PARE_OK;
 }
 
+/* Slurm's own count would be of the parts that had to run, and elsewhere there is none. */
+static pare_status add_array_variables(struct arena *arena, struct task *task) {
+    if (!task->resources.array)
+        return PARE_OK;
+    return WORDS_ADD(
+        &task->call.environment, arena,
+        arena_printf(arena, "SLURM_ARRAY_TASK_ID=%zu", task->number),
+        arena_printf(arena, "SLURM_ARRAY_TASK_COUNT=%zu", task->resources.array_count));
+}
+
 static pare_status read_needs(struct plan *plan, struct task *task) {
     const struct node *node = node_field(task->node, "needs");
     struct words names = {0};
@@ -146,10 +157,11 @@ static pare_status read_needs(struct plan *plan, struct task *task) {
 }
 
 pare_status call_make(struct plan *plan, struct task *task, bool has_results) {
-    struct scope scope = {.plan = plan, .task = task, .has_results = has_results};
+    struct scope scope = {.plan = plan, .task = task, .part = task, .has_results = has_results};
     task->call = (struct call){0};
     TRY(task->command ? call_make_command(&scope) : call_make_script(&scope));
     TRY(read_environment(&scope));
+    TRY(add_array_variables(&plan->arena, task));
     TRY(read_needs(plan, task));
     return words_quote(&task->stage.line, &task->call.arguments, &plan->arena);
 }

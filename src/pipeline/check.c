@@ -124,19 +124,19 @@ static pare_status check_hub_models(struct plan *plan, const struct task *task) 
 }
 
 pare_status plan_check(struct plan *plan) {
-    bool asks_for_slurm = node_field(plan->recipe.pipeline, "slurm_config");
+    const struct task *contained = NULL;
     TRY(record_check_folder(plan));
     for (size_t i = 0; i < plan->task_count; i++) {
         struct task *task = plan->order[i];
-        asks_for_slurm |= node_field(task->node, "slurm_config") != NULL;
+        contained = task->resources.container && !task->skip ? task : contained;
         TRY(stage_manifest_load(plan, task, true));
-        if (!task->skip)
+        if (!task->skip && !task->parts)
             TRY(check_task(plan, task));
     }
     for (size_t i = 0; i < plan->task_count; i++)
         TRY(check_hub_models(plan, plan->order[i]));
-    if (asks_for_slurm)
+    if (contained && !plan->options->slurm)
         report(plan->reporter, PARE_WARNING,
-               "slurm_config has no effect: tasks run on this machine");
+               "without --slurm, tasks such as %s run outside their containers", contained->name);
     return PARE_OK;
 }

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <omp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -36,7 +38,14 @@ pare_status hash_of_json(struct hash *hash, const json_t *value) {
 }
 
 int plan_interruption(const struct plan *plan) {
-    return plan->options->interruption ? plan->options->interruption() : 0;
+    int signal = plan->options->interruption ? plan->options->interruption() : 0;
+    if (!plan->options->job)
+        return signal;
+    double now = omp_get_wtime();
+    if (plan->has_deadline && now >= plan->kill_time)
+        return SIGKILL;
+    /* A job may be told more than once, and whoever cancels it has the last word anyway. */
+    return signal || (plan->has_deadline && now >= plan->stop_time) ? SIGTERM : 0;
 }
 
 static pare_status hash_bytes(struct hash *hash, const struct plan *plan, int fd, uint64_t size,

@@ -21,7 +21,7 @@ pare_status hash_of_path(struct hash *hash, struct plan *plan, const char *path)
 /* The commit that a hub id stands for. Each id is looked up once. */
 pare_status hub_revision(const char **revision, struct plan *plan, const char *name);
 
-/* The signal that asks the run to stop, or 0. */
+/* The signal that asks the run to stop, or 0. A batch job's time limit counts as one. */
 int plan_interruption(const struct plan *plan);
 
 #endif

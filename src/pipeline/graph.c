@@ -12,6 +12,8 @@ bool path_is_within(const char *path, const char *folder) {
 }
 
 pare_status task_add_edge(struct plan *plan, struct task *task, struct edge edge) {
+    if (edge.task->whole && edge.task->whole != task)
+        edge.task = edge.task->whole;
     for (size_t i = 0; i < task->edge_count; i++)
         if (task->edges[i].task == edge.task) {
             task->edges[i].takes_data |= edge.takes_data;
@@ -154,11 +156,14 @@ static pare_status place(struct plan *plan, struct visit *visits, struct task *t
 static pare_status chain_numbered_scripts(struct plan *plan) {
     for (size_t i = 0, first = 0; i < plan->task_count; i++) {
         struct task *task = plan->order[i];
-        if (task->command || task->skip || !is_numbered(task->name) || task->edge_count ||
+        const char *name = task->whole ? task->whole->name : task->name;
+        if (task->command || task->skip || !is_numbered(name) || task->edge_count ||
             node_entry(task->node, "needs") || node_entry(task->node, "inputs"))
             continue;
-        for (; first < i; first++)
-            TRY(task_add_edge(plan, task, (struct edge){plan->order[first], false}));
+        for (size_t k = first; k < i; k++)
+            if (!plan->order[k]->whole)
+                TRY(task_add_edge(plan, task, (struct edge){plan->order[k], false}));
+        first = task->whole ? first : i;
     }
     return PARE_OK;
 }

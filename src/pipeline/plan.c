@@ -2,7 +2,8 @@
 
 #include "pipeline/call.h"
 #include "pipeline/graph.h"
-#include "pipeline/record.h"
+#include "pipeline/parts.h"
+#include "pipeline/submission.h"
 #include "store/destination.h"
 #include "store/folder.h"
 
@@ -11,7 +12,8 @@
 
 static const char *const kinds[] = {"command", "script", "inline", NULL};
 static const char *const task_keys[] = {"environment",   "needs", "skip",         "cache",
-                                        "allow_to_fail", "note",  "slurm_config", NULL};
+                                        "allow_to_fail", "note",  "slurm_config", "ranks",
+                                        "for_each",      NULL};
 static const char *const script_keys[] = {"args", "inputs", "output", "outputs", NULL};
 
 struct task *plan_task(const struct plan *plan, const char *name) {
@@ -141,18 +143,18 @@ static pare_status read_task(struct plan *plan, struct task *task) {
                     node_field(plan->recipe.pipeline, "allow_to_fail")));
     TRY(expand_flag(&task->allow_to_fail, &scope, node_field(task->node, "allow_to_fail")));
     task->always_runs = !cache;
-    return PARE_OK;
+    return resources_fit(plan, task);
 }
 
 static pare_status add_output(struct plan *plan, struct task *task, const char *name,
                               const struct node *node) {
     struct arena *arena = &plan->arena;
     const char *written, *path;
-    TRY(expand_text(&written, &(struct scope){.plan = plan}, node));
+    TRY(expand_text(&written, &(struct scope){.plan = plan, .part = task}, node));
     if (!written && !task->command)
         return PARE_OK;
     if (!written)
-        TRY(ARENA_PRINTF(arena, written, "%s/%s", plan->folder, task->name));
+        TRY(ARENA_PRINTF(arena, written, "%s/%s", plan->folder, task->home));
     node = node ? node : task->node;
     TRY(plan_resolve(&path, plan, node, written));
     if (record_paths_collide(plan, path))
@@ -177,7 +179,7 @@ static pare_status read_script_outputs(struct plan *plan, struct task *task) {
 }
 
 pare_status task_read_outputs(struct plan *plan, struct task *task) {
-    if (task->reading == OUTPUTS_READ)
+    if (task->reading == OUTPUTS_READ || task->parts)
         return PARE_OK;
     if (!plan->tasks_are_read)
         return refuse(task->node, "the output of %s is used before it can be known", task->name);
@@ -201,37 +203,43 @@ pare_status task_read_outputs(struct plan *plan, struct task *task) {
 }
 
 static pare_status read_tasks(struct plan *plan) {
-    const struct node *tasks = plan->recipe.tasks;
-    TRY(ARENA_ALLOC(&plan->arena, plan->tasks, tasks->count));
-    plan->task_count = tasks->count;
-    for (size_t i = 0; i < tasks->count; i++)
-        plan->tasks[i] = (struct task){.name = tasks->entries[i].key,
-                                       .node = tasks->entries[i].value,
-                                       .outputs = {.kind = NODE_MAP}};
-    for (size_t i = 0; i < tasks->count; i++)
+    TRY(parts_make_tasks(plan));
+    for (size_t i = 0; i < plan->task_count; i++)
         TRY(read_task(plan, &plan->tasks[i]));
     plan->tasks_are_read = true;
-    for (size_t i = 0; i < tasks->count; i++)
+    for (size_t i = 0; i < plan->task_count; i++)
         TRY(task_read_outputs(plan, &plan->tasks[i]));
     return PARE_OK;
 }
 
-pare_status plan_make(struct plan *plan, const pare_run_options *options,
-                      const pare_reporter *reporter) {
+pare_status plan_locate(struct plan *plan, const pare_run_options *options,
+                        const pare_reporter *reporter) {
+    char submitted[PATH_MAX];
     plan->options = options;
     plan->reporter = reporter;
+    if (options->job)
+        TRY(path_join(submitted, options->folder, SUBMITTED_RECIPE));
+    TRY(recipe_read(&plan->recipe, &plan->arena, options->job ? submitted : options->recipe,
+                    options->recipe, options->overrides));
+    return find_folders(plan);
+}
+
+pare_status plan_make(struct plan *plan, const pare_run_options *options,
+                      const pare_reporter *reporter) {
     /* Adding to them reports a failure of these. */
     plan->producers = json_object();
     plan->revisions = json_object();
     plan->hashes = json_object();
-    TRY(recipe_read(&plan->recipe, &plan->arena, options->recipe, options->overrides));
-    TRY(find_folders(plan));
+    TRY(plan_locate(plan, options, reporter));
     TRY(read_tasks(plan));
     TRY(graph_register_outputs(plan));
     for (struct task *task = plan->tasks; task < plan->tasks + plan->task_count; task++) {
         if (task->skip)
             continue;
-        TRY(call_make(plan, task, false));
+        for (size_t i = 0; i < task->part_count; i++)
+            TRY(task_add_edge(plan, task, (struct edge){&task->parts[i], true}));
+        if (!task->parts)
+            TRY(call_make(plan, task, false));
         TRY(graph_link_inputs(plan, task));
     }
     return graph_sort(plan);

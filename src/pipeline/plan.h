@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "pare/run.h"
 #include "pipeline/recipe.h"
+#include "pipeline/resources.h"
 #include "shell/words.h"
 
 struct input {
@@ -17,6 +18,7 @@ struct input {
     bool is_model;
     const char *data_name;       /* that `written` is a place of, if a command reads it as data */
     bool is_pattern;             /* a glob, or a dataset of the hub */
+    bool is_hub_data;            /* the second */
     bool holds_outputs;          /* a folder that other tasks write into */
     const struct task *producer; /* NULL if it must exist already */
 };
@@ -46,6 +48,7 @@ struct edge {
 
 struct task {
     const char *name;
+    const char *home; /* where in the run's folder a command writes by default */
     const struct node *node;
     const pare_recipe_command *command; /* NULL for a script */
     bool skip, allow_to_fail, always_runs;
@@ -58,6 +61,12 @@ struct task {
     struct call call;
     struct edge *edges; /* to the tasks that it waits for */
     size_t edge_count;
+    struct resources resources;
+
+    /* See parts.h. In plan->tasks, a whole comes right after its parts. */
+    struct task *whole, *parts;
+    size_t part_count, number;
+    const char *item;
 
     pare_stage stage;
     json_t *manifest; /* the latest, or NULL */
@@ -78,13 +87,36 @@ struct plan {
     json_t *hashes;        /* of the files read so far, by what stat says of them */
     size_t expansion;      /* the work that references have caused */
     size_t nested_outputs; /* the calls of task_read_outputs that are under way */
-    bool tasks_are_read;
+    bool tasks_are_read, ignores_a_config;
+    bool has_deadline;           /* in a batch job with a time limit */
+    double stop_time, kill_time; /* by omp_get_wtime */
 };
+
+static inline bool plan_is_on_slurm(const struct plan *plan) {
+    return plan->options->slurm || plan->options->job;
+}
+
+/* Whether turns only find out what has to run. */
+static inline bool plan_only_looks(const struct plan *plan) {
+    return plan->options->dry_run || plan->options->slurm;
+}
+
+/* One without tasks, which must not outlive `plan`. */
+static inline struct plan plan_in_same_folder(const struct plan *plan) {
+    return (struct plan){.options = plan->options,
+                         .reporter = plan->reporter,
+                         .job_name = plan->job_name,
+                         .folder = plan->folder};
+}
 
 /* `plan` starts zeroed, and is to be closed in any case. */
 pare_status plan_make(struct plan *plan, const pare_run_options *options,
                       const pare_reporter *reporter);
 void plan_close(struct plan *plan);
+
+/* As plan_make, but it stops at the run's folder, and reads no task. */
+pare_status plan_locate(struct plan *plan, const pare_run_options *options,
+                        const pare_reporter *reporter);
 
 /* Refuses every option, input and output that can be refused before anything runs. */
 pare_status plan_check(struct plan *plan);

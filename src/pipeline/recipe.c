@@ -225,11 +225,16 @@ static pare_status apply_override(struct recipe *recipe, struct arena *arena, co
 }
 
 pare_status recipe_read(struct recipe *recipe, struct arena *arena, const char *path,
-                        pare_names overrides) {
+                        const char *name, pare_names overrides) {
     struct mapping file;
     TRY(mapping_open(&file, path));
-    pare_status status = yaml_read(&recipe->root, arena,
-                                   (struct span){(const char *)file.data, file.size}, path, true);
+    struct span text = {(const char *)file.data, file.size};
+    char *copy = NULL;
+    pare_status status = yaml_read(&recipe->root, arena, text, name, true);
+    if (status == PARE_OK)
+        status = ARENA_ALLOC(arena, copy, text.size);
+    if (status == PARE_OK && text.size)
+        recipe->text = (struct span){memcpy(copy, text.text, text.size), text.size};
     mapping_close(&file);
     TRY(status);
     TRY(check_root(recipe->root));

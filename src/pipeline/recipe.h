@@ -4,15 +4,18 @@
 
 #include "pare/context.h"
 #include "pipeline/node.h"
+#include "text/buffer.h"
 
-/* All four are maps. */
+/* All four nodes are maps. */
 struct recipe {
     struct node *root, *pipeline, *variables;
     struct node *tasks; /* by name, in the order in which they were written or numbered */
+    struct span text;   /* of the file */
 };
 
+/* Errors call the file `name`. */
 pare_status recipe_read(struct recipe *recipe, struct arena *arena, const char *path,
-                        pare_names overrides);
+                        const char *name, pare_names overrides);
 
 /* Whether a name is task_N. */
 bool is_numbered(const char *name);

@@ -1,5 +1,6 @@
 #include "pipeline/record.h"
 
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -32,7 +33,7 @@ bool record_paths_collide(const struct plan *plan, const char *path) {
            path_is_within(inside, "/" LOG_FOLDER);
 }
 
-static pare_status publish(const char *path, const json_t *contents) {
+pare_status record_publish(const char *path, const json_t *contents) {
     char folder[PATH_MAX];
     TRY(json_replace(path, contents));
     TRY(path_format(folder, "%s", path));
@@ -76,6 +77,17 @@ pare_status stage_manifest_load(const struct plan *plan, struct task *task, bool
     return status == PARE_BAD_INPUT ? PARE_OK : status;
 }
 
+pare_status stage_take_result(struct plan *plan, struct task *task) {
+    const json_t *result = json_field(task->manifest, "result");
+    if (!result)
+        return PARE_OK;
+    char *text = json_dumps(result, 0);
+    pare_status status = text ? ARENA_PRINTF(&plan->arena, task->stage.result, "%s", text)
+                              : fail(PARE_NO_MEMORY, "out of memory while reading a result");
+    free(text);
+    return status;
+}
+
 bool stage_manifest_has_state(const json_t *manifest, pare_stage_state state) {
     return json_is_text(json_field(manifest, "state"), pare_stage_state_name(state));
 }
@@ -85,7 +97,7 @@ bool task_owns_output(const struct plan *plan, const struct task *task,
     const char *path = output->value->text, *inside = path + strlen(plan->folder);
     /* The folder may have moved since. */
     if (task->has_begun && path_is_within(path, plan->folder) &&
-        strcmp(inside + 1, task->name) == 0)
+        strcmp(inside + 1, task->home) == 0)
         return true;
     json_t *now = json_exact(path);
     bool same = json_equal(
@@ -102,7 +114,7 @@ static json_t *with_item(json_t *array, json_t *item) {
     return NULL;
 }
 
-static json_t *describe_words(const char *const *words, size_t count) {
+json_t *json_words(const char *const *words, size_t count) {
     json_t *array = json_array();
     for (size_t i = 0; i < count; i++)
         array = with_item(array, json_exact(words[i]));
@@ -133,10 +145,10 @@ static json_t *describe_now(void) {
 static pare_status publish_manifest(const struct plan *plan, const struct task *task) {
     char path[PATH_MAX];
     TRY(manifest_path(path, plan, task));
-    return publish(path, task->manifest);
+    return record_publish(path, task->manifest);
 }
 
-pare_status stage_manifest_begin(const struct plan *plan, struct task *task, json_t *identity) {
+pare_status stage_manifest_draft(struct task *task, json_t *identity) {
     const struct words *arguments = &task->call.arguments;
     struct hash key;
     TRY(hash_of_json(&key, identity));
@@ -144,8 +156,19 @@ pare_status stage_manifest_begin(const struct plan *plan, struct task *task, jso
     task->manifest = json_pack(
         "{si ss ss ss sO so so so sf}", "version", RECORD_VERSION, "task", task->name, "state",
         pare_stage_state_name(PARE_STAGE_RUNNING), "key", key.text, "identity", identity,
-        "arguments", describe_words(arguments->items, arguments->count), "outputs",
+        "arguments", json_words(arguments->items, arguments->count), "outputs",
         describe_outputs(task), "started", describe_now(), "seconds", task->stage.seconds);
+    return task->manifest ? PARE_OK : fail(PARE_NO_MEMORY, "out of memory for a manifest");
+}
+
+pare_status stage_manifest_begin(const struct plan *plan, struct task *task, json_t *identity) {
+    /* While a part is at work, nothing may say that all are done. */
+    if (task->whole) {
+        char path[PATH_MAX];
+        TRY(manifest_path(path, plan, task->whole));
+        remove(path);
+    }
+    TRY(stage_manifest_draft(task, identity));
     return publish_manifest(plan, task);
 }
 
@@ -156,6 +179,7 @@ pare_status stage_manifest_end(const struct plan *plan, struct task *task, json_
     TRY(json_put(task->manifest, "outputs", json_incref(outputs)));
     TRY(json_put(task->manifest, "seconds", json_real(stage->seconds)));
     TRY(json_put(task->manifest, "reason", json_printable(stage->reason)));
+    TRY(json_put(task->manifest, "log", stage->log ? json_exact(stage->log) : json_null()));
     TRY(json_put(task->manifest, "result", result ? json_incref(result) : json_null()));
     return publish_manifest(plan, task);
 }
@@ -165,13 +189,14 @@ static json_t *describe_stage(const struct task *task) {
     json_t *needs = json_array();
     for (size_t i = 0; i < task->edge_count; i++)
         needs = with_item(needs, json_string(task->edges[i].task->name));
-    return json_pack("{ss ss? ss so so so so so sf sO?}", "name", task->name, "command",
+    return json_pack("{ss ss? ss so so so so so sf sO? ss* so*}", "name", task->name, "command",
                      stage->command, "state", pare_stage_state_name(stage->state), "reason",
                      json_printable(stage->reason), "needs", needs, "arguments",
-                     describe_words(task->call.arguments.items, task->call.arguments.count),
-                     "outputs", describe_words(stage->outputs.items, stage->outputs.count), "log",
+                     json_words(task->call.arguments.items, task->call.arguments.count), "outputs",
+                     json_words(stage->outputs.items, stage->outputs.count), "log",
                      stage->log ? json_exact(stage->log) : json_null(), "seconds", stage->seconds,
-                     "result", stage->result ? json_field(task->manifest, "result") : NULL);
+                     "result", stage->result ? json_field(task->manifest, "result") : NULL, "job",
+                     stage->job, "script", stage->script ? json_exact(stage->script) : NULL);
 }
 
 json_t *record_describe_run(const struct plan *plan) {
@@ -189,7 +214,7 @@ pare_status record_publish_run(const struct plan *plan) {
     char path[PATH_MAX];
     TRY(path_join(path, plan->folder, RUN_FILE));
     json_t *contents = record_describe_run(plan);
-    pare_status status = publish(path, contents);
+    pare_status status = record_publish(path, contents);
     json_decref(contents);
     return status;
 }

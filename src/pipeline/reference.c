@@ -91,7 +91,7 @@ static pare_status find_variable(const struct node **node, const struct scope *s
     return PARE_OK;
 }
 
-static pare_status output_text(const char **text, struct scope *scope, struct task *task,
+static pare_status find_output(const char **text, struct scope *scope, struct task *task,
                                struct reference *reference, bool by_name) {
     const struct node *output = &task->outputs;
     TRY(task_read_outputs(scope->plan, task));
@@ -103,6 +103,36 @@ static pare_status output_text(const char **text, struct scope *scope, struct ta
     else
         output = output->entries[0].value;
     *text = output->text;
+    return PARE_OK;
+}
+
+/* One part's first output by its number, or else the folder that holds those of all. */
+static pare_status find_parts_output(const char **text, struct scope *scope, struct task *whole,
+                                     struct reference *reference, bool by_number) {
+    struct plan *plan = scope->plan;
+    if (by_number) {
+        const char *name;
+        TRY(ARENA_PRINTF(&plan->arena, name, "%s.%s", whole->name, next_part(reference)));
+        if (!plan_task(plan, name))
+            return refuse(reference->node, "<<%s>>: there is no part %s", reference->whole, name);
+        return find_output(text, scope, plan_task(plan, name), reference, false);
+    }
+    TRY(ARENA_PRINTF(&plan->arena, *text, "%s/%s", plan->folder, whole->home));
+    for (struct task *part = whole->parts; part < whole; part++) {
+        const char *path;
+        TRY(find_output(&path, scope, part, reference, false));
+        if (!path_is_within(path, *text))
+            return refuse(reference->node, "<<%s>>: %s writes outside %s; use <<%s.outputs.%zu>>",
+                          reference->whole, part->name, *text, whole->name, part->number);
+    }
+    return PARE_OK;
+}
+
+static pare_status output_text(const char **text, struct scope *scope, struct task *task,
+                               struct reference *reference, bool by_name) {
+    if (scope->part && scope->part->whole == task)
+        task = scope->part;
+    TRY((task->parts ? find_parts_output : find_output)(text, scope, task, reference, by_name));
     if (!scope->task || scope->task == task || scope->is_input)
         return PARE_OK;
     const char *label;
@@ -183,6 +213,11 @@ static pare_status reference_text(const char **text, struct scope *scope,
         if (strcmp(first, builtins[i]) == 0)
             return (*text = values[i]) ? PARE_OK
                                        : refuse(reference->node, "<<%s>> is not yet known", first);
+    if (strcmp(reference->whole, "item") == 0)
+        return scope->part && (*text = scope->part->item)
+                   ? PARE_OK
+                   : refuse(reference->node, "<<item>> stands only in the options, arguments, "
+                                             "environment and paths of a task with for_each");
     if (strcmp(first, VARIABLES) == 0) {
         const struct node *variable;
         TRY(find_variable(&variable, scope, reference));

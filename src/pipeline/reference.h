@@ -10,9 +10,10 @@ struct scope {
     /* The task whose call is being made. It gains an edge to each task that it refers to, and
      * their outputs as inputs. Without one, results may not be used. */
     struct task *task;
-    bool is_input;    /* the value is a path to read, so a whole output need not be an input */
-    bool has_results; /* otherwise a reference to one stays as written, in an incomplete call */
-    bool met_result;  /* set when that happens */
+    struct task *part; /* the task whose key this is; if it is a part, <<item>> is its item */
+    bool is_input;     /* the value is a path to read, so a whole output need not be an input */
+    bool has_results;  /* otherwise a reference to one stays as written, in an incomplete call */
+    bool met_result;   /* set when that happens */
     size_t depth;
 };
 

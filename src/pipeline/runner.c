@@ -2,12 +2,13 @@
 
 #include "base/report.h"
 #include "pipeline/fingerprint.h"
-#include "pipeline/record.h"
+#include "pipeline/parts.h"
+#include "pipeline/slurm.h"
 #include "pipeline/stage.h"
+#include "pipeline/submission.h"
 #include "store/folder.h"
-#include "store/lock.h"
 
-static pare_status open_stages(struct plan *plan) {
+pare_status stages_open(struct plan *plan) {
     for (struct task *task = plan->tasks; task < plan->tasks + plan->task_count; task++) {
         struct words paths = {0};
         for (size_t i = 0; i < task->outputs.count; i++)
@@ -19,7 +20,7 @@ static pare_status open_stages(struct plan *plan) {
     return PARE_OK;
 }
 
-static pare_status claim_folder(struct lock *lock, struct plan *plan) {
+pare_status folder_claim(struct lock *lock, struct plan *plan) {
     char path[PATH_MAX];
     TRY(path_join(path, plan->folder, LOG_FOLDER "/"));
     TRY(folder_make_parents(path));
@@ -33,6 +34,8 @@ static pare_status claim_folder(struct lock *lock, struct plan *plan) {
     if (lock->state == LOCK_UNSUPPORTED)
         report(plan->reporter, PARE_WARNING,
                "%s cannot be locked, so nothing keeps a second run out of it", plan->folder);
+    TRY(slurm_check_idle(plan));
+    TRY(submission_remove(plan));
     /* Another run may have ended since the check. */
     for (size_t i = 0; i < plan->task_count; i++)
         TRY(stage_manifest_load(plan, &plan->tasks[i], false));
@@ -45,31 +48,40 @@ static pare_status settle(struct plan *plan, struct task *task, pare_stage_state
     return ARENA_PRINTF(&plan->arena, task->stage.reason, format, cause->name);
 }
 
-/* Gives the task its state and a reason, if the fate of those before it decides that. */
-static pare_status follow_edges(struct plan *plan, struct task *task) {
+pare_status task_follow_edges(struct plan *plan, struct task *task) {
     for (const struct edge *edge = task->edges; edge && edge->task; edge++) {
         const struct task *other = edge->task;
         pare_stage_state state = other->stage.state;
         if (state == PARE_STAGE_BLOCKED)
             return settle(plan, task, state, "it needs %s, which could not run", other);
+        if (state == PARE_STAGE_INTERRUPTED)
+            return settle(plan, task, PARE_STAGE_BLOCKED, "it needs %s, which was stopped", other);
+        if (state == PARE_STAGE_FAILED && task->part_count) {
+            task->stage.log = other->stage.log;
+            return settle(plan, task, state, "its part %s failed", other);
+        }
         if (state == PARE_STAGE_FAILED && (edge->takes_data || !other->allow_to_fail))
             return settle(plan, task, PARE_STAGE_BLOCKED, "it needs %s, which failed", other);
         if (state == PARE_STAGE_SKIPPED && edge->takes_data && !other->skip)
             TRY(settle(plan, task, state, "it needs %s, which was skipped", other));
-        if (state == PARE_STAGE_PENDING && (edge->takes_data || !task->command))
+        /* On Slurm, only a job of its own keeps the tasks after it waiting. */
+        if (state == PARE_STAGE_PENDING &&
+            (edge->takes_data || !task->command || plan->options->slurm))
             TRY(settle(plan, task, state, "it follows %s", other));
     }
     return PARE_OK;
 }
 
-static pare_status take_turn(struct plan *plan, struct task *task) {
+pare_status task_take_turn(struct plan *plan, struct task *task) {
     pare_stage *stage = &task->stage;
     if (task->skip)
         TRY(settle(plan, task, PARE_STAGE_SKIPPED, "%s.skip is set", task));
-    TRY(follow_edges(plan, task));
-    if (!stage->reason)
+    TRY(task_follow_edges(plan, task));
+    if (task->parts && (!stage->reason || stage->state == PARE_STAGE_FAILED))
+        TRY(parts_gather(plan, task));
+    else if (!stage->reason)
         stage_run(plan, task);
-    if (plan->options->dry_run || stage->state == PARE_STAGE_CACHED)
+    if (plan_only_looks(plan) || stage->state == PARE_STAGE_CACHED)
         return PARE_OK;
     bool explains = stage->state != PARE_STAGE_DONE && stage->state != PARE_STAGE_INTERRUPTED;
     report(plan->reporter, PARE_NOTE, "[%s] %s%s%s", task->name,
@@ -82,7 +94,7 @@ static pare_status take_turns(struct plan *plan, bool *interrupted) {
     for (size_t i = 0; i < plan->task_count; i++) {
         if ((*interrupted = plan_interruption(plan)))
             break;
-        TRY(take_turn(plan, plan->order[i]));
+        TRY(task_take_turn(plan, plan->order[i]));
         if ((*interrupted = plan->order[i]->stage.state == PARE_STAGE_INTERRUPTED))
             break;
     }
@@ -90,11 +102,11 @@ static pare_status take_turns(struct plan *plan, bool *interrupted) {
 }
 
 pare_status run_locally(struct plan *plan, bool *interrupted) {
-    TRY(open_stages(plan));
+    TRY(stages_open(plan));
     if (plan->options->dry_run)
         return take_turns(plan, interrupted);
     struct lock lock = {0};
-    pare_status status = claim_folder(&lock, plan);
+    pare_status status = folder_claim(&lock, plan);
     if (status == PARE_OK)
         status = take_turns(plan, interrupted);
     if (status == PARE_OK)

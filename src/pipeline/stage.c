@@ -2,13 +2,13 @@
 
 #include <math.h>
 #include <omp.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 
 #include "base/report.h"
 #include "pipeline/call.h"
 #include "pipeline/graph.h"
 #include "pipeline/identity.h"
+#include "pipeline/launcher.h"
 #include "pipeline/record.h"
 #include "pipeline/transcript.h"
 #include "store/destination.h"
@@ -24,17 +24,6 @@ struct attempt {
     json_t *identity, *outputs, *result;
     bool has_begun; /* the task's manifest is this attempt's */
 };
-
-static pare_status take_result(struct plan *plan, struct task *task) {
-    const json_t *result = json_field(task->manifest, "result");
-    if (!result)
-        return PARE_OK;
-    char *text = json_dumps(result, 0);
-    pare_status status = text ? ARENA_PRINTF(&plan->arena, task->stage.result, "%s", text)
-                              : fail(PARE_NO_MEMORY, "out of memory while reading a result");
-    free(text);
-    return status;
-}
 
 /* A command that finds its finished output does nothing, so an altered one has to go. */
 static pare_status remove_if_altered(struct attempt *attempt, const struct entry *output) {
@@ -82,10 +71,8 @@ static pare_status prepare_outputs(struct attempt *attempt) {
     return PARE_OK;
 }
 
-static pare_status copy_words(struct words *copy, struct arena *arena, const struct words *words) {
-    for (size_t i = 0; i < words->count; i++)
-        TRY(words_add(copy, arena, words->items[i]));
-    return PARE_OK;
+static bool signal_ranks(void *user, pid_t launcher, int signal) {
+    return launcher_signal_ranks(((const struct transcript *)user)->task, launcher, signal);
 }
 
 static pare_status run_process(int *wait_status, struct attempt *attempt) {
@@ -93,8 +80,9 @@ static pare_status run_process(int *wait_status, struct attempt *attempt) {
     const struct task *task = attempt->task;
     struct arena *arena = &plan->arena;
     struct words arguments = {0}, environment = {0};
-    TRY(copy_words(&arguments, arena, &task->call.arguments));
-    TRY(copy_words(&environment, arena, &task->call.environment));
+    TRY(words_add_all(&arguments, arena, task->call.arguments.items, task->call.arguments.count));
+    TRY(words_add_all(&environment, arena, task->call.environment.items,
+                      task->call.environment.count));
     TRY(words_add(&environment, arena, arena_printf(arena, "PARE_RUN_DIR=%s", plan->folder)));
     if (plan->options->program.path)
         TRY(words_add(&environment, arena,
@@ -106,12 +94,20 @@ static pare_status run_process(int *wait_status, struct attempt *attempt) {
         TRY(words_add(&arguments, arena, "--json"));
         TRY(words_add(&environment, arena, "PARE_SUPERVISED=1"));
     }
+    bool launches;
+    const char *line;
+    TRY(launcher_wrap(&launches, &arguments, &environment, plan, task));
+    TRY(words_quote(&line, &arguments, arena));
+    if (launches)
+        transcript_remark(&attempt->transcript, "$ %s", line);
+    /* In a group of its own, a launcher is out of the terminal's reach. */
     return process_run(wait_status, &(struct process_request){
                                         .arguments = &arguments,
                                         .environment = &environment,
-                                        .leads_group = !task->command,
+                                        .leads_group = !task->command || launches,
                                         .on_line = transcript_on_line,
                                         .interruption = transcript_interruption,
+                                        .forward = launches ? signal_ranks : NULL,
                                         .user = &attempt->transcript,
                                     });
 }
@@ -167,11 +163,11 @@ static pare_status execute(struct attempt *attempt) {
 static pare_status reuse(struct plan *plan, struct task *task) {
     task->stage.state = PARE_STAGE_CACHED;
     task->stage.seconds = json_number_value(json_field(task->manifest, "seconds"));
-    if (!plan->options->dry_run)
+    if (!plan_only_looks(plan))
         report(plan->reporter, PARE_NOTE, "[%s] is up to date", task->name);
     TRY(ARENA_PRINTF(&plan->arena, task->stage.log, "%s/" LOG_FOLDER "/%s.log", plan->folder,
                      task->name));
-    return take_result(plan, task);
+    return stage_take_result(plan, task);
 }
 
 static pare_status try_stage(struct attempt *attempt) {
@@ -192,7 +188,7 @@ static pare_status try_stage(struct attempt *attempt) {
     TRY(reason_to_run(&task->stage.reason, plan, task, attempt->identity));
     if (!task->stage.reason)
         return reuse(plan, task);
-    return plan->options->dry_run ? PARE_OK : execute(attempt);
+    return plan_only_looks(plan) ? PARE_OK : execute(attempt);
 }
 
 static void note_failure(struct attempt *attempt, pare_status status) {
@@ -202,7 +198,7 @@ static void note_failure(struct attempt *attempt, pare_status status) {
     stage->state = status == PARE_CANCELLED ? PARE_STAGE_INTERRUPTED : PARE_STAGE_FAILED;
     if (ARENA_PRINTF(&plan->arena, stage->reason, "%s", pare_error_message()) != PARE_OK)
         stage->reason = "out of memory";
-    if (!attempt->transcript.log && !plan->options->dry_run)
+    if (!attempt->transcript.log && !plan_only_looks(plan))
         transcript_open(&attempt->transcript, task, true); /* the reason is told in any case */
     if (attempt->transcript.log)
         transcript_remark(&attempt->transcript, "%s: %s", pare_stage_state_name(stage->state),
@@ -214,7 +210,7 @@ static pare_status record(struct attempt *attempt) {
     if (task->stage.state != PARE_STAGE_DONE)
         TRY(outputs_describe(attempt->outputs, attempt->plan, task, false));
     TRY(stage_manifest_end(attempt->plan, task, attempt->outputs, attempt->result));
-    return take_result(attempt->plan, task);
+    return stage_take_result(attempt->plan, task);
 }
 
 void stage_run(struct plan *plan, struct task *task) {

@@ -1,12 +1,17 @@
 #include "shell/process.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/file.h"
 
 #define MAX_LINE_BYTES (64 * KIB)
 #define TICK_MILLISECONDS 100
@@ -152,7 +157,8 @@ static void tick(struct process *process) {
     int signal = request->interruption(request->user);
     signal = signal || process->status == PARE_OK ? signal : SIGTERM;
     if (signal && signal != process->signal) {
-        kill(request->leads_group ? -process->id : process->id, signal);
+        if (!request->forward || !request->forward(request->user, process->id, signal))
+            kill(request->leads_group ? -process->id : process->id, signal);
         process->signal = signal;
     }
     serve_streams(process, TICK_MILLISECONDS);
@@ -202,4 +208,44 @@ pare_status process_run(int *wait_status, const struct process_request *request)
     arena_free(&process->arena);
     mem_free(process);
     return status;
+}
+
+/* The line reads "ID (NAME) STATE PARENT ...", and a name may hold anything. */
+static pid_t parent_of(pid_t id) {
+    char path[64], line[256];
+    snprintf(path, sizeof path, "/proc/%d/stat", id);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    ssize_t size = read(fd, line, sizeof line - 1);
+    close(fd);
+    line[size > 0 ? size : 0] = 0;
+    const char *end = strrchr(line, ')');
+    return end && strlen(end) > 4 ? (pid_t)strtol(end + 4, NULL, 10) : 0;
+}
+
+bool process_signal_children(pid_t parent, int signal) {
+    DIR *processes = opendir("/proc");
+    bool found = false;
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (id > 1 && parent_of(id) == parent)
+            found |= kill(getpgid(id) == id ? -id : id, signal) == 0;
+    }
+    if (processes)
+        closedir(processes);
+    return found;
+}
+
+bool process_is_on_path(const char *program) {
+    const char *folders = getenv("PATH");
+    for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
+        char path[PATH_MAX];
+        int length = (int)strcspn(at, ":");
+        snprintf(path, sizeof path, "%.*s%s%s", length, at, length ? "/" : "", program);
+        if (path_is_file(path) && access(path, X_OK) == 0)
+            return true;
+        if (!*(at += length))
+            return false;
+    }
 }

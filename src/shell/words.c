@@ -20,6 +20,13 @@ pare_status words_add(struct words *words, struct arena *arena, const char *word
     return word ? APPEND(arena, words->items, words->count, word) : PARE_NO_MEMORY;
 }
 
+pare_status words_add_all(struct words *words, struct arena *arena, const char *const *items,
+                          size_t count) {
+    for (size_t i = 0; i < count; i++)
+        TRY(words_add(words, arena, items[i]));
+    return PARE_OK;
+}
+
 static pare_status append_quoted(struct buffer *line, const char *word) {
     static const char plain[] =
         "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ%+,-./:=@_";

@@ -23,6 +23,16 @@ struct words {
 /* `word` is not copied, and may be the NULL of a failed allocation. */
 pare_status words_add(struct words *words, struct arena *arena, const char *word);
 
+pare_status words_add_all(struct words *words, struct arena *arena, const char *const *items,
+                          size_t count);
+
+/* A list that cannot grow: slurm_call(NULL, WORDS("scancel", job)) */
+#define WORDS(...)                                                                                 \
+    (&(const struct words){(const char *[]){__VA_ARGS__, NULL}, WORD_COUNT(__VA_ARGS__)})
+#define WORD_COUNT(...) (sizeof(const char *[]){__VA_ARGS__} / sizeof(const char *))
+#define WORDS_ADD(words, arena, ...)                                                               \
+    words_add_all((words), (arena), (const char *[]){__VA_ARGS__}, WORD_COUNT(__VA_ARGS__))
+
 /* The words as one would type them into a shell. */
 pare_status words_quote(const char **line, const struct words *words, struct arena *arena);
 

@@ -84,7 +84,7 @@ def test_nemotron_3_nano(shop, of_family, documents, path):
     assert leaves == {"up_proj", "down_proj"}
 
 
-@pytest.mark.parametrize("name", ["prune_distill_qad", "puzzle"])
+@pytest.mark.parametrize("name", ["prune_distill_qad", "puzzle", "puzzle_campaign"])
 def test_pruning_end_to_end(name, shop, small):
     stages = shop.stages(*small, recipe=RECIPES / f"{name}.yaml")
     pruned = stages["prune"]["result"]
