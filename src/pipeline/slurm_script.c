@@ -164,9 +164,6 @@ pare_status batch_write(const char **text, bool *waits, struct plan *plan,
     const struct task *task = batch->task;
     struct script script = {0};
     put(&script, "#!/bin/sh\n#SBATCH --job-name=%s.%s\n", task->name, batch->tag);
-    /* From the run's folder, which sbatch is given as an argument. */
-    put(&script, "#SBATCH --output=" LOG_FOLDER "/%s%s.slurm.log\n#SBATCH --open-mode=append\n",
-        task->name, batch->is_array ? ".%a" : "");
     put_resources(&script, &task->resources, task->parts && !batch->is_array);
     if (batch->is_array)
         put_array(&script, task);

@@ -38,13 +38,24 @@ static pare_status write_private(const char *path, struct span text) {
     return file_finish(fd, status, path);
 }
 
-static pare_status call_sbatch(const char **job, struct submitter *submitter, const char *path,
-                               bool holds) {
+/* Slurm reads the whole path as a pattern. As an argument, it needs no quoting besides. */
+static const char *output_option(struct plan *plan, const struct batch *batch) {
+    char folder[2 * PATH_MAX], *end = folder;
+    for (const char *at = plan->folder; *at; *end++ = *at++)
+        if (*at == '%')
+            *end++ = '%';
+    *end = 0;
+    return arena_printf(&plan->arena, "--output=%s/" LOG_FOLDER "/%s%s" JOB_LOG_ENDING, folder,
+                        batch->task->name, batch->is_array ? ".%a" : "");
+}
+
+static pare_status call_sbatch(const char **job, struct submitter *submitter,
+                               const struct batch *batch, const char *path, bool holds) {
     struct arena *arena = &submitter->plan->arena;
     struct words words = {0};
     struct buffer output = {0};
-    TRY(WORDS_ADD(&words, arena, "sbatch", "--parsable",
-                  arena_printf(arena, "--chdir=%s", submitter->plan->folder)));
+    TRY(WORDS_ADD(&words, arena, "sbatch", "--parsable", "--open-mode=append",
+                  output_option(submitter->plan, batch)));
     if (holds)
         TRY(words_add(&words, arena, "--hold"));
     TRY(words_add(&words, arena, path));
@@ -75,7 +86,7 @@ static pare_status submit_batch(const char **job, const char **shown, struct sub
         return fail(PARE_CANCELLED, "stopped; no job is left in the queue");
     TRY(path_format(path, "%s/" SUBMISSION_FOLDER "/%s%s.sh", plan->folder, name, suffix));
     TRY(write_private(path, (struct span){script, strlen(script)}));
-    return error_within(call_sbatch(job, submitter, path, !waits), "%s: cannot submit %s",
+    return error_within(call_sbatch(job, submitter, batch, path, !waits), "%s: cannot submit %s",
                         batch->task->node->place, name);
 }
 
@@ -145,6 +156,11 @@ static pare_status submit_and_release(struct submitter *submitter) {
 
 pare_status slurm_submit(struct plan *plan) {
     struct submitter submitter = {.plan = plan};
+    if (strchr(plan->folder, '\\'))
+        return fail(
+            PARE_BAD_OPTION,
+            "Slurm cannot write logs into %s, which has a backslash; name another folder with -o",
+            plan->folder);
     make_tag(&submitter);
     TRY(stages_open(plan));
     if (plan->options->dry_run)

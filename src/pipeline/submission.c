@@ -21,7 +21,7 @@ pare_status submission_remove(const struct plan *plan) {
 }
 
 pare_status submission_name_job_log(struct plan *plan, struct task *task) {
-    return ARENA_PRINTF(&plan->arena, task->stage.job_log, "%s/" LOG_FOLDER "/%s.slurm.log",
+    return ARENA_PRINTF(&plan->arena, task->stage.job_log, "%s/" LOG_FOLDER "/%s" JOB_LOG_ENDING,
                         plan->folder, task->name);
 }
 

@@ -11,6 +11,7 @@
 #include "pipeline/record.h"
 
 #define SUBMISSION_FOLDER STAGE_FOLDER "/slurm"
+#define JOB_LOG_ENDING ".slurm.log"
 #define SUBMITTED_RECIPE SUBMISSION_FOLDER "/.recipe.yaml"
 
 struct submission {

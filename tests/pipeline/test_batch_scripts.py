@@ -17,7 +17,7 @@ CAMPAIGN = """
 
 def directives(stage):
     found = re.findall(r"^#SBATCH --([\w-]+)=?(.*)$", stage["script"], re.MULTILINE)
-    return {key: value for key, value in found if key not in ("job-name", "output", "open-mode")}
+    return {key: value for key, value in found if key != "job-name"}
 
 
 def test_a_dry_run_prints_the_scripts(shop, tiny):
@@ -82,6 +82,7 @@ def test_on_this_machine_it_is_only_warned_of(shop):
 def test_without_slurm(shop):
     shop.write("a: {inline: 'true'}")
     shop.run("--slurm", environment={"PATH": str(shop.home)}).failed("no sbatch on the PATH")
+    shop.run("--slurm", "-o", "a\\b").misused("backslash")
     shop.run("--status").failed("not on Slurm")
     shop.run("--wait").misused("--slurm")
     shop.run("--cancel", "--dry-run").misused("--dry-run")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[2]
 AWKWARD = """a  b 'c' "d" $HOME $(e) `f` \\g ; %j *"""
-PATIENCE = 180  # seconds
+PATIENCE = 60  # seconds
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +51,7 @@ def until(holds):
     end = time.monotonic() + PATIENCE
     while not holds():
         assert time.monotonic() < end
+        assert slurm("squeue", "--noheader") or holds(), "all jobs have ended"
         time.sleep(0.1)
 
 
@@ -69,7 +70,7 @@ def test_text_stays_text_and_tasks_run_side_by_side(shop):
         global_vars: {{text: }}
         left: {{inline: '{meet.format("l", "r")}'}}
         right: {{inline: '{meet.format("r", "l")}'}}
-        note:
+        words:
           script: note
           args: [<<global_vars.text>>, ":"]
           environment: {{X: <<global_vars.text>>}}
