@@ -10,7 +10,7 @@ CAMPAIGN = """
     wide:
       inline: b
       slurm_config: {qos: high, time: 1-12, mem: 64G, gpus_per_node: null, requeue: true,
-                     array: "0-2,7%2", _factory_: slurm_factory}
+                     array: "0-2,7%2", segment: 2, _factory_: slurm_factory}
     look: {command: inspect, model: MODEL, needs: [optional, wide]}
 """
 
@@ -25,6 +25,7 @@ def test_a_dry_run_prints_the_scripts(shop, tiny):
     shared = {"partition": "main", "account": "lab"}
     assert directives(stages["wide.0"]) == shared | {
         "qos": "high",
+        "segment": "2",
         "nodes": "2",
         "ntasks-per-node": "4",
         "time": "1-12",
