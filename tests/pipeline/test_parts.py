@@ -15,7 +15,9 @@ FAN = """
         echo "{\\"size\\": $(wc -c <"<<shout.output>>")}"
       output: <<run_dir>>/shout/<<item>>
     join:
-      inline: cat <<shout.outputs.1>> <<shout.output>>/d >all; echo <<shout.result.parts.0.size>> >>all
+      inline: |
+        cat <<shout.outputs.1>> <<shout.output>>/d >all
+        echo <<shout.result.parts.0.size>> >>all
 """
 
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from store.mock_hub import Hub
 
 pytestmark = pytest.mark.slow
 
@@ -151,6 +152,26 @@ def test_a_job_that_is_killed_has_failed(shop):
     assert stages["a"]["log"] == str(shop.folder / "logs/a.slurm.log")
 
 
+def test_jobs_download_nothing_and_keep_to_their_cpus(shop, tiny, prose):
+    shop.write(f"""
+        gate: {{inline: 'until test -e open; do sleep .1; done; nproc >cpus'}}
+        score:
+          {{command: eval, model: org/name, task: ppl, data: {prose}, seq_length: 32, samples: 4,
+           needs: [gate], ranks: 2}}
+    """)
+    hub = Hub("org/name", {path.name: path.read_bytes() for path in tiny.iterdir()})
+    online = {"HF_ENDPOINT": hub.url, "HF_HOME": str(shop.home / "hub"), "HF_HUB_OFFLINE": ""}
+    try:
+        shop.stages("--slurm", environment=online)
+        asked = len(hub.front.requests)
+        (shop.home / "open").touch()
+        assert shop.states("--status", "--wait") == "done done"
+        assert len(hub.front.requests) == asked
+    finally:
+        hub.stop()
+    assert (shop.home / "cpus").read_text() == "1\n"  # nproc obeys OMP_NUM_THREADS
+
+
 def test_a_container_is_asked_of_srun(shop):
     """This srun is a mock: the cluster has no Pyxis."""
     shop.script("bin/srun", 'printf "%s\\n" "$@" >asked')
@@ -211,6 +232,8 @@ def test_offline_qad_goes_on_after_a_cancel(shop, small):
 def test_a_puzzle_campaign_goes_on_after_scancel(shop, small):
     recipe = {"recipe": ROOT / "recipes/puzzle_campaign.yaml"}
     words = [*small, "widths=[100%, 50%]", "score.slurm_config.max_parallel=1", "--slurm"]
+    words += ["workers=2", "score.slurm_config.nodes=2", "score.slurm_config.ntasks_per_node=2"]
+    words += ["slurm_config.cpus_per_task=2"]
     folder = shop.home / "runs/puzzle_campaign"
     job = shop.stages(*words, **recipe)["score.1"]["job"]
     until((folder / "stages/score.0.json").exists)
@@ -221,6 +244,7 @@ def test_a_puzzle_campaign_goes_on_after_scancel(shop, small):
     stages = shop.stages(*words, "--wait", **recipe)
     assert states(stages) == "cached" + " done" * 6
     assert all(part["scored_variants"] > 0 for part in stages["score"]["result"]["parts"])
+    assert has(folder / "logs/score.1.log", "--ntasks=2 --ntasks-per-node=1 --cpus-per-task=4")
     pruned = stages["prune"]["result"]
     assert pruned["scored_variants"] == 0
     assert pruned["parameters"] <= 0.75 * pruned["source"]["parameters"]
