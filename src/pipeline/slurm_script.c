@@ -69,7 +69,7 @@ static bool continues_range(const struct task *whole, const struct task *part) {
 
 static void put_array(struct script *script, const struct task *whole) {
     const char *gap = "#SBATCH --array=";
-    for (const struct task *part = whole->parts; part < whole; part++) {
+    for (const struct task *part = whole->parts; part && part < whole; part++) {
         if (!is_pending(part))
             continue;
         if (!continues_range(whole, part))
@@ -104,7 +104,7 @@ static pare_status put_dependencies(struct script *script, bool *has_any, const 
     const struct task *task = batch->task;
     enum wait *waits;
     TRY(ALLOC(waits, plan->task_count));
-    for (const struct task *part = task->parts; batch->is_array && part < task; part++)
+    for (const struct task *part = task->parts; batch->is_array && part && part < task; part++)
         if (is_pending(part))
             note_waits(waits, plan, part);
     if (!task->parts)

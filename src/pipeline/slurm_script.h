@@ -14,7 +14,7 @@ struct batch {
 };
 
 /* The tasks that it waits for must have their jobs. *waits tells whether there are any. */
-pare_status batch_write(const char **script, bool *waits, struct plan *plan,
+pare_status batch_write(const char **text, bool *waits, struct plan *plan,
                         const struct batch *batch);
 
 #endif

@@ -98,6 +98,7 @@ static pare_status run_process(int *wait_status, struct attempt *attempt) {
     const char *line;
     TRY(launcher_wrap(&launches, &arguments, &environment, plan, task));
     TRY(words_quote(&line, &arguments, arena));
+    attempt->transcript.has_launcher = launches;
     if (launches)
         transcript_remark(&attempt->transcript, "$ %s", line);
     /* In a group of its own, a launcher is out of the terminal's reach. */

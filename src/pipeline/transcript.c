@@ -13,6 +13,7 @@
 
 #define MAX_RESULT_BYTES (32 * MIB)
 #define LOGGED_PROGRESS_SECONDS 10
+#define OPEN_MPI_RULE 74 /* the dashes around its messages */
 
 enum rank {
     RANK_OUTPUT = 1,
@@ -65,6 +66,20 @@ static bool relay_progress(struct transcript *transcript, char *text) {
     return true;
 }
 
+/* Once a rank has failed, srun and mpirun say much about the others, and that would bury the cause.
+ * Their first complaint explains a failure only if the task has said nothing. */
+static bool is_from_launcher(struct transcript *transcript, char *text) {
+    char *rest = text;
+    if (!transcript->has_launcher)
+        return false;
+    bool is_slurm = take_prefix(&rest, "srun: ") || take_prefix(&rest, "slurmstepd");
+    bool complains = is_slurm && strstr(rest, "error: ");
+    if (complains && !*transcript->last_words)
+        snprintf(transcript->last_words, sizeof transcript->last_words, "%s", text);
+    transcript->launcher_complains |= complains || strspn(text, "-") == OPEN_MPI_RULE;
+    return is_slurm || transcript->launcher_complains;
+}
+
 static void relay_message(struct transcript *transcript, enum stream stream, char *text) {
     int rank = stream == STREAM_OUT ? RANK_OUTPUT : RANK_COMPLAINT;
     if (take_prefix(&text, "pare: error: "))
@@ -72,7 +87,7 @@ static void relay_message(struct transcript *transcript, enum stream stream, cha
     bool warns = take_prefix(&text, "pare: warning: ");
     /* A command's error is shown once, as the reason of its failure; its notes are no such reason.
      */
-    if (rank == RANK_ERROR || !transcript->task->command)
+    if (rank == RANK_ERROR || (!is_from_launcher(transcript, text) && !transcript->task->command))
         if (rank >= transcript->last_rank) {
             snprintf(transcript->last_words, sizeof transcript->last_words, "%s", text);
             transcript->last_rank = rank;

@@ -15,8 +15,9 @@ struct transcript {
     double progress_time;             /* when the log last got a line of it */
     char last_words[MAX_SHOWN_BYTES]; /* the error that it printed, or else its last line */
     int last_rank;                    /* how well those explain a failure */
-    bool within_line;                 /* of stdout */
-    struct buffer result;             /* stdout, from the last line that began with a brace */
+    bool has_launcher, launcher_complains;
+    bool within_line;     /* of stdout */
+    struct buffer result; /* stdout, from the last line that began with a brace */
 };
 
 /* Opens the log of transcript->task, and sets its stage's path to it. */

@@ -57,3 +57,10 @@ def test_a_script_with_ranks_gets_its_words(shop):
     shop.script("note", 'printf "%s|" "$@" >"rank$OMPI_COMM_WORLD_RANK"')
     shop.write("""a: {script: note, ranks: 2, args: [":", --mca, "a 'b' $c"]}""").stages()
     assert [(shop.home / f"rank{i}").read_text() for i in (0, 1)] == [":|--mca|a 'b' $c|"] * 2
+
+
+@pytest.mark.heavy
+def test_the_failed_rank_is_the_reason(shop):
+    line = "test $OMPI_COMM_WORLD_RANK = 1 || sleep 500; echo boom >&2; exit 3"
+    stage = shop.write(f"a: {{inline: '{line}', ranks: 2}}").stages(status=1)["a"]
+    assert stage["reason"] == "it exited with status 3: boom"

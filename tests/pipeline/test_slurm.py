@@ -152,6 +152,16 @@ def test_a_job_that_is_killed_has_failed(shop):
     assert stages["a"]["log"] == str(shop.folder / "logs/a.slurm.log")
 
 
+def test_one_failed_rank_ends_the_others_and_is_the_reason(shop):
+    shop.write("""
+        a: {inline: 'test $SLURM_PROCID = 1 || sleep 500; echo boom >&2; exit 3', ranks: 2}
+        b: {inline: 'true', slurm_config: {srun_args: [--mpi=nonesuch]}}
+    """)
+    stages = shop.stages("--slurm", "--wait", status=1)
+    assert stages["a"]["reason"].endswith(": boom")
+    assert "nonesuch" in stages["b"]["reason"]
+
+
 def test_jobs_download_nothing_and_keep_to_their_cpus(shop, tiny, prose):
     shop.write(f"""
         gate: {{inline: 'until test -e open; do sleep .1; done; nproc >cpus'}}
