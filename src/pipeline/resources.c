@@ -140,7 +140,8 @@ static pare_status check_word(const struct key *key, const struct node *node, co
         return refuse(node, "time reads like 30, 04:00:00 or 1-12, not '%s'", text);
     at += strspn(at, "0123456789");
     if (key->kind == KEY_MEMORY &&
-        (at == text || (*at && (!strchr("KMGTkmgt", *at) || at[1 + (toupper((unsigned char)at[1]) == 'B')]))))
+        (at == text ||
+         (*at && (!strchr("KMGTkmgt", *at) || at[1 + (toupper((unsigned char)at[1]) == 'B')]))))
         return refuse(node, "mem reads like 500M, 64G or 0 for all, not '%s'", text);
     for (at = text; key->kind == KEY_WORD && *at; at++)
         if (!strchr(name_letters, *at) && !strchr(".,:+@/", *at))
