@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from reference import checkpoint, corpus, training
+from reference import checkpoint, corpus, families, training
 from reference.cases import quick_and_slow
 from reference.meshes import under
 from reference.trainer import REVEALING, SEQ_LENGTH, revealed_gradients
@@ -192,6 +192,18 @@ def test_bytes_sent_are_as_documented(axis, divisible, train):
     else:
         expected = stream
     assert reply["sent_bytes"] == 4 * expected
+
+
+@pytest.mark.slow
+def test_bytes_sent_to_experts_are_as_documented(train, tmp_path):
+    """Every token picks all experts, so they are spread evenly. A pair's weight travels too."""
+    model = families.write(tmp_path / "model", "even mixtral", num_experts_per_tok=4)
+    config = checkpoint.read_json(model / "config.json")
+    ranks, flags = under("2: ep2", train)
+    job = {"steps": 1, "batch_size": 2, "trainable": "*.0.input_layernorm.weight", "threads": 1}
+    pairs, width = config["num_hidden_layers"] * SEQ_LENGTH * 4, config["hidden_size"]
+    expected = pairs * (5 * width + 3) // 2 + width
+    assert ranks(model, **job | flags).reply["sent_bytes"] == 4 * expected
 
 
 REFUSALS = [
