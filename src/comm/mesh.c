@@ -88,7 +88,7 @@ pare_status mesh_swap_to_tokens(struct mesh *mesh, struct comm *group, struct sw
     TRY(prepare(&there, &room, mesh, group, swap));
     TRY(comm_exchange(
         group, &(struct exchange){room, swap.values, there.sent, there.received, there.width}));
-    const size_t copies = size_max(group->size / swap.units, 1);
+    const size_t copies = divide_up(group->size, size_max(swap.units, 1));
     for (size_t rank = 0; rank < group->size; rank += copies) {
         struct range units = swap_units(group, rank, swap.units);
         for (size_t i = 1; i < copies; i++)
