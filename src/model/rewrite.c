@@ -122,7 +122,8 @@ pare_status rewrite_read_back(struct model **written, const struct rewrite *rewr
     if (comm_leads(comm))
         TRY(path_format(folder, "%s", output_folder(rewrite->output)));
     TRY(comm_broadcast(comm, folder, sizeof folder, 0));
-    TRY(model_open(written, folder, source->backend, NULL));
+    /* The leader may move the folder next, so it waits until all have opened it. */
+    TRY(comm_agree(comm, model_open(written, folder, source->backend, NULL)));
     return path_format((*written)->checkpoint.name, "%s", name);
 }
 

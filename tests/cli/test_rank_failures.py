@@ -116,3 +116,20 @@ def test_ranks_that_were_given_other_jobs(
     outcome = Command(MPIRUN[0]).run(*MPIRUN[1:], "-n", 1, *first, ":", "-n", 1, *second)
     outcome.failed("rank 1 has other", cause)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_the_output_stays_until_a_slow_rank_has_opened_it(arguments, pare, tmp_path):
+    words = pare.words(*arguments("quantize", tmp_path / "out", calib_size=2, no_verify=True))
+    config = tmp_path / ".out.pare-partial/new/config.json"
+    slowly = [
+        "strace",
+        "-o",
+        tmp_path / "trace",
+        "-P",
+        config,
+        "-e",
+        "inject=all:delay_enter=300ms",
+    ]
+    Command(MPIRUN[0]).run(*MPIRUN[1:], "-n", 1, *words, ":", "-n", 1, *slowly, *words).succeeded()
+    assert "DELAYED" in (tmp_path / "trace").read_text()
