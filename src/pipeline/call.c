@@ -89,6 +89,8 @@ pare_status call_make_command(struct scope *scope) {
         const pare_recipe_option *option = &command->options[i];
         const struct node *node = node_field(task->node, option->name);
         struct words values = {0};
+        if (same_key(option->name, "cache")) /* that key is the task's own */
+            continue;
         scope->is_input = option->role == PARE_ROLE_MODEL || option->role == PARE_ROLE_INPUT;
         scope->met_result = false;
         TRY(read_values(&values, scope, option, node));

@@ -222,3 +222,9 @@ def test_data_that_is_more_than_a_path(output, shop, tiny, prose):
     assert reasons(shop) == {}
     shutil.copy(prose, shop.home / "b2.txt")
     assert reasons(shop) == {"score": "data changed"}
+
+
+def test_the_key_cache_is_not_the_option_of_prune(shop, tiny):
+    shop.write(f"p: {{command: prune, model: {tiny}, cache: false}}")
+    arguments = shop.stages("--dry-run", "p.target_params=75%")["p"]["arguments"]
+    assert not [word for word in arguments if word.startswith("--cache")]
