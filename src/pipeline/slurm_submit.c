@@ -54,7 +54,8 @@ static pare_status call_sbatch(const char **job, struct submitter *submitter,
     struct arena *arena = &submitter->plan->arena;
     struct words words = {0};
     struct buffer output = {0};
-    TRY(WORDS_ADD(&words, arena, "sbatch", "--parsable", "--open-mode=append",
+    /* sbatch takes a line that begins with #PBS or #BSUB for options, even within quotes. */
+    TRY(WORDS_ADD(&words, arena, "sbatch", "--parsable", "--ignore-pbs", "--open-mode=append",
                   output_option(submitter->plan, batch)));
     if (holds)
         TRY(words_add(&words, arena, "--hold"));
@@ -151,7 +152,9 @@ static pare_status submit_and_release(struct submitter *submitter) {
     TRY(submit_tasks(submitter));
     TRY(submission_publish(plan, submitter->tag));
     TRY(record_publish_run(plan));
-    return call_on_jobs(plan, WORDS("scontrol", "release"), &submitter->held);
+    /* sbatch may accept a job that no node can hold, and then this is the first to complain. */
+    return error_within(call_on_jobs(plan, WORDS("scontrol", "release"), &submitter->held), "%s",
+                        "Slurm will not release the jobs; check that each fits its partition");
 }
 
 pare_status slurm_submit(struct plan *plan) {

@@ -79,7 +79,7 @@ def test_text_stays_text_and_tasks_run_side_by_side(shop):
           ranks: 2
           slurm_config: {{nodes: 2, ntasks_per_node: 3}}
     """)
-    text = AWKWARD + "\n#SBATCH --partition=closed"
+    text = AWKWARD + "\n#SBATCH --partition=closed\n#PBS -q nowhere\n"
     assert shop.states("--slurm", f"text={text}") == "pending pending pending"
     recipe = (shop.home / "job.yaml").read_text()
     shop.write("other: {inline: 'false'}")  # the jobs keep what was submitted
@@ -143,6 +143,12 @@ def test_a_refused_job_leaves_no_other(shop):
     shop.run("--slurm").failed("job.yaml:3", "cannot submit b", "nowhere")
     assert not slurm("squeue", "--noheader")
     assert not (shop.home / "ran").exists()
+
+
+def test_a_job_that_fits_no_node(shop):
+    shop.write("a: {inline: 'true', slurm_config: {cpus_per_task: 16}}")
+    shop.run("--slurm").failed("fits its partition")
+    until(lambda: not slurm("squeue", "--noheader"))
 
 
 def test_a_job_that_is_killed_has_failed(shop):
