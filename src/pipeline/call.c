@@ -131,7 +131,7 @@ static pare_status read_environment(struct scope *scope) {
     return PARE_OK;
 }
 
-/* Slurm's own count would be of the parts that had to run, and elsewhere there is none. */
+/* Slurm's own count would be of the parts that had to run. */
 static pare_status add_array_variables(struct arena *arena, struct task *task) {
     if (!task->resources.array)
         return PARE_OK;

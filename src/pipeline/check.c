@@ -124,19 +124,19 @@ static pare_status check_hub_models(struct plan *plan, const struct task *task) 
 }
 
 pare_status plan_check(struct plan *plan) {
-    const struct task *contained = NULL;
+    bool asks_for_slurm = node_field(plan->recipe.pipeline, "slurm_config");
     TRY(record_check_folder(plan));
     for (size_t i = 0; i < plan->task_count; i++) {
         struct task *task = plan->order[i];
-        contained = task->resources.container && !task->skip ? task : contained;
+        asks_for_slurm |= node_field(task->node, "slurm_config") != NULL;
         TRY(stage_manifest_load(plan, task, true));
         if (!task->skip && !task->parts)
             TRY(check_task(plan, task));
     }
     for (size_t i = 0; i < plan->task_count; i++)
         TRY(check_hub_models(plan, plan->order[i]));
-    if (contained && !plan->options->slurm)
+    if (asks_for_slurm && !plan->options->slurm)
         report(plan->reporter, PARE_WARNING,
-               "without --slurm, tasks such as %s run outside their containers", contained->name);
+               "slurm_config has no effect: tasks run on this machine, unless you pass --slurm");
     return PARE_OK;
 }

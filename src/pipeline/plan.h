@@ -87,7 +87,7 @@ struct plan {
     json_t *hashes;        /* of the files read so far, by what stat says of them */
     size_t expansion;      /* the work that references have caused */
     size_t nested_outputs; /* the calls of task_read_outputs that are under way */
-    bool tasks_are_read, ignores_a_config;
+    bool tasks_are_read;
     bool has_deadline;           /* in a batch job with a time limit */
     double stop_time, kill_time; /* by omp_get_wtime */
 };

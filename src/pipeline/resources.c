@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/report.h"
 #include "pipeline/parts.h"
 #include "pipeline/reference.h"
 
@@ -170,7 +169,7 @@ static pare_status read_key(struct resources *resources, struct plan *plan, cons
     case KEY_ARRAY:
         return read_array(resources, &plan->arena, node, text);
     case KEY_HOST:
-        if (plan_is_on_slurm(plan) && strcmp(text, "localhost") != 0)
+        if (strcmp(text, "localhost") != 0)
             return refuse(node, "pare submits where it runs; run it on %s, and unset host", text);
         return PARE_OK;
     default:
@@ -226,17 +225,8 @@ static pare_status read_config(struct resources *resources, struct plan *plan,
 
 pare_status resources_read(struct resources *resources, struct plan *plan,
                            const struct node *task) {
-    const struct resources none = {.nodes = 1, .max_requeues = DEFAULT_REQUEUES};
-    *resources = none;
-    pare_status status = read_config(resources, plan, task);
-    if (status != PARE_BAD_OPTION || plan_is_on_slurm(plan))
-        return status;
-    if (!plan->ignores_a_config)
-        report(plan->reporter, PARE_WARNING, "this slurm_config has no effect: %s",
-               pare_error_message());
-    plan->ignores_a_config = true;
-    *resources = none;
-    return PARE_OK;
+    *resources = (struct resources){.nodes = 1, .max_requeues = DEFAULT_REQUEUES};
+    return plan_is_on_slurm(plan) ? read_config(resources, plan, task) : PARE_OK;
 }
 
 pare_status resources_fit(struct plan *plan, struct task *task) {
@@ -258,7 +248,7 @@ pare_status resources_fit(struct plan *plan, struct task *task) {
     }
     if (!resources->tasks_per_node)
         resources->tasks_per_node = (resources->ranks + resources->nodes - 1) / resources->nodes;
-    if (plan_is_on_slurm(plan) && resources->ranks > resources->nodes * resources->tasks_per_node)
+    if (resources->ranks > resources->nodes * resources->tasks_per_node)
         return refuse(node ? node : task->node,
                       "%zu ranks do not fit nodes of %zu times ntasks_per_node of %zu",
                       resources->ranks, resources->nodes, resources->tasks_per_node);

@@ -20,7 +20,7 @@ struct resources {
     size_t ranks; /* the processes that do the task, which may be fewer than are allocated */
 };
 
-/* Unless the run is on Slurm, a slurm_config that is wrong counts as none, with a warning. */
+/* Only a run on Slurm reads slurm_config: a cluster's sizes would swamp one machine. */
 pare_status resources_read(struct resources *resources, struct plan *plan, const struct node *task);
 
 /* Settles the ranks and the allocation, once the task's command is known. */

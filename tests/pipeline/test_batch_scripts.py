@@ -65,6 +65,7 @@ def test_a_dry_run_prints_the_scripts(shop, tiny):
         ("{time: 1, save_seconds: 60}", "leaves none"),
         ("{host: login}", "run it on login"),
         ("{ntasks_per_node: 2}, ranks: 3", "do not fit"),
+        ("{array: 1}, for_each: [1]", "keep one"),
         ("[a]", "must be a map"),
     ],
 )
@@ -73,11 +74,16 @@ def test_a_wrong_config_is_refused(config, mention, shop):
     shop.run("--slurm", "--dry-run").misused("job.yaml:2", mention)
 
 
-def test_on_this_machine_it_is_only_warned_of(shop):
-    shop.write("a: {inline: 'true', slurm_config: {gres: x}}")
-    assert "no key gres" in shop.run().warnings
-    shop.write("a: {inline: 'true', slurm_config: {container: image, host: login}}")
-    assert "outside their containers" in shop.run().warnings
+def test_on_this_machine_it_is_only_warned_of(shop, tiny, prose):
+    shop.write(f"""
+        slurm_config: {{nodes: 2, ntasks_per_node: 2}}
+        score: {{command: eval, model: {tiny}, data: {prose}, seq_length: 32, samples: 1}}
+        fan: {{inline: echo x >>once, output: once, slurm_config: {{array: 0-3}}}}
+        wrong: {{inline: 'true', slurm_config: {{gres: x, nodes: <<nothing>>}}}}
+    """)
+    assert "slurm_config has no effect" in shop.run().warnings
+    assert "mpirun" not in (shop.folder / "logs/score.log").read_text()
+    assert (shop.home / "once").read_text() == "x\n"
 
 
 def test_without_slurm(shop):

@@ -1,4 +1,4 @@
-"""Tasks with for_each or an array, on this machine."""
+"""Tasks with for_each, on this machine."""
 
 import json
 
@@ -45,17 +45,15 @@ def test_a_failed_part_leaves_its_log_in_the_manifest(shop):
     assert shop.states() == "cached done cached done done"
 
 
-def test_an_array_and_the_numbered_chain(shop):
+def test_parts_in_the_numbered_chain(shop):
     shop.write("""
         task_0: {inline: echo first >seen}
-        task_1:
-          inline: echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT <<item>> >>seen
-          slurm_config: {array: "1,4-8:4%2"}
+        task_1: {inline: echo <<item>> >>seen, for_each: [a, b]}
         task_2: {inline: echo last >>seen}
     """)
     stages = shop.stages()
-    assert (shop.home / "seen").read_text() == "first\n1/3 1\n4/3 4\n8/3 8\nlast\n"
-    assert stages["task_1.4"]["needs"] == ["task_0"]
+    assert (shop.home / "seen").read_text() == "first\na\nb\nlast\n"
+    assert stages["task_1.1"]["needs"] == ["task_0"]
     assert "task_1" in stages["task_2"]["needs"]
 
 
@@ -63,7 +61,6 @@ def test_an_array_and_the_numbered_chain(shop):
     ("tasks", "mention"),
     [
         ("a: {inline: x, for_each: []}", "from 1 to 1000"),
-        ("a: {inline: x, for_each: [1], slurm_config: {array: 1}}", "keep one"),
         ("a: {inline: echo <<item>>}", "for_each"),
         ("a: {inline: x, for_each: [1, 2], output: same}", "a.0 and a.1 both write"),
         ("a: {inline: x, for_each: [1, 2], needs: [a]}", "cycle"),

@@ -15,21 +15,20 @@ MPI = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_mpi_yield_
 @pytest.fixture
 def training(shop, tiny, documents):
     return shop.write(f"""
-        slurm_config: {{ntasks_per_node: 2}}
         train: {{command: train, model: {tiny}, data: {documents}, seq_length: 16, batch_size: 2,
-                 steps: 2, threads: 1}}
+                 steps: 2, threads: 1, ranks: 2}}
         look: {{command: inspect, model: <<train.output>>}}
         once: {{inline: echo x >>once}}
     """)
 
 
 @pytest.mark.heavy
-def test_only_what_shares_its_work_gets_ranks(training):
+def test_only_the_task_that_asks_gets_ranks(training):
     stages = training.stages(environment=MPI)
     assert stages["train"]["result"]["ranks"] == 2
     assert "mpirun" not in (training.folder / "logs/look.log").read_text()
     assert (training.home / "once").read_text() == "x\n"
-    assert training.states("slurm_config.ntasks_per_node=1") == "cached cached cached"
+    assert training.states("train.ranks=1") == "cached cached cached"
 
 
 def test_without_mpirun_one_process_does_it(training):

@@ -94,6 +94,16 @@ def test_text_stays_text_and_tasks_run_side_by_side(shop):
     assert shop.states(f"text={text}") == "cached cached cached"
 
 
+def test_an_array_has_the_numbers_that_it_names(shop):
+    shop.write("""
+        a:
+          inline: echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT >seen<<item>>
+          slurm_config: {array: "1,4-8:4%2"}
+    """)
+    assert shop.states("--slurm", "--wait") == "done done done done"
+    assert [(shop.home / f"seen{i}").read_text() for i in "148"] == ["1/3\n", "4/3\n", "8/3\n"]
+
+
 def test_failures_spread_as_on_one_machine(shop):
     shop.write("""
         fan: {inline: 'echo part <<item>>; test <<item>> != 1 -o -e mended', for_each: [0, 1, 2]}
