@@ -89,6 +89,8 @@ pare_status call_make_command(struct scope *scope) {
         const pare_recipe_option *option = &command->options[i];
         const struct node *node = node_field(task->node, option->name);
         struct words values = {0};
+        if (same_key(option->name, "cache")) /* that key is the task's own */
+            continue;
         scope->is_input = option->role == PARE_ROLE_MODEL || option->role == PARE_ROLE_INPUT;
         scope->met_result = false;
         TRY(read_values(&values, scope, option, node));
@@ -129,7 +131,7 @@ static pare_status read_environment(struct scope *scope) {
     return PARE_OK;
 }
 
-/* Slurm's own count would be of the parts that had to run, and elsewhere there is none. */
+/* Slurm's own count would be of the parts that had to run. */
 static pare_status add_array_variables(struct arena *arena, struct task *task) {
     if (!task->resources.array)
         return PARE_OK;

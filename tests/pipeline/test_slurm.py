@@ -79,7 +79,7 @@ def test_text_stays_text_and_tasks_run_side_by_side(shop):
           ranks: 2
           slurm_config: {{nodes: 2, ntasks_per_node: 3}}
     """)
-    text = AWKWARD + "\n#SBATCH --partition=closed"
+    text = AWKWARD + "\n#SBATCH --partition=closed\n#PBS -q nowhere\n"
     assert shop.states("--slurm", f"text={text}") == "pending pending pending"
     recipe = (shop.home / "job.yaml").read_text()
     shop.write("other: {inline: 'false'}")  # the jobs keep what was submitted
@@ -92,6 +92,16 @@ def test_text_stays_text_and_tasks_run_side_by_side(shop):
     (shop.home / "job.yaml").write_text(recipe)
     assert shop.states("--slurm", f"text={text}") == "cached cached cached"
     assert shop.states(f"text={text}") == "cached cached cached"
+
+
+def test_an_array_has_the_numbers_that_it_names(shop):
+    shop.write("""
+        a:
+          inline: echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT >seen<<item>>
+          slurm_config: {array: "1,4-8:4%2"}
+    """)
+    assert shop.states("--slurm", "--wait") == "done done done done"
+    assert [(shop.home / f"seen{i}").read_text() for i in "148"] == ["1/3\n", "4/3\n", "8/3\n"]
 
 
 def test_failures_spread_as_on_one_machine(shop):
@@ -143,6 +153,12 @@ def test_a_refused_job_leaves_no_other(shop):
     shop.run("--slurm").failed("job.yaml:3", "cannot submit b", "nowhere")
     assert not slurm("squeue", "--noheader")
     assert not (shop.home / "ran").exists()
+
+
+def test_a_job_that_fits_no_node(shop):
+    shop.write("a: {inline: 'true', slurm_config: {cpus_per_task: 16}}")
+    shop.run("--slurm").failed("fits its partition")
+    until(lambda: not slurm("squeue", "--noheader"))
 
 
 def test_a_job_that_is_killed_has_failed(shop):
