@@ -46,9 +46,9 @@ int main(int count, char **arguments) {
     struct mapping input;
     bool is_delayed = strcmp(arguments[4], "delayed") == 0;
     must(resolve_fp8(&fp8, (pare_fp8_options){arguments[3], arguments[4],
-                                                        *arguments[5] == '-' ? NULL : arguments[5],
-                                                        .history = is_delayed ? 2 : 0,
-                                                        .margin = {is_delayed, is_delayed}}));
+                                              *arguments[5] == '-' ? NULL : arguments[5],
+                                              .history = is_delayed ? 2 : 0,
+                                              .margin = {is_delayed, is_delayed}}));
     must(parameters_select(&parameters, model, &(struct selection){.mesh = &mesh}));
     must(fp8_open(&parameters.fp8, model, &fp8));
     must(parameters_load(&parameters, 0, NULL));
