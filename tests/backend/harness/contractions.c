@@ -70,7 +70,8 @@ static void check_values(struct trial *trial, struct sizes s, int traits) {
                traits);
     struct contraction job = {
         .left.transposed = traits & LEFT_TRANSPOSED,
-        .right = {random_floats(trial, s.depth * s.columns, 1), traits & RIGHT_TRANSPOSED, NULL},
+        .right = {random_floats(trial, s.depth * s.columns, 1),
+                  .transposed = traits & RIGHT_TRANSPOSED},
         .rows = s.rows,
         .columns = s.columns,
         .depth = s.depth,

@@ -119,12 +119,14 @@ __attribute__((noinline, nonnull)) static void add_and_keep(vfloat totals[][2],
 
 __attribute__((noinline)) static void add_unpacked(vfloat totals[][2], const struct tile *tile,
                                                    size_t index, size_t height) {
+    // NOLINTBEGIN(*-branch-clone): at some levels these heights are equal
     if (height == 4)
         add_group(totals, tile, index, 4, false, NULL);
-    else if (ROWS > DECODED_ROWS && height == ROWS) // NOLINT(*-branch-clone): where they are equal
+    else if (ROWS > DECODED_ROWS && height == ROWS)
         add_group(totals, tile, index, ROWS, false, NULL);
     else
         add_group(totals, tile, index, DECODED_ROWS, false, NULL);
+    // NOLINTEND(*-branch-clone)
 }
 
 static void multiply(const struct tile *tile, bool is_unpacked, uint8_t *kept) {
