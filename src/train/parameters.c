@@ -102,13 +102,14 @@ pare_status parameter_gather(const struct parameters *parameters,
 }
 
 pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter) {
+    struct backend *backend = parameters->model->backend;
     const struct weights *stored = stored_dense(parameters->model, parameter);
     float *values = parameter->values;
     TRY(parameter_gather(parameters, parameter));
     if (parameters->shows_stored && stored) {
         values = parameter->is_borrowed || parameters->source ? values : parameter->gradients;
-        TRY(RUN(parameters->model->backend, round_values, values, parameter->values,
-                parameter->rows, parameter->columns, stored->rounding));
+        TRY(RUN(backend, round_values, values, parameter->values, parameter->rows,
+                parameter->columns, stored->rounding));
     }
     return apply(parameters, parameter, values);
 }
