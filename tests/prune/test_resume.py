@@ -56,6 +56,7 @@ def stages(cache):
     return {path.relative_to(cache): path.stat().st_mtime_ns for path in files}
 
 
+@pytest.mark.slow
 def test_the_cache_goes_by_content(prune, source, documents, tmp_path):
     cache = tmp_path / "cache"
 

@@ -39,6 +39,7 @@ def test_removal_costs_agree_with_pytorch(measured, source):
 
 
 @pytest.mark.parametrize("halves_agree", [True, False])
+@pytest.mark.slow
 def test_costs_count_where_the_halves_agree(halves_agree, measured, prune, source, tmp_path):
     job, before, rows = measured
     dropped = sorted(set(range(96)) - set(before))

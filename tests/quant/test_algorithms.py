@@ -79,6 +79,7 @@ def test_fused_layers_share_their_scales(fitted):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
+@pytest.mark.slow
 def test_batches_and_threads_change_no_bit(precision, fitted):
     options = {"calib_size": 12, "precision": precision}
     one, other = (

@@ -76,6 +76,7 @@ def test_fused_layers_share_their_input_scale(qformat, quantized):
 
 
 @pytest.mark.parametrize("source", ["packed", "unpacked", "its own text"])
+@pytest.mark.slow
 def test_batch_size_changes_nothing(source, quantize, tiny, tmp_path):
     options = {"packed": {}, "unpacked": {"no_pack": True}, "its own text": {"calib_data": None}}
     scales = []

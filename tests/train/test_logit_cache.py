@@ -433,6 +433,7 @@ def test_a_stopped_dump_goes_on_to_the_same_bytes(dump, pare, long_job, tmp_path
 
 
 @pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.slow
 def test_a_dump_resumes_from_any_state_of_its_shard(dump, long_job, tmp_path, damaged):
 
     options, expected = long_job

@@ -113,6 +113,7 @@ def test_micro_batches_give_the_same_update(kind, dense, other, student, train, 
 
 
 @pytest.mark.parametrize("kind", ["dense", "8 bits", "scales", "qlora"])
+@pytest.mark.slow
 def test_memory_and_threads_leave_the_bytes_alone(kind, dense, student, train):
     model = dense if kind in ("dense", "8 bits") else student("nvfp4")
     options = {

@@ -104,6 +104,7 @@ def test_sigterm_saves_first(kind, jobs, train):
     assert_same_run(resumed, train(model, **options))
 
 
+@pytest.mark.slow
 def test_sigterm_does_not_wait_for_the_scores(jobs, train, tmp_path):
     model, options = jobs("dense")
     held_out = corpus.write_jsonl(tmp_path / "held.jsonl", corpus.texts(150, seed=1))

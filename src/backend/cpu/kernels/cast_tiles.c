@@ -9,7 +9,9 @@
 #define ROWS FLOAT_TILE_ROWS
 
 /* Decoding takes registers, which a higher tile would lack. */
-#define DECODED_ROWS (ROWS < 8 ? ROWS : 8)
+enum {
+    DECODED_ROWS = ROWS < 8 ? ROWS : 8 // NOLINT(*-branch-clone): where they are equal
+};
 
 /* One group of a tile's rows. Their steps take a line of the cache. */
 struct group {

@@ -61,11 +61,12 @@ void AT_LEVEL(convolve_strip)(const struct convolution *job, size_t first) {
     for (size_t s = 0; s < job->sequences.count; s++) {
         const struct segment *segment = &job->sequences.segments[s];
         for (size_t token = 0; token < segment->queries; token++) {
-            float *output = job->output + (segment->first_query + token) * job->channels + first;
+            const size_t at = (segment->first_query + token) * job->channels + first;
+            float *output = job->output + at;
             find_inputs(inputs, job, segment, token, first);
             /* Rows lie too far apart for the processor to foresee. */
             for (size_t i = 0; token + AHEAD < segment->queries && i < strip.count; i += LINE) {
-                __builtin_prefetch(inputs[job->taps - 1] + AHEAD * job->channels + i);
+                __builtin_prefetch(job->input + at + AHEAD * job->channels + i);
                 __builtin_prefetch(output + AHEAD * job->channels + i, 1);
             }
             for (size_t i = 0; i < strip.count; i += LANES)
