@@ -7,6 +7,7 @@ from typing import Any
 from bench import process
 from bench.context import CALIBRATION_ROWS, ROW_TOKENS, Context
 from bench.errors import require
+from bench.race import Sample
 
 SCORED_WINDOWS = 32
 
@@ -22,6 +23,18 @@ def command(context: Context, *arguments: str | int | Path) -> process.Command:
 
 def run(context: Context, *arguments: str | int | Path) -> Any:
     return json.loads(process.run(command(context, *arguments)))
+
+
+def time_steps(training: process.Command) -> Sample:
+    """The mean time of the steps after the first, which pays for fresh memory as a peer's does.
+
+    The result is pare's reply. It must make at most 20 steps, so that it notes each.
+    """
+    talkative = [word for word in training if word != "--quiet"]
+    printed, ends = process.run_noting(talkative, r"step \d+: (loss|reward) ")
+    reply = json.loads(printed)
+    require(len(ends) == reply["steps"] > 1, f"pare noted {len(ends)} of {reply['steps']} steps")
+    return Sample((ends[-1] - ends[0]) / (len(ends) - 1), reply)
 
 
 def score(context: Context, model: Path) -> Any:

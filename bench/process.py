@@ -24,6 +24,21 @@ def run(command: Command) -> str:
     return done.stdout
 
 
+def run_noting(command: Command, note: str) -> tuple[str, list[float]]:
+    """Like `run`, with the time of each line of diagnostics that begins with the pattern."""
+    words = [str(word) for word in command]
+    lines, times = [], []
+    with TemporaryFile("w+", errors="replace") as output:
+        with subprocess.Popen(words, stdout=output, stderr=subprocess.PIPE, text=True) as child:
+            for line in child.stderr or ():
+                lines.append(line)
+                if re.match(note, line):
+                    times.append(time.perf_counter())
+        _check(words, child.returncode, "".join(lines))
+        output.seek(0)
+        return output.read(), times
+
+
 def peak_anonymous_bytes(command: Command, *, of_children: bool = False) -> int:
     """Run the command and return its highest RssAnon, which leaves out mapped files.
 

@@ -1,6 +1,5 @@
 """What the groups that time training steps share."""
 
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,13 +45,12 @@ class Steps:
         return [*self.launcher, *command]
 
     def run(self, model: Path, *flags: str | Path) -> Sample:
-        """The mean time of a step, the first included. The result is pare's reply."""
-        reply = json.loads(process.run(self.command(model, *flags)))
+        step = pare.time_steps(self.command(model, *flags))
         require(
-            reply["tokens"] == len(self.rows) * ROW_TOKENS and reply["tokens_per_second"] > 0,
-            f"pare did not train on {len(self.rows)} whole rows: {reply}",
+            step.result["tokens"] == len(self.rows) * ROW_TOKENS,
+            f"pare did not train on {len(self.rows)} whole rows: {step.result}",
         )
-        return Sample(BATCH * ROW_TOKENS / reply["tokens_per_second"], reply)
+        return step
 
 
 def tokens_per_second(step: Sample) -> float:

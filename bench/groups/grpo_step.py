@@ -28,20 +28,15 @@ def measure(context: Context) -> Iterator[Row]:
 
     def ours() -> Sample:
         shutil.rmtree(output := context.scratch / "policy", ignore_errors=True)
-        reply = pare.run(
+        command = pare.command(
             context,
             *("grpo", context.model, "-o", output, "--data", data, "--reward", REWARD, "--no-eval"),
-            *(
-                "--batch-size",
-                sums.PROMPTS,
-                "--group-size",
-                sums.GROUP,
-                "--max-tokens",
-                sums.TOKENS,
-            ),
+            *("--batch-size", sums.PROMPTS, "--group-size", sums.GROUP),
+            *("--max-tokens", sums.TOKENS),
             *("--lr", str(LR), "--kl-penalty", 0),
         )
-        return Sample(reply["seconds_per_step"], mean(reply["lengths"]))
+        step = pare.time_steps(command)
+        return Sample(step.seconds, mean(step.result["lengths"]))
 
     questions = [json.loads(line)["question"] for line in lines]
     peer = partial(trl_grpo.steps, context.model, questions, LR, context.has_bf16, context.scratch)

@@ -10,7 +10,7 @@ from bench.race import race
 from bench.report import Row
 from bench.steps import Steps, check_agreement, tokens_per_second
 
-STEPS = 5  # the first also pays for fresh memory
+STEPS = 3
 BACKENDS = ["ddp", "zero1", "fsdp"]
 ALONE = "pare in one process"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]

@@ -10,7 +10,7 @@ from bench.race import grid, race
 from bench.report import Row
 from bench.steps import BATCH, LR, Steps, check_agreement, tokens_per_second
 
-STEPS = 3
+STEPS = 2
 MEMORY_LIMIT_MB = 3500
 SETTINGS = grid(attention=["sdpa", "eager"], micro_batch=[1, BATCH])
 
