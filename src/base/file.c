@@ -155,3 +155,17 @@ pare_status file_copy(const char *to, const char *from) {
     mapping_close(&source);
     return status;
 }
+
+pare_status file_name_draft(char draft[static PATH_MAX], const char *path) {
+    TRY(path_format(draft, "%s.new", path));
+    remove(draft);
+    return PARE_OK;
+}
+
+pare_status file_publish(const char *draft, pare_status status, const char *path) {
+    if (status == PARE_OK && rename(draft, path) != 0)
+        status = fail_errno("cannot write %s", path);
+    if (status != PARE_OK)
+        unlink(draft);
+    return status;
+}

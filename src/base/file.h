@@ -49,4 +49,11 @@ pare_status file_finish(int fd, pare_status status, const char *path);
 pare_status file_write(const char *path, const void *data, size_t size);
 pare_status file_copy(const char *to, const char *from);
 
+/* A file that must appear whole is written as a draft. This also removes one that a kill left. */
+pare_status file_name_draft(char draft[static PATH_MAX], const char *path);
+
+/* Moves the draft to `path` if `status` is PARE_OK, and else removes it. Returns the first failure.
+ */
+pare_status file_publish(const char *draft, pare_status status, const char *path);
+
 #endif

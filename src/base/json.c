@@ -102,10 +102,8 @@ pare_status json_write(const char *path, const json_t *value) {
 
 pare_status json_replace(const char *path, const json_t *value) {
     char draft[PATH_MAX];
-    TRY(path_format(draft, "%s.new", path));
-    remove(draft);
-    TRY(json_write(draft, value));
-    return rename(draft, path) == 0 ? PARE_OK : fail_errno("cannot replace %s", path);
+    TRY(file_name_draft(draft, path));
+    return file_publish(draft, json_write(draft, value), path);
 }
 
 json_t *json_field(const json_t *object, const char *key) {

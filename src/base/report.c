@@ -1,5 +1,6 @@
 #include "base/report.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -15,6 +16,17 @@ void report(const pare_reporter *reporter, pare_severity severity, const char *f
     va_end(arguments);
     utf8_make_printable(text);
     reporter->message(reporter->user, severity, text);
+}
+
+struct rough_duration rough_duration(double seconds) {
+    struct rough_duration result;
+    if (seconds < 100)
+        snprintf(result.text, sizeof result.text, "%.0f s", ceil(seconds));
+    else if (seconds < 6000)
+        snprintf(result.text, sizeof result.text, "%.0f min", ceil(seconds / 60));
+    else
+        snprintf(result.text, sizeof result.text, "%.0f h", ceil(seconds / 3600));
+    return result;
 }
 
 pare_status report_progress(const pare_reporter *reporter, const char *task, const char *unit,

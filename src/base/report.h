@@ -10,6 +10,13 @@ void report(const pare_reporter *reporter, pare_severity severity, const char *f
 /* The arguments for "%zu row%s". */
 #define COUNTED(count) (size_t)(count), (count) == 1 ? "" : "s"
 
+/* An estimate, in whole seconds, minutes or hours. */
+struct rough_duration {
+    char text[32];
+};
+
+struct rough_duration rough_duration(double seconds);
+
 /* Returns PARE_CANCELLED if the listener wants to stop. */
 pare_status report_progress(const pare_reporter *reporter, const char *task, const char *unit,
                             uint64_t done, uint64_t total);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/report.h"
 #include "checkpoint/companions.h"
+#include "checkpoint/fates.h"
 #include "checkpoint/folder_config.h"
 #include "checkpoint/tensor_writer.h"
 #include "numeric/dense.h"
@@ -13,29 +14,12 @@
 #define CONVERSION_RUN ((size_t)1 << 18) /* values */
 #define COPY_RUN (64 * MIB)
 
-/* What becomes of one of the source's tensors. */
-struct fate {
-    enum {
-        COPIED,
-        CONVERTED,
-        QUANTIZED,
-        DROPPED,
-    } kind;
-    struct tensor output;              /* unless it is quantized */
-    const struct stored_linear *layer; /* whose weights it holds */
-    bool supplied;                     /* by the caller, with new values */
-    bool written;
-    struct fate *twin; /* a head and an embedding that get the same codes */
-};
-
 struct folder_writer {
     struct checkpoint_writer base;
     struct checkpoint_plan plan;
     const struct convention *convention; /* NULL if nothing is quantized */
     bool stores_cache_scales;
-    const struct tensor *tensors;
-    size_t count;
-    struct fate *fates; /* for each tensor, and then for a head that the source lacks */
+    struct fates fates;
     struct arena arena;
     struct tensor_writer *output;
     uint64_t written;
@@ -43,117 +27,6 @@ struct folder_writer {
     float *values;
     uint8_t *codes;
 };
-
-static struct fate *fate_of(const struct folder_writer *writer, const char *module,
-                            const char *part) {
-    const struct checkpoint *source = writer->plan.source;
-    const struct tensor *tensor = strcmp(part, "weight") == 0
-                                      ? checkpoint_weights(source, module)
-                                      : checkpoint_find(source, module, part);
-    return &writer->fates[tensor ? (size_t)(tensor - writer->tensors) : writer->count];
-}
-
-static const struct stored_linear *head_of(const struct checkpoint_plan *plan) {
-    return &plan->layers[plan->layer_count - 2];
-}
-
-static bool is_quantized_stranger(const struct tensor *tensor, const char *part) {
-    return strstr(part, "weight_scale") || strstr(part, "scale_inv") || !strcmp(part, "qweight") ||
-           (*part && tensor->dtype == DTYPE_F8_E4M3);
-}
-
-/* Whether the tensor belongs to a layer that pare knows, or to that layer's attention. Towers have
- * true parameters under names such as v_bias. */
-static bool is_of_known_layer(const struct checkpoint *source, const struct tensor *tensor,
-                              const char *part) {
-    static const char *const below[] = {"", ".k_proj"};
-    size_t count;
-    const struct tensor *all = tensor_set_all(source->tensors, &count);
-    bool known = source->claimed[tensor - all];
-    for (size_t i = 0; !known && i < COUNT_OF(below); i++) {
-        char module[PATH_MAX];
-        snprintf(module, sizeof module, "%.*s%s", (int)(part - 1 - tensor->name), tensor->name,
-                 below[i]);
-        const struct tensor *weights = checkpoint_weights(source, module);
-        known = weights && source->claimed[weights - all];
-    }
-    return known;
-}
-
-static pare_status decide_tensor(struct folder_writer *writer, size_t index) {
-    const struct checkpoint_plan *plan = &writer->plan;
-    const struct tensor *tensor = &writer->tensors[index];
-    struct fate *fate = &writer->fates[index];
-    const char *dot = strrchr(tensor->name, '.');
-    const char *part = plan->source->convention && dot ? dot + 1 : "";
-    if (!plan->source->claimed[index] && is_quantized_stranger(tensor, part))
-        return fail(PARE_UNSUPPORTED,
-                    "%s: %s belongs to a quantized layer that pare does not know, which cannot be "
-                    "carried over; start from the dense model",
-                    tensor->file, tensor->name);
-    if (plan->source->convention == &awq_convention && strcmp(part, "scales") == 0 &&
-        !is_of_known_layer(plan->source, tensor, part))
-        return fail(PARE_UNSUPPORTED,
-                    "%s: %s scales an activation at run time, which no other layout does; start "
-                    "from the dense model",
-                    tensor->file, tensor->name);
-    enum format format;
-    fate->output = *tensor;
-    if (is_quantization_part(part) && is_of_known_layer(plan->source, tensor, part)) {
-        fate->kind = DROPPED;
-    } else if (plan->convert_dense && format_from_dense_dtype(&format, tensor->dtype) &&
-               format != plan->dense_format) {
-        fate->kind = CONVERTED;
-        fate->output.dtype = format_traits(plan->dense_format)->dense_type;
-    }
-    return PARE_OK;
-}
-
-static pare_status decide_layer(struct folder_writer *writer, const struct stored_linear *layer,
-                                bool keeps_codes) {
-    struct fate *fate = fate_of(writer, layer->module, "weight");
-    const struct weights *weights = &layer->weights;
-    enum format format;
-    bool unchanged = fate->kind != DROPPED &&
-                     format_from_dense_dtype(&format, fate->output.dtype) && !is_quantized(layer) &&
-                     !layer->packing && (!weights->codes || weights->codes == fate->output.data);
-    fate->layer = layer;
-    if (unchanged)
-        return PARE_OK;
-    fate->kind = is_quantized(layer) && keeps_codes ? QUANTIZED : CONVERTED;
-    format = is_quantized(layer) || writer->plan.convert_dense ? writer->plan.dense_format
-                                                               : weights->rounding.format;
-    fate->output =
-        matrix_part(NULL, format_traits(format)->dense_type, weights->rows, weights->columns);
-    return ARENA_PRINTF(&writer->arena, fate->output.name, "%s.weight", layer->module);
-}
-
-/* Runtimes tie a head by sharing one tensor, which leaves out its scales. */
-static void decide_tie(struct folder_writer *writer) {
-    struct checkpoint_plan *plan = &writer->plan;
-    struct fate *head = fate_of(writer, head_of(plan)->module, "weight");
-    struct fate *embedding = fate_of(writer, head_of(plan)[1].module, "weight");
-    if (plan->tied && head->kind != QUANTIZED && embedding->kind != QUANTIZED) {
-        head->kind = DROPPED;
-    } else if (plan->tied) {
-        plan->tie_is_broken = true;
-        head->twin = head->kind == embedding->kind ? embedding : NULL;
-        embedding->twin = head->twin ? head : NULL;
-    }
-}
-
-static pare_status decide_fates(struct folder_writer *writer) {
-    const struct checkpoint_plan *plan = &writer->plan;
-    for (size_t i = 0; i < writer->count; i++)
-        TRY(decide_tensor(writer, i));
-    writer->fates[writer->count].kind = DROPPED;
-    for (size_t i = 0; i < plan->source->bystander_count; i++)
-        TRY(decide_layer(writer, &plan->source->bystanders[i], false));
-    for (size_t i = 0; i < plan->layer_count; i++)
-        TRY(decide_layer(writer, &plan->layers[i], writer->convention));
-    decide_tie(writer);
-    return PARE_OK;
-}
 
 static pare_status choose_convention(struct folder_writer *writer) {
     const struct checkpoint_plan *plan = &writer->plan;
@@ -287,7 +160,7 @@ static pare_status copy_codes(struct folder_writer *writer, struct fate *fate) {
 }
 
 static pare_status copy_tensor(struct folder_writer *writer, size_t index) {
-    const struct tensor *tensor = &writer->tensors[index];
+    const struct tensor *tensor = &writer->fates.tensors[index];
     struct stored_linear all = {
         tensor->name, .weights = {.rows = tensor->elements, .columns = 1, .codes = tensor->data}};
     /* What is only carried may hold infinities on purpose, as masks do. */
@@ -295,8 +168,8 @@ static pare_status copy_tensor(struct folder_writer *writer, size_t index) {
         writer->plan.source->claimed[index] && !codes_are_finite(&all.weights))
         return fail(PARE_NOT_FINITE, "%s: %s holds NaN or infinity; the file is damaged",
                     tensor->file, tensor->name);
-    if (writer->fates[index].kind == CONVERTED)
-        return convert(writer, &writer->fates[index].output, &all);
+    if (writer->fates.items[index].kind == CONVERTED)
+        return convert(writer, &writer->fates.items[index].output, &all);
     for (size_t at = 0; at < tensor->bytes; at += COPY_RUN)
         TRY(append(writer, tensor->name, tensor->data + at,
                    size_min(COPY_RUN, tensor->bytes - at)));
@@ -304,7 +177,7 @@ static pare_status copy_tensor(struct folder_writer *writer, size_t index) {
 }
 
 static pare_status carry_over(struct folder_writer *writer, size_t index) {
-    struct fate *fate = &writer->fates[index];
+    struct fate *fate = &writer->fates.items[index];
     if (fate->supplied || fate->kind == DROPPED)
         return PARE_OK;
     if (fate->kind == QUANTIZED)
@@ -326,8 +199,8 @@ static pare_status list_excluded(const struct folder_writer *writer, json_t *lis
     const struct stored_linear *head = head_of(&writer->plan);
     if (!is_quantized(head))
         TRY(json_push(list, json_string(head->module)));
-    for (size_t i = 0; i < writer->count; i++) {
-        const struct fate *fate = &writer->fates[i];
+    for (size_t i = 0; i < writer->fates.count; i++) {
+        const struct fate *fate = &writer->fates.items[i];
         const char *name = fate->output.name;
         if (!name || fate->kind == QUANTIZED || fate->layer == head || fate->layer == head + 1)
             continue;
@@ -349,7 +222,7 @@ static pare_status write_config(const struct folder_writer *writer, const char *
 }
 
 static void expect(struct checkpoint_writer *base, const char *module, const char *part) {
-    struct fate *fate = fate_of((struct folder_writer *)base, module, part);
+    struct fate *fate = fate_of(&((struct folder_writer *)base)->fates, module, part);
     fate->supplied = true;
     if (fate->twin)
         fate->twin->supplied = true;
@@ -366,7 +239,7 @@ static pare_status start(struct checkpoint_writer *base, const char *folder,
     writer->reporter = reporter;
     TRY(report_progress(reporter, "writing", "bytes", 0, writer->base.bytes));
     TRY(tensor_writer_start(writer->output, folder));
-    for (size_t i = 0; i <= writer->count; i++)
+    for (size_t i = 0; i <= writer->fates.count; i++)
         TRY(carry_over(writer, i));
     return PARE_OK;
 }
@@ -374,7 +247,7 @@ static pare_status start(struct checkpoint_writer *base, const char *folder,
 static pare_status put_values(struct checkpoint_writer *base, const char *module, const char *part,
                               const float *values, size_t count) {
     struct folder_writer *writer = (struct folder_writer *)base;
-    const struct fate *fate = fate_of(writer, module, part);
+    const struct fate *fate = fate_of(&writer->fates, module, part);
     for (size_t first = 0; fate->kind != DROPPED && first < count; first += CONVERSION_RUN)
         TRY(append_values(writer, &fate->output, values + first,
                           size_min(CONVERSION_RUN, count - first)));
@@ -384,16 +257,16 @@ static pare_status put_values(struct checkpoint_writer *base, const char *module
 static pare_status put_codes(struct checkpoint_writer *base, const char *module,
                              const struct weights *weights) {
     struct folder_writer *writer = (struct folder_writer *)base;
-    struct fate *fate = fate_of(writer, module, "weight");
+    struct fate *fate = fate_of(&writer->fates, module, "weight");
     TRY(append_layer(writer, fate, weights));
     return append_layer(writer, fate->twin, weights);
 }
 
 static pare_status finish(struct checkpoint_writer *base) {
     struct folder_writer *writer = (struct folder_writer *)base;
-    for (size_t i = 0; i < writer->count; i++) {
-        const struct stored_linear *layer = writer->fates[i].layer;
-        struct arrangement arrangement = arrange(writer, &writer->fates[i]);
+    for (size_t i = 0; i < writer->fates.count; i++) {
+        const struct stored_linear *layer = writer->fates.items[i].layer;
+        struct arrangement arrangement = arrange(writer, &writer->fates.items[i]);
         if (layer)
             TRY(append_scale(writer, &arrangement, layer->module, PART_CACHE_SCALE, layer->cache));
     }
@@ -416,16 +289,15 @@ pare_status folder_writer_open(struct checkpoint_writer **opened,
     *opened = &writer->base;
     writer->base.ops = &ops;
     writer->plan = *plan;
-    writer->tensors = tensor_set_all(plan->source->tensors, &writer->count);
-    TRY(ARENA_ALLOC(&writer->arena, writer->fates, writer->count + 1));
+    writer->fates = (struct fates){&writer->plan, .arena = &writer->arena};
     TRY(ARENA_ALLOC(&writer->arena, writer->values, CONVERSION_RUN));
     TRY(ARENA_ALLOC(&writer->arena, writer->codes, CONVERSION_RUN * sizeof(float)));
     TRY(choose_convention(writer));
-    TRY(decide_fates(writer));
+    TRY(fates_decide(&writer->fates, writer->convention));
     TRY(tensor_writer_open(&writer->output,
                            plan->shard_bytes ? plan->shard_bytes : DEFAULT_SHARD_BYTES));
-    for (size_t i = 0; i <= writer->count; i++)
-        TRY(declare(writer, &writer->fates[i]));
+    for (size_t i = 0; i <= writer->fates.count; i++)
+        TRY(declare(writer, &writer->fates.items[i]));
     writer->base.bytes = tensor_writer_bytes(writer->output);
     return PARE_OK;
 }

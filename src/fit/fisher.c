@@ -171,16 +171,14 @@ static pare_status fill_file(struct fisher *fisher, const char *name,
 
 static pare_status make_file(struct fisher *fisher, const pare_reporter *reporter) {
     char draft[PATH_MAX];
-    TRY(path_format(draft, "%s.new", fisher->path));
+    TRY(file_name_draft(draft, fisher->path));
     fisher->file = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     pare_status status = fill_file(fisher, draft, reporter);
     if (status == PARE_OK)
         status = seal_make(fisher->path, draft);
-    if (status == PARE_OK && (fsync(fisher->file) != 0 || rename(draft, fisher->path) != 0))
+    if (status == PARE_OK && fsync(fisher->file) != 0)
         status = fail_errno("cannot write %s", fisher->path);
-    if (status != PARE_OK)
-        unlink(draft);
-    TRY(status);
+    TRY(file_publish(draft, status, fisher->path));
     return comm_barrier(fisher->comm);
 }
 

@@ -35,10 +35,9 @@ static pare_status save(struct image *image, const struct chapter *chapter, cons
     TRY(sequences_to_words(image->words, &chapter->texts));
     image->header = header_for(image->words, count, (uint32_t)chapter->chats, identity);
     char draft[PATH_MAX];
-    TRY(path_format(draft, "%s.new", path));
-    unlink(draft); /* what a killed run left */
-    TRY(file_write(draft, image, sizeof *image + count * sizeof *image->words));
-    return rename(draft, path) == 0 ? PARE_OK : fail_errno("cannot rename %s", draft);
+    TRY(file_name_draft(draft, path));
+    return file_publish(draft, file_write(draft, image, sizeof *image + count * sizeof(uint32_t)),
+                        path);
 }
 
 pare_status chapter_save(const struct chapter *chapter, const char *path, uint64_t identity) {

@@ -56,16 +56,10 @@ pare_status parcel_write(const char *path, struct backend *backend, parcel_conte
                          void *user) {
     char draft[PATH_MAX];
     struct parcel parcel = {backend, path, .writing = true};
-    TRY(path_format(draft, "%s.new", path));
-    remove(draft);
+    TRY(file_name_draft(draft, path));
     TRY(file_create(&parcel.fd, draft));
     pare_status status = file_finish(parcel.fd, contents(&parcel, user), draft);
-    if (status == PARE_OK)
-        status = seal_make(path, draft);
-    if (status == PARE_OK && rename(draft, path) != 0)
-        status = fail_errno("cannot write %s", path);
-    remove(draft);
-    return status;
+    return file_publish(draft, status == PARE_OK ? seal_make(path, draft) : status, path);
 }
 
 pare_status parcel_read(const char *path, struct backend *backend, parcel_contents *contents,

@@ -1,227 +1,16 @@
-#include "prune/prune.h"
-
-#include <math.h>
-#include <stdlib.h>
-
 #include "checkpoint/manifest.h"
-#include "eval/scores.h"
-#include "model/calibration.h"
-#include "model/rewrite.h"
 #include "prune/depth.h"
-#include "prune/grams.h"
 #include "prune/notation.h"
 #include "prune/output.h"
+#include "prune/prune_run.h"
 #include "prune/refit.h"
-#include "prune/search.h"
 #include "prune/survey.h"
 #include "store/folder.h"
-#include "store/workplace.h"
 
 #define SEARCH_FILE MANIFEST_FOLDER "/search.json"
 #define SEARCH_VERSION 1
 
 static const char *const refit_names[] = {"none", "solved", "fitted", "tuned"};
-
-struct run {
-    const struct prune_request *request;
-    pare_prune_result *result;
-    const char *inputs[3]; /* besides the model, which the output must spare */
-    bool has_gguf_form, suits_servers, loses_attention;
-    char new_type[64]; /* the model_type, if it is not the source's */
-    struct study study;
-    struct dimensions dimensions;
-    struct search_task task;
-    struct jury quick, full;
-    struct shape shape, plain;
-    size_t unnamed_drops;
-    struct workplace *workplace; /* only the leader has it, and the rewrite */
-    char folder[PATH_MAX];
-    struct row_set rows;
-    struct rewrite rewrite;
-    struct model *written;
-    struct scores scores; /* of what was written */
-};
-
-static pare_status check_source(const struct model *model) {
-    const char *state = model_has_adapter(model) ? "an adapter"
-                        : model->checkpoint.gguf ? "a GGUF file"
-                        : model->checkpoint.layout != LAYOUT_DENSE || model_is_quantized(model)
-                            ? "quantized"
-                            : NULL;
-    if (state)
-        return fail(PARE_UNSUPPORTED,
-                    "%s is %s; prune its dense source, or export it to dense first",
-                    model_has_adapter(model) ? model->peft.folder : model->checkpoint.name, state);
-    return PARE_OK;
-}
-
-/* Takes over `value`. The result's texts last as long as the model. */
-static pare_status keep_json(const char **kept, const struct run *run, json_t *value) {
-    char *text = json_dumps(value, 0);
-    json_decref(value);
-    if (!text)
-        return fail(PARE_NO_MEMORY, "out of memory while describing the result");
-    pare_status status = ARENA_PRINTF(&run->study.model->arena, *kept, "%s", text);
-    free(text);
-    return status;
-}
-
-/* What keeps the source from llama.cpp, such as its tokenizer, keeps the result from it too. */
-static pare_status try_gguf_form(struct run *run) {
-    struct rewrite trial = {0};
-    pare_status status =
-        rewrite_plan(&trial, &(struct rewrite_request){run->study.model, run->study.options->output,
-                                                       .layout = LAYOUT_GGUF});
-    rewrite_close(&trial);
-    run->has_gguf_form = status == PARE_OK;
-    return status == PARE_NO_MEMORY ? status : PARE_OK;
-}
-
-/* Also makes every refusal that writing the config makes. */
-static pare_status describe_shape(struct run *run, const struct shape *shape) {
-    pare_prune_result *result = run->result;
-    struct outline outline;
-    struct costs costs;
-    json_t *config;
-    TRY(shape_costs(&costs, &run->study, shape));
-    result->costs = public_costs(&costs);
-    TRY(shape_outline(&outline, shape, &run->study.arena));
-    pare_status status = outline_config(&config, &outline);
-    const json_t *type = json_field(config, "model_type");
-    bool is_renamed = json_is_string(type) &&
-                      !json_equal(type, json_field(shape->model->checkpoint.config, "model_type"));
-    snprintf(run->new_type, sizeof run->new_type, "%s", is_renamed ? json_string_value(type) : "");
-    json_decref(config);
-    TRY(status);
-    result->is_uneven = outline.is_uneven;
-    run->loses_attention = outline_loses_attention(&outline);
-    run->suits_servers = outline_suits_servers(&outline);
-    struct name_list runtimes = {0};
-    TRY(outline_runtimes(&runtimes, &outline, run->has_gguf_form));
-    TRY(ARENA_PRINTF(&run->study.model->arena, result->runtimes, "%s", runtimes.text));
-    return keep_json(&result->shape, run, shape_describe(shape));
-}
-
-static void report_runtimes(const struct run *run) {
-    if (*run->new_type && !run->result->is_uneven)
-        report(run->request->reporter, PARE_NOTE,
-               "this shape is written with the model_type %s, which computes the same",
-               run->new_type);
-    if (!run->suits_servers || (run->has_gguf_form && !strstr(run->result->runtimes, "llama.cpp")))
-        report(run->request->reporter, PARE_WARNING, "a model of this shape loads only in %s%s",
-               run->result->runtimes,
-               run->result->is_uneven ? "; transformers needs trust_remote_code" : "");
-    if (run->loses_attention)
-        report(run->request->reporter, PARE_WARNING,
-               "this shape keeps no attention, so transformers runs it only with use_cache=False");
-}
-
-/* Until the layers are ranked, the last ones stand in for those that go. */
-static pare_status plan_given_shape(struct run *run) {
-    struct shape likely;
-    TRY(shape_copy(&run->shape, &run->task.whole, &run->study.arena));
-    TRY(shape_parse(&run->shape, &run->unnamed_drops, &run->dimensions, run->study.options->shape));
-    TRY(shape_copy(&likely, &run->shape, &run->study.arena));
-    size_t layers = shape_layer_count(&likely) - run->unnamed_drops;
-    for (size_t layer = likely.model->layers; shape_layer_count(&likely) > layers;)
-        shape_drop_layer(&likely, --layer);
-    TRY(describe_shape(run, &likely));
-    if (run->unnamed_drops)
-        run->result->shape = NULL;
-    report_runtimes(run);
-    return PARE_OK;
-}
-
-static void warn_of_targets(const struct search_task *task, const struct costs *least) {
-    const struct study *study = task->study;
-    if (costs_within(&task->source, &task->limits))
-        report(study->reporter, PARE_WARNING, "the source meets the targets as it is");
-    for (size_t i = 0; i < study->options->sweep.count; i++) {
-        enum cost cost;
-        struct costs limits = swept_limits(&cost, study->options, &task->source, i);
-        if (check_feasible(least, &limits, &task->source) != PARE_OK)
-            report(study->reporter, PARE_WARNING, "sweep: %s", pare_error_message());
-    }
-}
-
-static pare_status settle_targets(struct run *run) {
-    struct search_task *task = &run->task;
-    struct costs least;
-    TRY(shape_costs(&task->source, &run->study, &task->whole));
-    run->result->source = public_costs(&task->source);
-    if (run->study.options->score_only)
-        return puzzle_check_widths(task);
-    if (run->study.options->shape)
-        return PARE_OK;
-    task->limits = limits_of(run->study.options, &task->source);
-    TRY(run->request->is_puzzle ? puzzle_least(&least, task) : minitron_least(&least, task));
-    run->result->costs = public_costs(&least);
-    TRY(check_feasible(&least, &task->limits, &task->source));
-    /* Latencies are 0 until there is a folder to keep them in. */
-    if (run->study.options->target_latency_ms.value == 0 || run->workplace)
-        warn_of_targets(task, &least);
-    return PARE_OK;
-}
-
-static size_t planned_tokens(const struct run *run) {
-    const pare_calibration_options *calibration = &run->study.options->calibration;
-    size_t rows = calibration->size + added_rows(calibration, run->request->augments);
-    return (rows + (run->request->refit == REFIT_NONE ? 0 : garbled_rows(rows))) *
-           calibration->seq_length;
-}
-
-static uint64_t statistics_bytes(const struct run *run) {
-    const struct model *model = run->study.model;
-    if (run->request->refit == REFIT_NONE)
-        return 0;
-    return gram_bytes(model) + fisher_file_bytes(model, planned_tokens(run), true);
-}
-
-/* The most that activations take in TMPDIR at one time. */
-static uint64_t temporary_bytes(const struct run *run) {
-    const struct model *model = run->study.model;
-    size_t tokens = planned_tokens(run), length = run->study.options->calibration.seq_length;
-    size_t streams = run->request->refit >= REFIT_FITTED ? REFIT_STREAMS : SURVEY_STREAMS;
-    size_t backward =
-        run->request->refit == REFIT_NONE ? 0 : fisher_stream_bytes(model, length, tokens);
-    return size_max(streams * spilled_bytes(tokens * model->width * sizeof(float)),
-                    spilled_bytes(backward));
-}
-
-static uint64_t output_bytes(const struct run *run) {
-    const struct model *model = run->study.model;
-    if (run->study.options->score_only)
-        return 0;
-    double share = fmin(run->study.options->shape ? (double)run->result->costs.parameters
-                                                  : run->task.limits.of[COST_PARAMETERS],
-                        (double)model->parameters) /
-                   (double)model->parameters;
-    return (uint64_t)(share * (double)tensor_set_file_bytes(model->checkpoint.tensors));
-}
-
-static pare_status plan(struct run *run) {
-    const struct prune_request *request = run->request;
-    const struct model *model = request->model;
-    TRY(check_source(model));
-    TRY(try_gguf_form(run));
-    TRY(dimensions_of(&run->dimensions, model, request->options.keep));
-    TRY(shape_whole(&run->task.whole, model, &run->study.arena));
-    run->task.whole.is_solved = request->refit != REFIT_NONE;
-    if (request->is_puzzle)
-        TRY(check_may_be_uneven(model));
-    TRY(settle_targets(run));
-    if (request->options.shape)
-        TRY(plan_given_shape(run));
-    else if (request->is_puzzle && !request->options.score_only)
-        report(request->reporter, PARE_NOTE,
-               "Puzzle gives layers of different sizes, which vLLM and TensorRT-LLM do not load");
-    model_check_context(model, request->options.calibration.seq_length, request->reporter);
-    /* Fitted blocks wait on disk until the output is put together. */
-    run->result->expected_disk_bytes =
-        statistics_bytes(run) + temporary_bytes(run) +
-        (size_max(request->refit, 1) + (request->exam != NULL)) * output_bytes(run);
-    return PARE_OK;
-}
 
 static struct rewrite_request rewrite_of(const struct run *run) {
     return (struct rewrite_request){run->study.model, run->study.options->output,
@@ -232,14 +21,14 @@ static struct rewrite_request rewrite_of(const struct run *run) {
 static pare_status open_places(struct run *run) {
     const pare_prune_options *options = run->study.options;
     struct rewrite_request rewrite = rewrite_of(run);
-    uint64_t bytes = run->result->expected_disk_bytes - temporary_bytes(run);
+    uint64_t bytes = run->result->expected_disk_bytes - prune_temporary_bytes(run);
     if (options->score_only && options->output)
         TRY(rewrite_begin_output(&run->rewrite, &rewrite, 0));
     if (options->cache) {
         char path[PATH_MAX];
         TRY(path_join(path, options->cache, "stage"));
         TRY(folder_make_parents(path));
-        bytes -= statistics_bytes(run);
+        bytes -= prune_statistics_bytes(run);
     }
     if (options->score_only)
         return PARE_OK;
@@ -273,7 +62,7 @@ static pare_status check_same_options(const struct run *run) {
 }
 
 static pare_status check_cache_space(const struct run *run) {
-    uint64_t needed = statistics_bytes(run), held;
+    uint64_t needed = prune_statistics_bytes(run), held;
     TRY(study_cached_bytes(&held, &run->study));
     return folder_check_space(run->study.cache, needed > held ? needed - held : 0,
                               "the statistics");
@@ -349,7 +138,7 @@ static pare_status choose_shape(struct run *run) {
         task->workings = json_pack("{si}", "version", SEARCH_VERSION);
         TRY(run->request->is_puzzle ? puzzle_search(&run->shape, task)
                                     : minitron_search(&run->shape, task));
-        TRY(keep_json(&run->result->search, run, json_incref(task->report)));
+        TRY(prune_keep_json(&run->result->search, run, json_incref(task->report)));
     }
     TRY(shape_copy(&run->plain, &run->shape, &run->study.arena));
     run->plain.is_solved = false;
@@ -409,7 +198,7 @@ static pare_status study_and_score(struct run *run) {
 
 static pare_status write_output(struct run *run) {
     struct rewrite_request rewrite = rewrite_of(run);
-    TRY(rewrite_begin_output(&run->rewrite, &rewrite, output_bytes(run)));
+    TRY(rewrite_begin_output(&run->rewrite, &rewrite, prune_output_bytes(run)));
     const char *folder = output_folder(run->rewrite.output);
     TRY(write_pruned(folder, &run->study, &run->shape));
     TRY(write_importance(folder, &run->study, &run->shape));
@@ -423,15 +212,15 @@ static pare_status write_output(struct run *run) {
 static pare_status study_and_write(struct run *run) {
     const pare_prune_options *options = run->study.options;
     if (options->target_latency_ms.value > 0)
-        TRY(settle_targets(run));
+        TRY(prune_settle_targets(run));
     TRY(survey_run(&run->study));
     TRY(choose_shape(run));
     TRY(refit(run));
     jury_close(&run->quick);
     jury_close(&run->full);
-    TRY(describe_shape(run, &run->shape));
+    TRY(prune_describe_shape(run, &run->shape));
     if (!options->shape)
-        report_runtimes(run);
+        prune_report_runtimes(run);
     return ON_LEADER(run->study.comm, write_output(run));
 }
 
@@ -473,7 +262,7 @@ static pare_status publish(struct run *run) {
 static pare_status execute(struct run *run) {
     struct backend *backend = run->study.model->backend;
     TRY(check_same_options(run));
-    TRY(plan(run));
+    TRY(prune_plan(run));
     if (run->study.options->dry_run && run->study.options->target_latency_ms.value > 0)
         report(run->request->reporter, PARE_NOTE,
                "a dry run times nothing, so target-latency-ms is not checked");

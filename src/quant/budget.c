@@ -5,6 +5,7 @@
 
 #include "base/names.h"
 #include "fit/knapsack.h"
+#include "quant/assignment.h"
 #include "quant/parts.h"
 #include "quant/sensitivity.h"
 

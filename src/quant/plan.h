@@ -29,13 +29,10 @@ struct plan {
     bool unties;
 };
 
-/* Comes with its first five fields. Tells of every layer that cannot have the format asked for. */
-pare_status plan_layers(struct plan *plan, const pare_reporter *reporter);
 void plan_free(struct plan *plan);
 
-/* The scheme that a layer can take in place of `scheme`; NULL if it must stay dense. */
-const struct scheme *plan_fitting_scheme(const struct plan *plan, const struct scheme *scheme,
-                                         size_t layer);
+/* The layer as the source has it. */
+const struct stored_linear *plan_source(const struct plan *plan, size_t layer);
 
 /* The layer's formats under a scheme that fits it, or dense for NULL. */
 struct stored_linear plan_layer_as(const struct plan *plan, const struct scheme *scheme,
@@ -50,9 +47,6 @@ void plan_tie(struct plan *plan);
 
 /* The linears from `first` on that read one input. */
 size_t group_size(const struct model *model, size_t first);
-
-/* Those that must share a format with `first`: its group, or all routed experts of its layer. */
-size_t fused_size(const struct plan *plan, size_t first);
 
 bool plan_folds(const struct plan *plan, const struct junction *junction);
 /* Whether the block's norms and biases change. */

@@ -1,46 +1,13 @@
-#include "quant/quantize.h"
-
-#include <math.h>
-#include <string.h>
-
-#include "checkpoint/manifest.h"
 #include "eval/block_errors.h"
-#include "eval/scores.h"
-#include "model/calibration.h"
-#include "model/opaque.h"
-#include "model/rewrite.h"
-#include "quant/budget.h"
+#include "quant/assignment.h"
 #include "quant/estimate.h"
+#include "quant/quantize_run.h"
 #include "quant/splits.h"
 #include "store/folder.h"
-#include "store/workplace.h"
 #include "train/latents.h"
 
 /* Four times what plain NVFP4 does to the smallest, most fragile models. */
 #define COLLAPSE_DIVERGENCE 1.5
-
-struct run {
-    const struct quantize_request *request;
-    pare_quantize_result *result;
-    struct plan plan;
-    struct budget budget;
-    enum layout layout;
-    struct rewrite rewrite;
-    uint64_t disk_bytes;         /* of the output and the progress */
-    struct workplace *workplace; /* only the leader has it, and the rewrite */
-    char folder[PATH_MAX];
-    bool owns_progress; /* until then, what the workplace holds may be another job's */
-    struct row_set rows;
-    struct fisher fisher;
-    struct ledger ledger;
-    struct model *written;
-    struct scores scores; /* of what was written */
-    json_t *block_errors; /* likewise, on the leader */
-};
-
-static bool has_budget(const pare_quantize_options *options) {
-    return options->target_bits > 0 || options->target_bytes;
-}
 
 static bool verifies(const struct quantize_request *request) {
     return !request->options.no_verify && model_can_run(request->model);
@@ -108,13 +75,7 @@ static uint64_t latent_bytes(const struct plan *plan) {
     return bytes;
 }
 
-static const char *other_formats(const pare_quantize_options *options) {
-    if (has_budget(options))
-        return " or wider";
-    return options->layer_qformats.count ? " or their own formats" : "";
-}
-
-static pare_status announce(struct run *run) {
+static pare_status expect_costs(struct run *run) {
     const struct quantize_request *request = run->request;
     pare_quantize_result *result = run->result;
     struct estimate estimate;
@@ -124,67 +85,7 @@ static pare_status announce(struct run *run) {
                       estimate.work_bytes + run->budget.growth_bytes;
     result->expected_disk_bytes = run->disk_bytes + estimate.spilled_bytes;
     result->expected_seconds = estimate.seconds;
-    bool hours = estimate.seconds >= 6000, minutes = estimate.seconds >= 100;
-    report(
-        request->reporter, PARE_NOTE,
-        "%zu layers go to %s%s, by %s; expect about %zu MB of memory, %zu MB of disk (%zu MB for "
-        "the output), and %.0f %s",
-        result->quantized_layers, result->qformat, other_formats(&request->options),
-        result->algorithm, divide_up(estimate.memory_bytes, 1000000),
-        divide_up(result->expected_disk_bytes, 1000000),
-        divide_up(result->expected_output_bytes, 1000000),
-        ceil(estimate.seconds / (hours     ? 3600
-                                 : minutes ? 60
-                                           : 1)),
-        hours     ? "h"
-        : minutes ? "min"
-                  : "s");
     return PARE_OK;
-}
-
-/* Of what the source keeps the run from doing as it was asked. */
-static void warn_of_source(const struct run *run) {
-    const struct quantize_request *request = run->request;
-    const pare_quantize_options *options = &request->options;
-    const struct model *model = request->model;
-    size_t twice = 0, kept = 0;
-    for (size_t i = 0; !options->no_rounding && i < model->linear_count; i++) {
-        const struct layer_fate *fate = &run->plan.fates[i];
-        twice += fate->selected && !fate->kept && is_quantized(&model->linears[i]->stored);
-        kept += fate->kept;
-    }
-    if (twice)
-        report(request->reporter, PARE_WARNING,
-               "%zu layers were already quantized and are now rounded twice; the dense source "
-               "would give a better model",
-               twice);
-    if (kept && (request->method.search || method_needs_data(&request->method)))
-        report(request->reporter, PARE_WARNING,
-               "%zu layers are in this format already and keep their codes; to fit them by %s, "
-               "give the dense source",
-               kept, options->algorithm);
-    if (model_can_run(model))
-        model_check_context(model, options->calibration.seq_length, request->reporter);
-    else if (options->effort || options->calibration.data)
-        report(request->reporter, PARE_WARNING,
-               "pare cannot run this model, so effort and calib-data have no effect");
-    opaque_report_passed(model, request->reporter);
-}
-
-static void warn_of_dropped_rounding(const struct run *run) {
-    const struct quantize_request *request = run->request;
-    if (run->layout != LAYOUT_GGUF || !method_needs_data(&request->method))
-        return;
-    for (size_t i = 0; i + 1 < request->model->linear_count; i++) {
-        const struct scheme *scheme = run->plan.fates[i].scheme;
-        if (!scheme || format_is_dense(scheme->input.format))
-            continue;
-        report(request->reporter, PARE_WARNING,
-               "the weights are fitted to the rounded inputs of %s; a weight-only qformat, such as "
-               "w4a16_nvfp4, gives a more accurate GGUF file",
-               scheme->name);
-        return;
-    }
 }
 
 static pare_status gather_rows(struct run *run) {
@@ -261,83 +162,10 @@ static pare_status verify(struct run *run) {
     return PARE_OK;
 }
 
-/* Plain rounding keeps the scales that other tools find. */
-static enum precision calibration_precision(const struct quantize_request *request) {
-    const struct backend *backend = request->model->backend;
-    return method_needs_data(&request->method) ? backend->rough_precision : backend->precision;
-}
-
-/* The options that decide the result, but for the layout. */
-static json_t *describe_options(const struct run *run) {
-    const pare_quantize_options *options = &run->request->options;
-    return json_pack(
-        "{ss ss so so sI so* ss* ss* ss* so* so* so* so* so* so* so*}", "qformat",
-        run->result->qformat, "algorithm", run->result->algorithm, "include",
-        json_names(options->include), "exclude", json_names(options->exclude), "seed",
-        (json_int_t)options->seed, "group_size",
-        options->group_size ? json_count(options->group_size) : NULL, "head_qformat",
-        options->head_qformat, "embedding_qformat", options->embedding_qformat, "kv_cache_qformat",
-        options->kv_cache_qformat, "layer_qformats",
-        options->layer_qformats.count ? json_names(options->layer_qformats) : NULL, "target_bits",
-        options->target_bits > 0 ? json_real(options->target_bits) : NULL, "target_size",
-        options->target_bytes ? json_count(options->target_bytes) : NULL, "candidates",
-        options->candidates.count ? json_names(options->candidates) : NULL, "keep_latents",
-        options->keep_latents ? json_true() : NULL, "no_rounding",
-        options->no_rounding ? json_true() : NULL, "calib_answers_only",
-        options->calibration.answers_only ? json_true() : NULL);
-}
-
-static json_t *with(json_t *object, json_t *more) {
-    if (json_object_update_new(object, more) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *describe_run(const struct run *run) {
-    return with(
-        describe_options(run),
-        json_pack("{so so sO*}", "calibration",
-                  calibration_describe(&run->request->options.calibration, &run->rows.calibration,
-                                       calibration_precision(run->request)),
-                  "verification", scores_describe(&run->scores), "block_errors",
-                  run->block_errors));
-}
-
-/* Those of the rows count only on the leader. */
-static pare_status check_same_options(const struct run *run) {
-    const pare_quantize_options *options = &run->request->options;
-    return ranks_check_job(run->request->comm,
-                           json_pack("[o s I b b]", describe_options(run), run->result->layout,
-                                     (json_int_t)options->calibration.batch_size,
-                                     options->no_verify, options->dry_run),
-                           "options");
-}
-
 static pare_status open_workplace(struct run *run) {
     struct rewrite_request rewrite = rewrite_of(run);
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, run->request->reporter));
     return workplace_reserve(run->workplace, "quantize");
-}
-
-static pare_status bind_job(struct run *run) {
-    const struct rows *rows = &run->rows.calibration;
-    uint64_t hash;
-    TRY(model_hash(run->request->model, &hash));
-    json_t *identity = with(
-        describe_options(run),
-        json_pack(
-            "{si so so so ss ss}", "version", LEDGER_VERSION, "model", json_hash(hash),
-            "calibration_tokens",
-            manifest_hash(rows->tokens.ids, rows->tokens.count * sizeof *rows->tokens.ids),
-            "calibration_rows", manifest_hash(rows->ends, rows->count * sizeof *rows->ends),
-            "layout", run->result->layout, "precision",
-            recorded_precision(run->request->model->backend, calibration_precision(run->request))));
-    pare_status status = identity ? workplace_take_over(run->workplace, "quantize", identity)
-                                  : fail(PARE_NO_MEMORY, "out of memory while describing the job");
-    json_decref(identity);
-    run->owns_progress = status == PARE_OK;
-    return status;
 }
 
 static pare_status choose_formats(struct run *run, struct sweep sweep) {
@@ -432,7 +260,7 @@ static pare_status write_output(struct run *run) {
 }
 
 static pare_status publish(struct run *run) {
-    TRY(rewrite_publish(&run->rewrite, "quantize", describe_run(run)));
+    TRY(rewrite_publish(&run->rewrite, "quantize", quantize_describe(run)));
     return workplace_remove(run->workplace);
 }
 
@@ -452,17 +280,16 @@ static pare_status execute(struct run *run) {
         TRY(budget_open(&run->budget, &run->plan));
     TRY(choose_layout(run));
     TRY(has_budget(&request->options) ? check_candidates(run) : size_output(run));
-    TRY(check_same_options(run));
-    warn_of_source(run);
-    warn_of_dropped_rounding(run);
-    TRY(announce(run));
+    TRY(quantize_check_ranks(run));
+    TRY(expect_costs(run));
+    quantize_announce(run);
     if (request->options.dry_run)
         return calibration_peek(&request->options.calibration);
     TRY(ON_LEADER(comm, open_workplace(run)));
     TRY(workplace_name(run->folder, request->options.output));
     TRY(ranks_check_folder(comm, run->folder));
     TRY(gather_rows(run));
-    TRY(ON_LEADER(comm, bind_job(run)));
+    TRY(ON_LEADER(comm, quantize_bind(run)));
     TRY(calibrate(run));
     TRY(ON_LEADER(comm, write_output(run)));
     TRY(verify(run));

@@ -103,12 +103,7 @@ static pare_status publish(const char *path, const struct buffer *html) {
     TRY(path_format(draft, "%s.%ld.new", path, (long)gettid()));
     TRY(folder_make_parents(path));
     unlink(draft);
-    pare_status status = file_write(draft, html->text, html->size);
-    if (status == PARE_OK && rename(draft, path) != 0)
-        status = fail_errno("cannot replace %s", path);
-    if (status != PARE_OK)
-        unlink(draft);
-    return status;
+    return file_publish(draft, file_write(draft, html->text, html->size), path);
 }
 
 /* A model's report lies beside it: one more file would make it another model to a recipe. */

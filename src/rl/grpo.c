@@ -1,46 +1,19 @@
 #include "rl/grpo.h"
 
-#include <ctype.h>
-#include <stdio.h>
-
 #include "base/random.h"
 #include "base/report.h"
 #include "model/mesh_rules.h"
-#include "model/special_tokens.h"
+#include "rl/reinforcement.h"
 #include "train/data_identity.h"
 #include "train/loop.h"
 #include "train/trainer.h"
 
 #define DEFAULT_HELD_OUT ((size_t)64)
 #define DEFAULT_PACK_TOKENS ((size_t)1024)
-#define SCORED_AT_ONCE ((size_t)1024)
-#define SHOWN_BYTES ((size_t)120)
 
 /* Beyond this, NeMo-RL's tests take the sampler for broken. */
 #define WORRYING_ERROR 1.1
 #define WORRYING_IDLE_STEPS 10
-
-/* Streams of random numbers. */
-enum {
-    ROLLOUTS = 1,
-    SCORES,
-    PACKS,
-};
-
-struct reinforcement {
-    struct lessons lessons;
-    const struct grpo_job *job;
-    struct special_tokens special;
-    struct prompts prompts;
-    struct batching batching;
-    struct sampling_weights weights;
-    struct mesh rollout_mesh;
-    struct parameters mirror; /* where the trainer's own part of the model cannot sample */
-    struct model *reference, *reference_part; /* NULL without a KL penalty */
-    struct learner policy_learner, reference_learner;
-    size_t idle_steps; /* in a row */
-    bool told_of_error;
-};
 
 /* In completions. */
 struct bar {
@@ -49,10 +22,6 @@ struct bar {
     bool is_learning;
     bool can_stop; /* several ranks do only between steps */
 };
-
-static struct reinforcement *self_of(struct lessons *lessons) {
-    return (struct reinforcement *)lessons;
-}
 
 static pare_status identify(struct lessons *lessons, json_t *identity) {
     return grpo_identity(identity, self_of(lessons)->job);
@@ -315,99 +284,6 @@ static pare_status make_step(struct lessons *lessons, struct loop *loop, json_t 
     return PARE_OK;
 }
 
-/* A mean alone would not show a reward that is wrong, or one that is being gamed. */
-static void show_example(const struct episodes *episodes, const pare_reporter *reporter) {
-    struct span text = episodes->attempts->completion;
-    size_t skipped = text.size - size_min(text.size, SHOWN_BYTES);
-    while (skipped < text.size && (text.text[skipped] & 0xC0) == 0x80)
-        skipped++;
-    char line[SHOWN_BYTES + 1] = "";
-    for (size_t i = skipped; i < text.size; i++)
-        line[i - skipped] = iscntrl((unsigned char)text.text[i]) ? (char)' ' : text.text[i];
-    report(reporter, PARE_NOTE, "a reward of %g for: %s%s", *episodes->rewards,
-           skipped ? "..." : "", line);
-}
-
-/* Every scoring draws the same random numbers, so scores differ only by the model. */
-static pare_status score_some(const struct reinforcement *self, struct model *model,
-                              struct episodes *episodes, size_t first) {
-    const struct job *job = &self->job->job;
-    const struct prompt_list *held_out = &self->prompts.held_out;
-    for (size_t i = first; i < size_min(first + SCORED_AT_ONCE, held_out->count); i++)
-        TRY(episodes_add(episodes, &self->prompts, &held_out->items[i]));
-    /* Without messages, which would be the same at each scoring. No rank of several may stop alone.
-     */
-    pare_reporter progress = {job->comm->size == 1 ? job->reporter->progress : NULL,
-                              .user = job->reporter->user};
-    TRY(episodes_sample(episodes,
-                        (struct generation){
-                            .model = model,
-                            .temperature = (float)self->job->options.rollout.eval_temperature.value,
-                            .seed = random_bits(job->options.seed, SCORES, first),
-                            .stop_ids = &self->special.stop_ids,
-                            .task = "scoring",
-                            .reporter = &progress,
-                        }));
-    TRY(episodes_grade(episodes, job->tokenizer, &self->job->reward));
-    if (!first && comm_leads(job->comm))
-        show_example(episodes, job->reporter);
-    return PARE_OK;
-}
-
-static pare_status score_model(struct lessons *lessons, struct model *model, json_t **scores) {
-    const struct reinforcement *self = self_of(lessons);
-    struct episode_sums sums = {0};
-    for (size_t first = 0; first < self->prompts.held_out.count; first += SCORED_AT_ONCE) {
-        struct episodes episodes = {1, self->job->options.rollout.max_tokens,
-                                    .mesh = &self->rollout_mesh};
-        pare_status status = score_some(self, model, &episodes, first);
-        if (status == PARE_OK)
-            episodes_sum(&sums, &episodes);
-        episodes_free(&episodes);
-        TRY(status);
-    }
-    *scores =
-        json_pack("{sf sf sI}", "held_out_reward", sums.reward / sums.count, "held_out_length",
-                  sums.length / sums.count, "reward_timeouts", (json_int_t)sums.timeouts);
-    return PARE_OK;
-}
-
-static pare_status score(struct lessons *lessons, size_t step, const json_t *start,
-                         json_t **record) {
-    struct parameters *sampler = self_of(lessons)->weights.parameters;
-    json_t *scores;
-    for (size_t i = 0; sampler->source && i < sampler->whole->count; i++)
-        TRY(parameters_reflect(sampler, i));
-    TRY(score_model(lessons, sampler->model, &scores));
-    *record = json_pack("{sI}", "step", (json_int_t)step);
-    if (json_object_update_new(*record, scores) != 0) {
-        json_decref(*record);
-        return fail(PARE_NO_MEMORY, "out of memory for the metrics");
-    }
-    char before[64] = "";
-    if (start)
-        snprintf(before, sizeof before, " (from %.3f)", number_at(start, "held_out_reward"));
-    report(lessons->job->reporter, PARE_NOTE, "step %zu: held-out reward %.3f%s", step,
-           number_at(*record, "held_out_reward"), before);
-    return PARE_OK;
-}
-
-static pare_status score_merged(struct lessons *lessons, struct model *merged, json_t **scores) {
-    struct model *part;
-    pare_status status = model_divide(&part, merged, &self_of(lessons)->rollout_mesh);
-    if (status == PARE_OK)
-        status = model_load(part);
-    if (status == PARE_OK)
-        status = score_model(lessons, part, scores);
-    model_close_part(part);
-    return status;
-}
-
-static double badness(const struct lessons *lessons, const json_t *scores) {
-    (void)lessons;
-    return -number_at(scores, "held_out_reward");
-}
-
 pare_status grpo(pare_reinforcement **result, const struct grpo_job *job) {
     struct reinforcement self = {
         .lessons =
@@ -422,9 +298,9 @@ pare_status grpo(pare_reinforcement **result, const struct grpo_job *job) {
                 .begin = begin,
                 .end = end,
                 .step = make_step,
-                .score = score,
-                .badness = badness,
-                .score_merged = score_merged,
+                .score = grpo_score,
+                .badness = grpo_badness,
+                .score_merged = grpo_score_merged,
             },
         .job = job,
     };

@@ -87,10 +87,5 @@ pare_status hub_cache_write_ref(const struct hub_cache *cache, const char *revis
         return fail_errno("cannot name a temporary file in %s", cache->root);
     TRY(path_format(temporary, "%s/.ref-%016llx", cache->root, (unsigned long long)nonce));
     TRY(folder_make_parents(path));
-    pare_status status = file_write(temporary, commit, COMMIT_DIGITS);
-    if (status == PARE_OK && rename(temporary, path) != 0)
-        status = fail_errno("cannot write %s", path);
-    if (status != PARE_OK)
-        unlink(temporary);
-    return status;
+    return file_publish(temporary, file_write(temporary, commit, COMMIT_DIGITS), path);
 }

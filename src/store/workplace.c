@@ -192,9 +192,7 @@ static pare_status write_job(struct workplace *workplace) {
     json_t *job = json_pack("{s:i, s:O}", "version", JOB_VERSION, "parts", workplace->bound);
     pare_status status = json_write(next, job);
     json_decref(job);
-    TRY(status);
-    if (rename(next, workplace->job_path) != 0)
-        return fail_errno("cannot create %s", workplace->job_path);
+    TRY(file_publish(next, status, workplace->job_path));
     if (json_object_update(workplace->stored, workplace->bound) != 0)
         return fail(PARE_NO_MEMORY, "out of memory");
     return folder_sync(workplace->folder);

@@ -3,6 +3,7 @@
 #define PARE_TEXT_BUFFER_H
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/memory.h"
 
@@ -12,6 +13,10 @@ struct span {
 };
 
 #define SPAN(literal) ((struct span){"" literal, sizeof(literal) - 1})
+
+static inline struct span span_of(const char *text) {
+    return (struct span){text, strlen(text)};
+}
 
 static inline struct span span_slice(struct span span, size_t start, size_t end) {
     return (struct span){span.text + start, end - start};
@@ -25,6 +30,10 @@ static inline bool span_equals(struct span a, struct span b) {
     return a.size == b.size && span_starts_with(a, b);
 }
 
+static inline bool span_equals_in_any_case(struct span a, struct span b) {
+    return a.size == b.size && strncasecmp(a.text, b.text, a.size) == 0;
+}
+
 /* Where `part` first begins; the span's size if nowhere. */
 static inline size_t span_find(struct span span, struct span part) {
     const char *at = part.size ? memmem(span.text, span.size, part.text, part.size) : NULL;
@@ -33,6 +42,25 @@ static inline size_t span_find(struct span span, struct span part) {
 
 static inline struct span without_byte_order_mark(struct span span) {
     return span_starts_with(span, SPAN("\xEF\xBB\xBF")) ? span_slice(span, 3, span.size) : span;
+}
+
+/* `text` without the blanks and line ends at its start. */
+static inline struct span text_skip_blanks(struct span text) {
+    size_t start = 0;
+    while (start < text.size && text.text[start] && strchr(" \t\r\n\f\v", text.text[start]))
+        start++;
+    return span_slice(text, start, text.size);
+}
+
+static inline bool text_is_blank(struct span text) {
+    return text_skip_blanks(text).size == 0;
+}
+
+/* And without those at its end. */
+static inline struct span text_trim(struct span text) {
+    while (text.size && text_is_blank(span_slice(text, text.size - 1, text.size)))
+        text.size--;
+    return text_skip_blanks(text);
 }
 
 /* For "%.*s" in a message, which has no room for a long text. */

@@ -4,10 +4,6 @@
 
 #include "text/buffer.h"
 
-static inline struct span span_of(const char *text) {
-    return (struct span){text, strlen(text)};
-}
-
 struct span stripped(struct span text);       /* str.strip */
 struct span stripped_right(struct span text); /* str.rstrip */
 size_t character_count(struct span text);     /* len */

@@ -1,7 +1,6 @@
 #include "text/chat/answers.h"
 
 #include "text/chat/message.h"
-#include "text/dataset/lines.h"
 
 #define REMEDY                                                                                     \
     "put {%% generation %%} tags around the answers in the template, or use --train-on-prompts"

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 
-#include "text/dataset/lines.h"
 #include "text/tokenizer/fields.h"
 
 /* Words that no template holds, and that none changes. Mistral's want ids of nine characters. */

@@ -2,8 +2,7 @@
 
 #include <strings.h>
 
-#include "text/dataset/fields.h"
-#include "text/dataset/json_row.h"
+#include "text/json_fields.h"
 #include "text/tokenizer/fields.h"
 
 pare_status nested_json_read(json_t **value, const json_t *object, const char *key,

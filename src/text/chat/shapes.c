@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "text/chat/message.h"
-#include "text/dataset/fields.h"
+#include "text/json_fields.h"
 
 static json_t *turns_of(const json_t *fields) {
     json_t *turns = FIRST_FIELD(fields, "messages", "conversations", "conversation");

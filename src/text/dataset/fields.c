@@ -1,15 +1,8 @@
 #include "text/dataset/fields.h"
 
-#include <strings.h>
-
 #include "base/json_text.h"
 #include "base/names.h"
 #include "text/chat/shapes.h"
-#include "text/dataset/lines.h"
-
-static bool equals_in_any_case(struct span a, struct span b) {
-    return a.size == b.size && strncasecmp(a.text, b.text, a.size) == 0;
-}
 
 /* Takes the first name off the list; false after the last. */
 static bool next_name(const char **list, struct span *name) {
@@ -23,30 +16,9 @@ static bool next_name(const char **list, struct span *name) {
 bool field_is_wanted(const void *text_field, struct span name) {
     const char *list = text_field ? text_field : "text," CHAT_FIELDS;
     for (struct span wanted; next_name(&list, &wanted);)
-        if (equals_in_any_case(wanted, name))
+        if (span_equals_in_any_case(wanted, name))
             return true;
     return false;
-}
-
-json_t *find_field(const json_t *fields, struct span name) {
-    json_t *object = (json_t *)fields, *value = json_object_getn(fields, name.text, name.size);
-    for (void *at = json_object_iter(object); at && !value; at = json_object_iter_next(object, at))
-        if (equals_in_any_case(
-                (struct span){json_object_iter_key(at), json_object_iter_key_len(at)}, name))
-            value = json_object_iter_value(at);
-    return value;
-}
-
-json_t *first_field(const json_t *fields, const char *const *keys) {
-    json_t *empty = NULL;
-    for (; *keys; keys++) {
-        json_t *value = find_field(fields, (struct span){*keys, strlen(*keys)});
-        if (json_is_string(value) && !json_string_length(value))
-            empty = empty ? empty : value;
-        else if (value && !json_is_null(value))
-            return value;
-    }
-    return empty;
 }
 
 pare_status refuse_without(json_t *fields, struct span name, const char *remedy) {
@@ -70,10 +42,6 @@ static pare_status refuse_type(struct span name, const json_t *value) {
                 json_is_null(value) ? ", not null" : "");
 }
 
-static struct span span_of_string(const json_t *string) {
-    return (struct span){json_string_value(string), json_string_length(string)};
-}
-
 /* In JSON, or as Python prints it, which is how pandas saves a list in CSV. */
 static bool looks_like_turns(const json_t *value) {
     static const char *const keys[][2] = {{"\"role\"", "\"content\""},
@@ -91,8 +59,7 @@ static bool looks_like_turns(const json_t *value) {
 
 pare_status turns_read(json_t **turns, json_t *value) {
     *turns = json_is_array(value) ? json_incref(value) : NULL;
-    if (!json_is_string(value) ||
-        !span_starts_with(text_skip_blanks(span_of_string(value)), SPAN("[")))
+    if (!json_is_string(value) || !span_starts_with(text_skip_blanks(json_span(value)), SPAN("[")))
         return PARE_OK;
     json_t *list;
     json_error_t error;
@@ -172,7 +139,7 @@ static pare_status gather(json_t *settled, struct buffer *joined, json_t *fields
             return refuse_type(name, value);
         if (joined->size && json_string_length(value))
             TRY(buffer_append(joined, SPAN("\n\n")));
-        TRY(buffer_append(joined, span_of_string(value)));
+        TRY(buffer_append(joined, json_span(value)));
     }
     return json_put(settled, "text", json_stringn_nocheck(buffer_span(joined).text, joined->size));
 }

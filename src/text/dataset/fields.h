@@ -2,8 +2,7 @@
 #ifndef PARE_TEXT_DATASET_FIELDS_H
 #define PARE_TEXT_DATASET_FIELDS_H
 
-#include "base/json.h"
-#include "text/buffer.h"
+#include "text/json_fields.h"
 
 /* `text_field` is a name, or several between commas; NULL for the usual ones. */
 
@@ -11,14 +10,6 @@ bool field_is_wanted(const void *text_field, struct span name);
 
 /* Leaves an object with a "text" string or a chat, or says why there is neither. */
 pare_status fields_settle(json_t **fields, const char *text_field);
-
-/* By its very name, or else in another letter case. */
-json_t *find_field(const json_t *fields, struct span name);
-
-/* The first of `keys` that is filled, as find_field finds it, or else the first that is not null: a
- * table has an empty string for what it lacks. The keys end with NULL. */
-json_t *first_field(const json_t *fields, const char *const *keys);
-#define FIRST_FIELD(fields, ...) first_field(fields, (const char *const[]){__VA_ARGS__, NULL})
 
 /* The list of turns that a value is, or holds as JSON, as a table's cell must; else NULL. The
  * caller's. A string that tries to be one and is no JSON is an error. */

@@ -1,12 +1,7 @@
 #include "text/dataset/json_row.h"
 
 #include "base/json_text.h"
-
-json_t *json_row_parse(struct span text) {
-    json_t *value;
-    json_error_t error;
-    return json_parse(&value, text.text, text.size, NULL, &error) == PARE_OK ? value : NULL;
-}
+#include "text/json_fields.h"
 
 bool json_row_is_record(struct span text) {
     json_t *value = json_row_parse(text);

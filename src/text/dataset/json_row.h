@@ -4,9 +4,6 @@
 
 #include "text/dataset/data_file.h"
 
-/* Any JSON value as Python writes it, or NULL. */
-json_t *json_row_parse(struct span text);
-
 /* Whether it is an object with a "text" field. */
 bool json_row_is_record(struct span text);
 

@@ -104,20 +104,3 @@ void lines_use(struct line_reader *reader, size_t size) {
     for (size_t end = reader->start + size; reader->start < end; reader->start++)
         reader->number += reader->window.text[reader->start] == '\n';
 }
-
-struct span text_skip_blanks(struct span text) {
-    size_t start = 0;
-    while (start < text.size && text.text[start] && strchr(" \t\r\n\f\v", text.text[start]))
-        start++;
-    return span_slice(text, start, text.size);
-}
-
-struct span text_trim(struct span text) {
-    while (text.size && text_is_blank(span_slice(text, text.size - 1, text.size)))
-        text.size--;
-    return text_skip_blanks(text);
-}
-
-bool text_is_blank(struct span text) {
-    return text_skip_blanks(text).size == 0;
-}

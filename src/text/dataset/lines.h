@@ -38,12 +38,4 @@ pare_status lines_peek(struct line_reader *reader, struct span *content);
 pare_status lines_unread(struct line_reader *reader, size_t wanted, struct span *text);
 void lines_use(struct line_reader *reader, size_t size);
 
-bool text_is_blank(struct span text);
-
-/* `text` without the blanks and line ends at its start. */
-struct span text_skip_blanks(struct span text);
-
-/* And without those at its end. */
-struct span text_trim(struct span text);
-
 #endif

@@ -49,10 +49,6 @@ struct pair {
 
 #define NONE_VALUE ((struct value){.kind = VALUE_NONE})
 
-static inline struct span span_of(const char *text) {
-    return (struct span){text, strlen(text)};
-}
-
 static inline struct value undefined_value(struct span name) {
     return (struct value){VALUE_UNDEFINED, .size = (uint32_t)name.size, .text = name.text};
 }

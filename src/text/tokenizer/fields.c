@@ -2,12 +2,6 @@
 
 #include "text/tokenizer/unicode.h"
 
-struct span json_span(const json_t *value) {
-    if (!json_is_string(value))
-        return SPAN("");
-    return (struct span){json_string_value(value), json_string_length(value)};
-}
-
 pare_status field_flag(bool *flag, const json_t *object, const char *key) {
     const json_t *value = json_field(object, key);
     if (value && !json_is_boolean(value))

@@ -2,11 +2,7 @@
 #ifndef PARE_TEXT_TOKENIZER_FIELDS_H
 #define PARE_TEXT_TOKENIZER_FIELDS_H
 
-#include "base/json.h"
-#include "text/buffer.h"
-
-/* Empty if `value` is no string. */
-struct span json_span(const json_t *value);
+#include "text/json_fields.h"
 
 /* These two leave their output as it is if the field is absent. */
 pare_status field_flag(bool *flag, const json_t *object, const char *key);
