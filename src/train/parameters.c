@@ -102,7 +102,30 @@ pare_status parameter_gather(const struct parameters *parameters,
     return comm_gather(parameter->holders, parameter->values, parameter->own.room);
 }
 
+/* Its products would round it to BF16 anyway, and nothing else reads the whole of it. */
+static bool travels_narrow(const struct parameters *parameters, const struct parameter *parameter) {
+    return parameter->is_sharded && parameter->is_borrowed && !parameters->shows_stored &&
+           parameters->model->backend->precision == PRECISION_BF16 &&
+           !parameter_is_quantized(parameter) && !parameter->linear->fp8;
+}
+
+static pare_status show_narrow(const struct parameters *parameters,
+                               const struct parameter *parameter) {
+    struct backend *backend = parameters->model->backend;
+    const struct rounding narrow = {.format = FORMAT_BF16};
+    const struct slice *own = &parameter->own;
+    uint8_t *codes = (uint8_t *)parameter->values;
+    TRY(RUN(backend, encode, codes + format_code_bytes(FORMAT_BF16, own->first),
+            &(struct scaled_values){own->values, NULL, own->room / MOMENT_BLOCK, MOMENT_BLOCK,
+                                    narrow}));
+    TRY(comm_gather(parameter->holders, parameter->values, own->room / 2));
+    return RUN(backend, update_matrix, &parameter->linear->matrix,
+               &(struct weights){narrow, parameter->rows, parameter->columns, .codes = codes});
+}
+
 pare_status parameter_show(const struct parameters *parameters, const struct parameter *parameter) {
+    if (travels_narrow(parameters, parameter))
+        return show_narrow(parameters, parameter);
     struct backend *backend = parameters->model->backend;
     const struct weights *stored = stored_dense(parameters->model, parameter);
     float *values = parameter->values;
@@ -292,11 +315,12 @@ static pare_status scatter(const struct parameters *parameters, size_t index) {
     /* In the last places of F32, just short of half a step of the stored type. */
     const int32_t reach = stored->rounding.format == FORMAT_BF16 ? 0x7FFF : 0xFFF;
     const uint64_t stream = random_bits(parameters->seed, parameter->index, UINT64_MAX);
-    float run[16 * KIB];
+    float run[32 * KIB];
     for (size_t first = 0, count; first < parameter->own.count; first += count) {
         struct range place = excerpt_locate(&parameter->excerpt, parameter->own.first + first);
         count = size_min(size_min(COUNT_OF(run), place.count), parameter->own.count - first);
         TRY(RUN(backend, download, run, parameter->own.values + first, count * sizeof *run));
+#pragma omp parallel for num_threads(backend->threads) if (count == COUNT_OF(run))
         for (size_t i = 0; i < count; i++) {
             int64_t draw = (int64_t)(random_mix(stream + place.first + i) >> 32);
             int32_t shift = (int32_t)(draw * (2 * reach + 1) >> 32) - reach;

@@ -6,7 +6,7 @@
 #include "backend/cpu/cpu.h"
 
 /* Columns that a thread profiles at a time. */
-#define STRIP ((size_t)256)
+#define STRIP ((size_t)64)
 
 /* Rows of a factorization that are finished one by one, once all later rows are out of them. */
 #define BAND ((size_t)32)

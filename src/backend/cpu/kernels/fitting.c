@@ -1,6 +1,8 @@
 /* The linear algebra that fits weights to calibration data. */
 #include "backend/cpu/kernels/lanes.h"
 
+#define PROFILED ((size_t)4) /* vectors of columns at a time */
+
 INLINE vfloat gather(const struct rearrangement *job, size_t row, size_t first, size_t count) {
     vfloat values = {0};
     for (size_t lane = 0; lane < size_min(count, LANES); lane++) {
@@ -27,23 +29,40 @@ static void rearrange(const struct rearrangement *given, size_t index) {
     }
 }
 
-static void profile_columns(const struct profile *job, size_t first, size_t count) {
+/* `vectors` vectors of columns, of which the last may be short. Their sums stay in registers. */
+INLINE void profile_vectors(const struct profile *job, size_t first, size_t vectors, size_t last) {
+    vfloat squares[PROFILED] = {0}, amax[PROFILED] = {0};
+    UNROLL for (size_t v = 0; v < vectors; v++) {
+        if (job->column_squares)
+            squares[v] = load_up_to(job->column_squares + first + v * LANES, last);
+        if (job->column_amax)
+            amax[v] = load_up_to(job->column_amax + first + v * LANES, last);
+    }
     for (size_t row = 0; row < job->rows; row++) {
         float weight = job->row_weights ? job->row_weights[row] : 1;
-        for (size_t i = first, left = count; i < first + count; i += LANES, left -= LANES) {
-            vfloat values = load_up_to(job->values + row * job->columns + i, left);
+        UNROLL for (size_t v = 0; v < vectors; v++) {
+            size_t at = row * job->columns + first + v * LANES;
+            vfloat values = load_up_to(job->values + at, last);
             if (job->factors)
-                values *= load_up_to(job->factors + row * job->columns + i, left);
-            if (job->column_squares) {
-                float *sums = job->column_squares + i;
-                store_up_to(sums, fused(values * weight, values, load_up_to(sums, left)), left);
-            }
-            if (job->column_amax) {
-                float *amax = job->column_amax + i;
-                store_up_to(amax, larger(load_up_to(amax, left), magnitude(values)), left);
-            }
+                values *= load_up_to(job->factors + at, last);
+            squares[v] = fused(values * weight, values, squares[v]);
+            amax[v] = larger(amax[v], magnitude(values));
         }
     }
+    UNROLL for (size_t v = 0; v < vectors; v++) {
+        if (job->column_squares)
+            store_up_to(job->column_squares + first + v * LANES, squares[v], last);
+        if (job->column_amax)
+            store_up_to(job->column_amax + first + v * LANES, amax[v], last);
+    }
+}
+
+static void profile_columns(const struct profile *job, size_t first, size_t count) {
+    size_t i = 0;
+    for (; i + PROFILED * LANES <= count; i += PROFILED * LANES)
+        profile_vectors(job, first + i, PROFILED, LANES);
+    for (; i < count; i += LANES)
+        profile_vectors(job, first + i, 1, count - i);
 }
 
 /* Bands are whole, but for the last, which has no later rows. */
