@@ -38,6 +38,8 @@ struct command {
     enum exit_status (*run)(struct invocation *);
     /* The library's early refusals, for `settings` as parsed. May be NULL. */
     pare_status (*check)(struct invocation *);
+    /* Prints what the parsed options ask about, if they do, in place of a run. May be NULL. */
+    bool (*answer)(void);
     const struct operands *operands; /* NULL for one MODEL */
     bool shares_work;                /* among the ranks of mpirun or srun */
     bool runs_no_model;              /* so it leaves a GPU alone */

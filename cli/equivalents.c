@@ -5,6 +5,11 @@
 static const struct {
     const char *command, *name, *advice;
 } equivalents[] = {
+    {"pare", "qat", "use pare train on a quantized model"},
+    {"pare", "qad", "use pare train on a quantized model, with --teacher"},
+    {"pare", "distill", "use pare train with --teacher"},
+    {"pare", "finetune", "use pare train"},
+    {"pare", "convert", "use pare export"},
     {"train", "learning-rate", "use --lr"},
     {"train", "num-train-epochs", "use --epochs"},
     {"train", "max-steps", "use --steps"},

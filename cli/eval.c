@@ -91,8 +91,8 @@ static void print_perplexity(const pare_perplexity_result *result, const char *p
         print_field("KL", "%.4f", result->kl);
         print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
     }
-    print_field("tokens", "%zu, in %zu windows of %zu", result->tokens, result->windows,
-                result->seq_length);
+    print_field("tokens", "%zu, in %zu window%s of %zu", result->tokens, result->windows,
+                result->windows == 1 ? "" : "s", result->seq_length);
     print_field("precision", "%s", precision);
 }
 

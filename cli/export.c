@@ -6,8 +6,9 @@ static pare_export_options settings;
 
 static const struct option options[] = {
     OUTPUT_OPTION(pare_export_options),
-    {"to", "LAYOUT", FIELD(to), OPTION_TEXT, .choices = "dense modelopt compressed-tensors gguf",
-     .help = "dense, with decoded weights, or modelopt, compressed-tensors or gguf"},
+    {"to", "LAYOUT", FIELD(to), OPTION_TEXT,
+     .choices = "dense modelopt compressed-tensors gguf auto",
+     .help = "dense (decoded), modelopt, compressed-tensors, gguf, or auto by format"},
     {"for", "RUNTIME", FIELD(runtime), OPTION_TEXT, .choices = RUNTIME_CHOICES,
      .help = "in place of --to: vllm, trtllm, transformers or llama.cpp"},
     {"dtype", "NAME", FIELD(dtype), OPTION_TEXT, .choices = "bf16 f16 f32",

@@ -7,6 +7,7 @@
 
 #include "command.h"
 #include "completion.h"
+#include "equivalents.h"
 #include "manual.h"
 #include "shipped_recipes.h"
 #include "spinning.h"
@@ -131,7 +132,10 @@ static enum exit_status invoke(const struct command *command, char **arguments) 
     struct invocation call = {0};
     struct parser parser = parser_for(command, &call);
     enum exit_status status = EXIT_BAD_USAGE;
-    if (parse_options(&parser, (const char *const *)arguments) && check_required(&parser))
+    bool is_parsed = parse_options(&parser, (const char *const *)arguments);
+    if (is_parsed && command->answer && command->answer())
+        status = EXIT_DONE;
+    else if (is_parsed && check_required(&parser))
         status = run_somewhere(command, &call, can_repeat(arguments));
     else
         print_error("%s", parser.error);
@@ -150,7 +154,10 @@ static void refuse_command(const char *word) {
     pare_guess guess = {.word = word, .length = strlen(word)};
     for (const struct command *const *command = commands; *command; command++)
         pare_guess_consider(&guess, (*command)->name);
-    if (guess.name)
+    const char *equivalent = peer_equivalent("pare", word, guess.length);
+    if (equivalent)
+        print_error("there is no command '%s'; %s", word, equivalent);
+    else if (guess.name)
         print_error("there is no command '%s'; did you mean %s?", word, guess.name);
     else
         print_error("there is no command '%s'; see pare --help", word);

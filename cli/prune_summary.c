@@ -106,7 +106,7 @@ static void print_summary(const pare_prune_options *options, const pare_prune_re
     else if (options->shape)
         print_field("shape", "%s; a real run chooses the layers that go", options->shape);
     else
-        print_field("targets", "can be met; the smallest shape of all would have");
+        print_field("targets", "can be met; a real run finds the best shape. The smallest has:");
     print_costs(result);
     if (result->runtimes)
         print_field("loads in", "%s", result->runtimes);

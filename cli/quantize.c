@@ -11,7 +11,7 @@ static pare_quantize_options settings;
 static const struct option options[] = {
     OUTPUT_OPTION(pare_quantize_options),
     {"qformat", "NAME", FIELD(qformat), OPTION_TEXT, .choices = QFORMAT_CHOICES " q4_k_m q5_k_m",
-     .help = "nvfp4 (default), w4a16_nvfp4, fp8, mxfp4, int4, q4_k_m; ? lists more"},
+     .help = "nvfp4 (default), w4a16_nvfp4, fp8, mxfp4, int4, q4_k_m; list shows all"},
     {"effort", "LEVEL", FIELD(effort), OPTION_TEXT, .choices = EFFORT_CHOICES,
      .help = "fast, default or best; picks the algorithm"},
     {"algorithm", "STEPS", FIELD(algorithm), OPTION_TEXT,
@@ -111,6 +111,22 @@ static void print_summary(const pare_quantize_result *result) {
     print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
 }
 
+static bool list_formats(void) {
+    const char *name = settings.qformat;
+    if (!name || (strcmp(name, "list") != 0 && strcmp(name, "?") != 0))
+        return false;
+    pare_qformat qformat;
+    bool among_presets = false;
+    puts("Formats:");
+    for (size_t i = 0; pare_qformat_at(i, &qformat); i++) {
+        if (qformat.is_preset && !among_presets)
+            puts("\nPresets and other names:");
+        among_presets = qformat.is_preset;
+        printf("  %-32s %s\n", qformat.name, qformat.meaning);
+    }
+    return true;
+}
+
 static pare_status check(struct invocation *call) {
     settings.overwrite = call->overwrite;
     settings.seed = call->seed;
@@ -137,5 +153,6 @@ const struct command quantize_command = {
     &settings,
     .run = run,
     .check = check,
+    .answer = list_formats,
     .shares_work = true,
 };

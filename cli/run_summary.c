@@ -46,6 +46,8 @@ static void print_recovery(size_t *shown, const json_t *result) {
         printf("held-out %s %.4f -> %.4f", has_kl ? "KL" : key,
                json_number_value(json_object_get(first, key)),
                json_number_value(json_object_get(score, key)));
+        if (i == 0 && json_array_size(scores) > 1)
+            fputs(" (no step did better, so the start was kept)", stdout);
     }
 }
 

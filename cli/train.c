@@ -46,6 +46,8 @@ static const struct option options[] = {
     {"keep-latents", NULL, FIELD(keep_latents), OPTION_FLAG,
      .help = "store the unrounded weights too, for later training"},
     SHARD_OPTION(pare_train_options),
+    {"dry-run", NULL, FIELD(dry_run), OPTION_FLAG,
+     .help = "read the data, print the steps and the expected memory and time, and stop"},
     {0},
 };
 
@@ -54,7 +56,17 @@ static json_t *describe_score(const pare_training *result, pare_checkpoint_score
                      result->has_kl ? json_real(score.kl) : NULL);
 }
 
+static json_t *describe_plan(const pare_training *result) {
+    return json_pack("{so ss sI sf sI sI sf}", "output", json_path(settings.train.output), "method",
+                     result->method, "steps", (json_int_t)result->planned_steps, "lr", result->lr,
+                     "trainable_parameters", (json_int_t)result->trainable_parameters,
+                     "memory_bytes", (json_int_t)result->memory_bytes, "expected_seconds",
+                     result->expected_seconds);
+}
+
 static json_t *describe(const pare_training *result) {
+    if (settings.train.dry_run)
+        return describe_plan(result);
     json_t *losses = json_array(), *scores = json_array();
     for (size_t i = 0; losses && i < result->steps; i++)
         losses = appended(losses, json_real(result->losses[i]));
@@ -90,6 +102,12 @@ static void print_summary(const pare_training *result) {
     print_field("output", "%s", settings.train.output);
     print_field("method", "%s, on %s parameters", result->method,
                 format_amount((double)result->trainable_parameters, "").text);
+    if (settings.train.dry_run) {
+        print_field("steps", "%zu, at an lr of %g", result->planned_steps, result->lr);
+        print_field("expected memory", "%s", format_amount((double)result->memory_bytes, "B").text);
+        print_field("expected time", "%s", format_duration(result->expected_seconds).text);
+        return;
+    }
     print_field("steps", "%zu, over %s tokens, at an lr of %g", result->steps,
                 format_amount((double)result->tokens, "").text, result->lr);
     if (result->tokens_per_second > 0)

@@ -40,7 +40,7 @@ pipeline:
   export:
     command: export
     model: <<train.output>>
-    to: modelopt   # a qformat such as q4_k_m needs export.to=gguf
+    to: auto   # modelopt for NVFP4 and FP8, gguf for q4_k_m
 
   # The same score before training, to compare with.
   baseline:

@@ -33,7 +33,7 @@ pipeline:
   export:
     command: export
     model: <<train.output>>
-    to: modelopt
+    to: auto   # modelopt for NVFP4 and FP8, gguf for q4_k_m
 
   # The same score before training, to compare with.
   baseline:

@@ -11,7 +11,8 @@ extern "C" {
 typedef struct pare_export_options {
     const char *output;
     bool overwrite;
-    const char *to;           /* "dense", "modelopt", "compressed-tensors" or "gguf" */
+    /* "dense", "modelopt", "compressed-tensors", "gguf", or "auto" for what pare_quantize picks */
+    const char *to;
     const char *dtype;        /* "bf16", "f16" or "f32"; the model's own by default */
     uint64_t max_shard_bytes; /* 5 GB by default */
     const char *runtime; /* in place of `to`: "vllm", "trtllm", "transformers" or "llama.cpp" */

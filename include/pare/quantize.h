@@ -67,6 +67,16 @@ typedef struct pare_quantize_result {
     double expected_seconds;
 } pare_quantize_result;
 
+/* A name that `qformat` takes. */
+typedef struct pare_qformat {
+    const char *name;
+    bool is_preset; /* another format's alias, or that for some layers or with an algorithm */
+    char meaning[192];
+} pare_qformat;
+
+/* Counts from 0, with the presets last. Returns false past the end. */
+bool pare_qformat_at(size_t index, pare_qformat *qformat);
+
 /* Refuses what can be refused without a model, and so before a download. */
 pare_status pare_quantize_check(const pare_quantize_options *options);
 

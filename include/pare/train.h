@@ -88,6 +88,7 @@ typedef struct pare_train_options {
     pare_number balance_weight;
     pare_fp8_options fp8;
     pare_parallel_options parallel;
+    bool dry_run; /* read the data, and stop at the estimates; nothing is written */
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */
@@ -121,6 +122,11 @@ typedef struct pare_training {
     size_t ranks;
     uint64_t
         sent_bytes; /* by this rank in this call's steps, if sums and gathers go round a ring */
+
+    /* From before the work. A dry run also sets `method`, `lr`, `trainable_parameters` and
+     * `memory_bytes`. The time is 0 if the output is there already, or the steps take a moment. */
+    size_t planned_steps;
+    double expected_seconds;
 } pare_training;
 
 /* Refuses what can be refused without a model, and so before a download. `with_teacher` tells

@@ -37,8 +37,8 @@ static pare_status read_windows(struct windows *windows, pare_model *model,
     TRY(windows_from_file(windows, model->tokenizer, &query, length, options->samples,
                           special.eos));
     if (windows->rows.count < options->samples)
-        report(reporter, PARE_WARNING, "%s is short: it holds %zu windows, and %zu were asked for",
-               options->data, windows->rows.count, options->samples);
+        report(reporter, PARE_WARNING, "%s is short: it holds %zu window%s, and %zu were asked for",
+               options->data, COUNTED(windows->rows.count), options->samples);
     model_check_context(model->model, length, reporter);
     if (options->against)
         model_check_context(options->against->model, length, reporter);

@@ -6,7 +6,8 @@
 #include "model/rewrite.h"
 
 static struct layout_wish wish_of(const pare_export_options *options) {
-    return (struct layout_wish){.to = options->to, .runtime = options->runtime};
+    bool is_open = options->to && !options->runtime && strcmp(options->to, "auto") == 0;
+    return (struct layout_wish){.to = is_open ? NULL : options->to, .runtime = options->runtime};
 }
 
 static pare_status resolve(enum format *format, const pare_export_options *options) {
@@ -115,7 +116,7 @@ static pare_status choose_layout(enum layout *layout, const struct model *model,
     pare_status status = layout_choose(layout, wish, layers, model_layer_count(model), reporter);
     mem_free(layers);
     TRY(status);
-    if (options->to && strcmp(options->to, layout_name(*layout)) != 0)
+    if (wish.to && strcmp(wish.to, layout_name(*layout)) != 0)
         return fail(PARE_BAD_OPTION,
                     "%s is dense, and the layout %s holds quantized models; quantize it first",
                     model->checkpoint.name, options->to);
@@ -146,6 +147,8 @@ pare_status pare_export(pare_model *model, const pare_export_options *options,
                                                     .merges_adapters = true,
                                                     .shard_bytes = options->max_shard_bytes,
                                                 });
+    if (status == PARE_OK)
+        layout_check_name(layout, options->output, reporter);
     if (status == PARE_OK && layout == LAYOUT_DENSE)
         report_dense_losses(source, options->dtype ? format : model_dense_format(source), reporter);
     if (status == PARE_OK && layout == LAYOUT_COMPRESSED_TENSORS)

@@ -56,6 +56,10 @@ static pare_status resolve(struct quantize_request *request) {
     return check_range("seed", options->seed, 0, INT64_MAX);
 }
 
+bool pare_qformat_at(size_t index, pare_qformat *qformat) {
+    return preset_at(index, qformat);
+}
+
 pare_status pare_quantize_check(const pare_quantize_options *options) {
     TRY(resolve(&(struct quantize_request){.options = *options}));
     TRY(check_calibration_data(&options->calibration));

@@ -9,20 +9,23 @@ static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* Levenshtein's, a row at a time. */
+/* Levenshtein's, in which two neighbours that swap count as one edit. Three rows take turns. */
 static size_t edit_distance(const char *word, size_t length, const char *name) {
-    size_t row[LONGEST_WORD + 1];
+    size_t rows[3][LONGEST_WORD + 1], count = strlen(name);
     for (size_t i = 0; i <= length; i++)
-        row[i] = i;
-    for (; *name; name++) {
-        size_t diagonal = row[0]++;
+        rows[0][i] = i;
+    for (size_t j = 1; j <= count; j++) {
+        size_t *row = rows[j % 3];
+        const size_t *above = rows[(j + 2) % 3], *higher = rows[(j + 1) % 3];
+        row[0] = j;
         for (size_t i = 1; i <= length; i++) {
-            size_t replacing = diagonal + (word[i - 1] != *name);
-            diagonal = row[i];
-            row[i] = least(replacing, least(row[i], row[i - 1]) + 1);
+            row[i] =
+                least(above[i - 1] + (word[i - 1] != name[j - 1]), least(above[i], row[i - 1]) + 1);
+            if (i > 1 && j > 1 && word[i - 1] == name[j - 2] && word[i - 2] == name[j - 1])
+                row[i] = least(row[i], higher[i - 2] + 1);
         }
     }
-    return row[length];
+    return rows[count % 3][length];
 }
 
 void pare_guess_consider(pare_guess *guess, const char *name) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/names.h"
 #include "base/report.h"
@@ -50,6 +51,19 @@ pare_status layout_check_wish(struct layout_wish wish) {
 bool layout_wish_is_gguf(struct layout_wish wish) {
     return (wish.to && strcmp(wish.to, layouts[LAYOUT_GGUF]) == 0) ||
            (wish.runtime && strcmp(wish.runtime, runtimes[RUNTIME_LLAMA_CPP]) == 0);
+}
+
+void layout_check_name(enum layout layout, const char *output, const pare_reporter *reporter) {
+    const char *suffix = strrchr(output, '.');
+    if (!suffix || strcasecmp(suffix, ".gguf") != 0)
+        return;
+    if (layout == LAYOUT_GGUF)
+        report(reporter, PARE_WARNING, "%s will be a folder; give llama.cpp %s/model.gguf", output,
+               output);
+    else
+        report(reporter, PARE_WARNING,
+               "%s will be a folder in the layout %s; for GGUF, use --to gguf", output,
+               layouts[layout]);
 }
 
 bool any_quantized(const struct stored_linear *layers, size_t count) {

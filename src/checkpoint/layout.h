@@ -37,6 +37,9 @@ pare_status layout_choose(enum layout *layout, struct layout_wish wish,
 pare_status layout_check_layers(enum layout layout, const struct stored_linear *layers,
                                 size_t count);
 
+/* Warns of an output that is named as if it were a GGUF file. */
+void layout_check_name(enum layout layout, const char *output, const pare_reporter *reporter);
+
 /* Whether any of them has quantized weights, or a quantized cache. */
 bool any_quantized(const struct stored_linear *layers, size_t count);
 

@@ -1,31 +1,15 @@
 #include "quant/estimate.h"
 
 #include <math.h>
-#include <omp.h>
 
+#include "backend/pace.h"
 #include "eval/scores.h"
 #include "fit/fisher.h"
 #include "model/calibration.h"
 #include "model/walker.h"
 #include "quant/ledger.h"
 
-#define PROBE_SIZE ((size_t)384)
 #define DISK_BYTES_PER_SECOND 5e8
-
-/* In multiplications and additions of the fastest kind, as one of which all work is counted. */
-static pare_status time_product(double *per_second, struct room *room) {
-    const size_t size = PROBE_SIZE;
-    float *input, *output;
-    TRY(new_square(room, &input, size));
-    TRY(new_square(room, &output, size));
-    for (int round = 0; round < 8; round++) {
-        double start = omp_get_wtime();
-        TRY(CONTRACT(room->backend, output, plain(input), plain(input), size, size, size, 1,
-                     .accumulate = false));
-        *per_second = fmax(*per_second, (double)(size * size * size) / (omp_get_wtime() - start));
-    }
-    return PARE_OK;
-}
 
 /* The copies and squares of the dearest block. */
 static size_t workbench_bytes(const struct plan *plan) {
@@ -111,9 +95,8 @@ pare_status estimate_run(struct estimate *estimate, const struct plan *plan, boo
     size_t rows = calibration->size + added_rows(calibration, plan->method->augments);
     size_t tokens = chooses || plan_needs_data(plan) ? rows * calibration->seq_length : 0;
     bool weighs = tokens && (chooses || plan->method->fisher);
-    struct room room = {.backend = plan->model->backend};
-    double per_second = 0;
-    TRY(room_leave(&room, time_product(&per_second, &room)));
+    double per_second;
+    TRY(backend_pace(plan->model->backend, &per_second));
     estimate->memory_bytes = memory_need(plan, tokens, weighs);
     uint64_t stream = spilled_bytes(tokens * plan->model->width * sizeof(float));
     estimate->spilled_bytes = size_max(

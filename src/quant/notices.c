@@ -69,5 +69,6 @@ static void warn_of_dropped_rounding(const struct run *run) {
 void quantize_announce(const struct run *run) {
     warn_of_source(run);
     warn_of_dropped_rounding(run);
+    layout_check_name(run->layout, run->request->options.output, run->request->reporter);
     announce(run);
 }

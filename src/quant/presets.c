@@ -46,7 +46,7 @@ static const struct scheme schemes[] = {
 };
 
 /* Names that are a scheme and something more, or only another spelling. */
-static const struct {
+static const struct variant {
     const char *name, *scheme;
     enum preset_scope scope;
     const char *algorithm, *upper;
@@ -98,6 +98,7 @@ static const struct {
     {"mxint8", "no runtime serves it"},
     {"gptq", "that is an algorithm; its usual format is int4"},
     {"awq", "that is an algorithm; its usual format is int4"},
+    {"gguf", "that is a layout; its usual format is q4_k_m"},
     {"f16", "export converts dense types"},
     {"bf16", "export converts dense types"},
 };
@@ -109,21 +110,53 @@ static const struct scheme *named_scheme(const char *name) {
     return NULL;
 }
 
+static void explain_scheme(pare_qformat *qformat, const struct scheme *scheme) {
+    bool rounds = !format_is_dense(scheme->input.format);
+    *qformat = (pare_qformat){.name = scheme->name};
+    snprintf(qformat->meaning, sizeof qformat->meaning, "weights in %s%s%s%s",
+             rounding_name(scheme->weights).text, rounds ? ", inputs in " : "",
+             rounds ? rounding_name(scheme->input).text : "",
+             scheme_needs_gguf(scheme) ? ", for llama.cpp" : "");
+}
+
+static void explain_variant(pare_qformat *qformat, const struct variant *variant) {
+    static const char *const scopes[] = {
+        [ALL_LAYERS] = "",
+        [MLP_ONLY] = " in the MLPs",
+        [MLP_AND_OUTPUT] = " in the MLPs and attention's output",
+        [EXPERTS_ONLY] = " in the experts",
+        [NO_ATTENTION] = " outside attention",
+        [NO_MIXERS] = " outside attention and Mamba",
+    };
+    *qformat = (pare_qformat){variant->name, .is_preset = true};
+    snprintf(qformat->meaning, sizeof qformat->meaning, "%s%s%s%s%s%s", variant->scheme,
+             scopes[variant->scope], variant->algorithm ? " by " : "",
+             variant->algorithm ? variant->algorithm : "", variant->upper ? ", and in part " : "",
+             variant->upper ? variant->upper : "");
+}
+
+bool preset_at(size_t index, pare_qformat *qformat) {
+    if (index >= COUNT_OF(schemes) + COUNT_OF(variants))
+        return false;
+    if (index < COUNT_OF(schemes))
+        explain_scheme(qformat, &schemes[index]);
+    else
+        explain_variant(qformat, &variants[index - COUNT_OF(schemes)]);
+    return true;
+}
+
 static pare_status refuse_unknown(const char *name) {
     pare_guess guess = {.word = name, .length = strlen(name)};
-    char names[640] = "";
-    for (size_t i = 0; i < COUNT_OF(variants); i++)
-        pare_guess_consider(&guess, variants[i].name);
-    for (size_t i = 0, used = 0; i < COUNT_OF(schemes) && used < sizeof names; i++) {
-        pare_guess_consider(&guess, schemes[i].name);
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s, ", schemes[i].name);
-    }
+    pare_qformat known;
+    for (size_t i = 0; preset_at(i, &known); i++)
+        pare_guess_consider(&guess, known.name);
     char hint[96] = "the";
     if (guess.name)
         snprintf(hint, sizeof hint, "did you mean %s? The", guess.name);
     return fail(PARE_BAD_OPTION,
-                "there is no qformat '%s'; %s formats are %sand presets such as q4_k_m", name, hint,
-                names);
+                "there is no qformat '%s'; %s usual ones are nvfp4, w4a16_nvfp4, fp8, mxfp4, int4 "
+                "and q4_k_m, and pare quantize --qformat list shows all",
+                name, hint);
 }
 
 pare_status preset_find(struct preset *preset, const char *name) {

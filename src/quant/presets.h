@@ -3,6 +3,7 @@
 #define PARE_QUANT_PRESETS_H
 
 #include "checkpoint/stored_linear.h"
+#include "pare/quantize.h"
 
 /* A way to quantize a linear layer. Its roundings have no scales yet. */
 struct scheme {
@@ -35,6 +36,7 @@ struct preset {
 };
 
 pare_status preset_find(struct preset *preset, const char *name);
+bool preset_at(size_t index, pare_qformat *qformat);
 
 /* Refuses the presets that are more than a scheme. */
 pare_status scheme_find(const struct scheme **scheme, const char *name);

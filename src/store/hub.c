@@ -9,6 +9,7 @@
 #include "store/hub_repository.h"
 #include "store/model_files.h"
 #include "store/shard_index.h"
+#include "store/workplace.h"
 
 #define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
@@ -118,6 +119,10 @@ static pare_status download(struct lookup *lookup, struct model_location *locati
 static pare_status locate_on_hub(struct lookup *lookup, struct model_location *location,
                                  const char *name) {
     struct hub_source *source = &lookup->hub.source;
+    char progress[PATH_MAX];
+    if (!is_hub_id(name) && workplace_name(progress, name) == PARE_OK && path_is_folder(progress))
+        return fail(PARE_NOT_FOUND,
+                    "%s is not finished: its command is still running, or must be repeated", name);
     if (!is_hub_id(name))
         return fail(PARE_NOT_FOUND,
                     "there is no folder \"%s\"; a model is a folder, or a hub id such as org/name",

@@ -45,6 +45,13 @@ static pare_status write_rows(const struct corpora *corpora, const struct data_r
     struct written_request held_out = training;
     held_out.held_out = true;
     held_out.rows = corpus_size(corpora->held_out).rows ? 0 : held_out_rows(options);
+    if (request->unwritten) {
+        *request->unwritten = (struct unwritten){training.rows, held_out.rows};
+        report(request->reporter, PARE_NOTE,
+               "data: the teacher would first write %zu row%s, which the time leaves out",
+               COUNTED(training.rows + held_out.rows));
+        return PARE_OK;
+    }
     TRY(author_open(author, request->reporter));
     TRY(written_rows(corpora->held_out, author, &held_out));
     return written_rows(corpora->training, author, &training);
@@ -103,6 +110,7 @@ pare_status training_data(struct corpora *corpora, const struct data_request *re
         status = gather(corpora, request, &special);
     tokens_free(&special.stop_ids);
     TRY(status);
-    report_rows(corpora, request);
+    if (!request->unwritten || !request->unwritten->rows)
+        report_rows(corpora, request);
     return PARE_OK;
 }

@@ -10,6 +10,10 @@
 
 #define DEFAULT_WRITTEN_ROWS ((size_t)200)
 
+struct unwritten {
+    size_t rows, held_out_rows;
+};
+
 struct data_request {
     pare_data_options options; /* with its seq_length filled in */
     const struct model *model; /* whose special tokens and chat template apply */
@@ -19,6 +23,7 @@ struct data_request {
     const char *folder;    /* keeps what it has written so far, for a run that resumes */
     uint64_t seed;         /* of its writing */
     const pare_reporter *reporter;
+    struct unwritten *unwritten; /* if not NULL, it only counts what it would write */
 };
 
 /* Says what was used, cut and dropped. Fails if nothing is left to learn. Every row has a target.

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/report.h"
+#include "train/duration.h"
 #include "train/loop.h"
 #include "train/trainer.h"
 
@@ -36,6 +37,8 @@ static pare_status plan(struct lessons *lessons, struct course *course, json_t *
     if (is_written && comm_leads(job->comm))
         TRY(comm_barrier(job->comm));
     TRY(job_course(course, job));
+    TRY(expected_duration(&course->expected_seconds, job, course,
+                          trainer_parameters(trainer)->whole->trained));
     *identity =
         course_identity(course, corpus_hash(corpora->training), corpus_hash(corpora->held_out));
     return PARE_OK;
@@ -249,6 +252,8 @@ static pare_status describe(pare_training **result, const struct outcome *outcom
         .merged = {count_at(summary, "kept_step"), number_at(merge, "loss"),
                    number_at(merge, "kl")},
         .merge_kl = number_at(merge, "kl_from_adapter"),
+        .planned_steps = count_at(json_field(summary, "course"), "steps"),
+        .expected_seconds = outcome->expected_seconds,
     };
     for (size_t i = 0; i < records; i++) {
         const json_t *record = json_array_get(outcome->history, i);
@@ -270,7 +275,7 @@ pare_status fine_tune(pare_training **result, const struct job *job) {
                                    .command = "train",
                                    .method = job_method(job),
                                    .score_key = "held_out_loss",
-                                   .savings = "--seq-length, --logits",
+                                   .savings = "--micro-batch-size, --seq-length, --logits",
                                    .plan = plan,
                                    .begin = begin,
                                    .end = end,

@@ -10,6 +10,7 @@
 #define LEAST_BATCH_TOKENS ((size_t)512)
 #define SHORT_RUN_TOKENS 1e5
 #define MICRO_BATCH_TOKENS ((size_t)512)
+#define EXPERT_MICRO_BATCH_TOKENS ((size_t)2048)
 #define DEFAULT_EVALUATIONS ((size_t)4)
 
 static bool trains_adapters(const struct job *job) {
@@ -38,8 +39,8 @@ static pare_status check_covered(const struct job *job, const struct corpus *cor
         made->seq_length);
 }
 
-static pare_status read_rows(struct corpora *corpora, size_t batch_rows, const struct job *job,
-                             const char *folder) {
+static pare_status read_rows(struct corpora *corpora, struct unwritten *unwritten,
+                             size_t batch_rows, const struct job *job, const char *folder) {
     const pare_train_options *options = &job->options;
     if (job->cache && !options->data.data)
         return logit_cache_corpora(job->cache, corpora);
@@ -58,6 +59,7 @@ static pare_status read_rows(struct corpora *corpora, size_t batch_rows, const s
                           .folder = folder,
                           .seed = options->seed,
                           .reporter = job->reporter,
+                          .unwritten = options->dry_run ? unwritten : NULL,
                       }));
     if (!job->cache)
         return PARE_OK;
@@ -69,9 +71,11 @@ static pare_status read_rows(struct corpora *corpora, size_t batch_rows, const s
 pare_status job_rows(struct corpora *corpora, struct course *course, const struct job *job,
                      const char *folder) {
     const pare_data_options *data = &job->options.data;
-    TRY(read_rows(corpora, course->batch_rows, job, folder));
-    course->rows = corpus_size(corpora->training).rows;
-    course->held_out_rows = data->no_eval ? 0 : corpus_size(corpora->held_out).rows;
+    struct unwritten unwritten = {0};
+    TRY(read_rows(corpora, &unwritten, course->batch_rows, job, folder));
+    course->rows = corpus_size(corpora->training).rows + unwritten.rows;
+    course->held_out_rows =
+        data->no_eval ? 0 : corpus_size(corpora->held_out).rows + unwritten.held_out_rows;
     if (!job->cache || data->data)
         return PARE_OK;
     if (data->samples > course->rows)
@@ -181,11 +185,19 @@ static pare_status plan_optimizer(struct optimizer_settings *settings, const str
     return PARE_OK;
 }
 
+/* A pass reads every expert's weights and gradients, for the few tokens that it gets. A default
+ * batch is small, and stages of a pipeline need many passes to stay busy. */
+static size_t micro_batch_tokens(const struct job *job) {
+    bool gains =
+        model_has_experts(job->model) && job->options.batch_size && job->mesh.pipeline == 1;
+    return gains ? EXPERT_MICRO_BATCH_TOKENS : MICRO_BATCH_TOKENS;
+}
+
 void job_shape(struct course *course, const struct job *job) {
     const pare_train_options *options = &job->options;
     size_t length = options->data.seq_length;
     size_t micro = options->micro_batch_size ? options->micro_batch_size
-                                             : size_max(MICRO_BATCH_TOKENS / length, 1);
+                                             : size_max(micro_batch_tokens(job) / length, 1);
     course->batch_rows =
         options->batch_size ? options->batch_size : divide_up(LEAST_BATCH_TOKENS, length);
     /* The default batch may yet grow. */

@@ -32,6 +32,7 @@ struct course {
     size_t eval_every;
     struct optimizer_settings optimizer;
     struct learner_plan learner;
+    double expected_seconds; /* 0 if that is not known */
 };
 
 static inline bool job_distills(const struct job *job) {

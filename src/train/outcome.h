@@ -9,6 +9,7 @@ struct outcome {
     size_t resumed_from, memory_bytes;
     uint64_t tokens, sent_bytes; /* of the steps that this call made */
     double seconds;              /* that those took */
+    double expected_seconds;
 };
 
 void outcome_free(struct outcome *outcome);

@@ -73,7 +73,7 @@ static pare_status recall(struct trainer *trainer) {
     for (size_t i = 0; i < json_array_size(outcome->history); i++)
         outcome->resumed_from += json_field(json_array_get(outcome->history, i), "loss") != NULL;
     report(trainer->job->reporter, PARE_NOTE, "%s holds the result of this job already", output);
-    if (comm_leads(trainer->job->comm))
+    if (comm_leads(trainer->job->comm) && !trainer->job->options.dry_run)
         workplace_sweep(output, "options", trainer->progress_identity);
     return PARE_OK;
 }
@@ -217,9 +217,9 @@ static pare_status check_same_job(const struct trainer *trainer) {
     const struct job *job = trainer->job;
     const pare_train_options *options = &job->options;
     const size_t layout[] = {
-        job->mesh.tensor,   job->mesh.context,  job->mesh.pipeline, job->mesh.experts,
-        job->sharding,      options->recompute, options->overwrite, options->micro_batch_size,
-        options->save_every};
+        job->mesh.tensor,    job->mesh.context,  job->mesh.pipeline, job->mesh.experts,
+        job->sharding,       options->recompute, options->overwrite, options->micro_batch_size,
+        options->save_every, options->dry_run};
     return ranks_check_job(job->comm,
                            json_pack("[O s o]", trainer->identity,
                                      job->model->backend->instructions,
@@ -233,9 +233,29 @@ static pare_status load_teacher(const struct trainer *trainer) {
                                                   : model_load(teacher);
 }
 
-static pare_status prepare(struct trainer *trainer) {
+static void announce(const struct trainer *trainer) {
     const struct job *job = trainer->job;
     const struct course *course = &trainer->course;
+    if (job->fp8.enabled)
+        report(job->reporter, PARE_NOTE, "%zu of %zu linear layers train in FP8: %s",
+               trainer->parameters->fp8.layer_count, job->model->linear_count, job->fp8.name);
+    if (course->optimizer.steps)
+        report(job->reporter, PARE_NOTE,
+               "%s of %zu parameters: %zu step%s of %zu row%s (%.2f epochs), at an lr of %g",
+               trainer->lessons->method, (size_t)trainer->whole.trained,
+               COUNTED(course->optimizer.steps), COUNTED(course->batch_rows),
+               (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
+               course->optimizer.rate);
+    if (course->expected_seconds > 0)
+        report(job->reporter, PARE_NOTE, "expect the run to take about %s",
+               rough_duration(course->expected_seconds).text);
+    model_check_context(job->model, job->options.data.seq_length, job->reporter);
+    if (job->teacher)
+        model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
+}
+
+static pare_status prepare(struct trainer *trainer) {
+    const struct job *job = trainer->job;
     struct lessons *lessons = trainer->lessons;
     json_t *planned;
     TRY(mesh_check((struct mesh_demand){job->mesh, job->comm->size, job->model, job->teacher, "tp",
@@ -244,8 +264,10 @@ static pare_status prepare(struct trainer *trainer) {
     TRY(select_parameters(trainer));
     TRY(take_place(trainer));
     TRY(workplace_name(trainer->folder, job->options.output));
-    TRY(ON_LEADER(job->comm, open_places(trainer)));
-    TRY(ranks_check_folder(job->comm, trainer->folder));
+    if (!job->options.dry_run) {
+        TRY(ON_LEADER(job->comm, open_places(trainer)));
+        TRY(ranks_check_folder(job->comm, trainer->folder));
+    }
     TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
     trainer->outcome->summary =
         json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",
@@ -256,22 +278,9 @@ static pare_status prepare(struct trainer *trainer) {
     TRY(comm_agree(job->comm, trainer->workplace
                                   ? workplace_bind(trainer->workplace, "course", planned)
                                   : PARE_OK));
-    if (job->fp8.enabled)
-        report(job->reporter, PARE_NOTE, "%zu of %zu linear layers train in FP8: %s",
-               trainer->parameters->fp8.layer_count, job->model->linear_count, job->fp8.name);
-    if (course->optimizer.steps)
-        report(job->reporter, PARE_NOTE,
-               "%s of %zu parameters: %zu step%s of %zu row%s (%.2f epochs), at an lr of %g",
-               lessons->method, (size_t)trainer->whole.trained, COUNTED(course->optimizer.steps),
-               COUNTED(course->batch_rows),
-               (double)(course->optimizer.steps * course->batch_rows) / (double)course->rows,
-               course->optimizer.rate);
-    model_check_context(job->model, job->options.data.seq_length, job->reporter);
-    if (job->teacher) {
-        model_check_context(job->teacher, job->options.data.seq_length, job->reporter);
-        TRY(load_teacher(trainer));
-    }
-    return parameters_load(trainer->parameters, job->options.seed, job->reporter);
+    trainer->outcome->expected_seconds = trainer->course.expected_seconds;
+    announce(trainer);
+    return PARE_OK;
 }
 
 /* Rounding the merged weights makes another function than the one that was trained. */
@@ -334,6 +343,11 @@ static pare_status run(struct trainer *trainer) {
     if (trainer->outcome->summary)
         return recall(trainer);
     TRY(prepare(trainer));
+    if (job->options.dry_run)
+        return PARE_OK;
+    if (job->teacher)
+        TRY(load_teacher(trainer));
+    TRY(parameters_load(trainer->parameters, job->options.seed, job->reporter));
     trainer->loop = (struct loop){job, &trainer->course, lessons, trainer->parameters,
                                   .folder = trainer_folder(trainer)};
     TRY(loop_run(&trainer->loop));

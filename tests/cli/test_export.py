@@ -86,3 +86,12 @@ def test_a_link_to_nothing_is_not_passed_over(name, pare, tiny, tmp_path):
     folder = checkpoint.copy(tiny, tmp_path)
     (folder / name).symlink_to("gone")
     pare.run("export", folder, "-o", tmp_path / "out", to="dense").failed(name)
+
+
+@pytest.mark.parametrize(
+    ("qformat", "layout"), [("nvfp4", "modelopt"), ("w8a8", "compressed-tensors"), ("q8_0", "gguf")]
+)
+def test_auto_takes_the_formats_own_layout(qformat, layout, pare, quantized, tmp_path):
+    assert (
+        pare.json("export", quantized(qformat), "-o", tmp_path / "out", to="auto")["to"] == layout
+    )

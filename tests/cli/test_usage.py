@@ -1,5 +1,6 @@
 """Help, flags and the ways to get them wrong."""
 
+import re
 import shlex
 import subprocess
 
@@ -97,6 +98,23 @@ def test_an_unknown_format_lists_the_known(quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", qformat="int3").misused("nvfp4", "w4a16_nvfp4", "fp8")
 
 
+def test_the_list_of_formats_has_all_that_are_offered(pare):
+    listed = re.findall(r"^  (\S+)", pare.run("quantize", qformat="list").succeeded().stdout, re.M)
+    _, *offered = pare.run("--complete", "quantize", "--qformat", "").stdout.split()
+    assert {"nvfp4", "int4", "q4_k_m"} <= set(offered) < set(listed)
+
+
+@pytest.mark.parametrize(("qformat", "hint"), [("fp8", "--to gguf"), ("q8_0", "x.gguf/model.gguf")])
+def test_an_output_named_as_a_file(qformat, hint, quantize, tiny, tmp_path):
+    outcome = quantize(tiny, tmp_path / "x.gguf", qformat=qformat, dry_run=True).succeeded()
+    assert hint in outcome.warnings
+
+
+def test_an_unfinished_output_as_a_model(pare, tmp_path):
+    (tmp_path / "out.partial").mkdir()
+    pare.run("inspect", tmp_path / "out").refused("not finished")
+
+
 def test_an_unknown_instruction_level(pare, tiny):
     pare.run("generate", tiny, prompt="a", environment={"PARE_CPU": "avx3"}).refused("avx3")
 
@@ -133,6 +151,9 @@ def test_paths_are_checked_before_the_model_is_fetched(pare, tiny, tmp_path):
     ("line", "hint"),
     [
         ("quantise m", "mean quantize"),
+        ("qad m", "pare train"),
+        ("quantize m -o out --qformat nvpf4", "mean nvfp4"),
+        ("quantize m -o out --qformat gguf", "q4_k_m"),
         ("quantize m --qfromat fp8", "mean --qformat"),
         ("quantize m --data x", "mean --calib-data"),
         ("generate m --max-new-tokens 3", "mean --max-tokens"),

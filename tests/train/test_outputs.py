@@ -211,3 +211,15 @@ def test_the_output_is_never_an_input(dense, other, train, tmp_path):
     for output in model, teacher:
         train.run(model, output, teacher=teacher, overwrite=True).refused(output)
     assert checkpoint.contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("writes_text", [False, True])
+def test_a_dry_run_foretells_the_run_and_writes_nothing(writes_text, dense, other, train):
+    options = {"teacher": other, "steps": None, "lr": None, "samples": 5}
+    options |= {"data": None} if writes_text else {}
+    output = train.fresh()
+    before = set(output.parent.iterdir())
+    plan = train.run(dense, output, dry_run=True, json=True, **options).json
+    assert set(output.parent.iterdir()) == before
+    assert plan.pop("expected_seconds") > 0
+    assert plan.items() <= train.run(dense, output, json=True, **options).json.items()

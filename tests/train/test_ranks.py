@@ -92,6 +92,15 @@ def test_the_output_holds_pytorchs_update(backend, count, dense, train, chats):
     training.assert_close(revealed, expected, TOLERANCE)
 
 
+def test_weights_that_travel_in_bf16_give_the_same_result(dense, train):
+    """With a row for each of two ranks, every scheme adds the same two gradients."""
+    two, options = on_ranks(train, 2), {"precision": "bf16", "clip": 0, "threads": 1}
+    whole, sharded = (two(dense, backend=backend, **options) for backend in ("ddp", "fsdp"))
+    checkpoint.assert_same_bits(sharded.tensors, whole.tensors)
+    wide = two(dense, backend="fsdp", **options | {"precision": "fp32"})
+    assert sharded.reply["sent_bytes"] < 0.9 * wide.reply["sent_bytes"]
+
+
 @pytest.mark.parametrize("backend", quick_and_slow(BACKENDS, "fsdp"))
 def test_bytes_sent_are_as_documented(backend, dense, train):
     ranks, passes, steps = 2, 3, 2
