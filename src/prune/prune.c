@@ -9,6 +9,7 @@
 
 #define SEARCH_FILE MANIFEST_FOLDER "/search.json"
 #define SEARCH_VERSION 1
+#define TUNING_PASSES 2
 
 static const char *const refit_names[] = {"none", "solved", "fitted", "tuned"};
 
@@ -146,6 +147,17 @@ static pare_status choose_shape(struct run *run) {
     return drop_unnamed(run, &run->shape);
 }
 
+/* Least squares can hand little of a dropped block's work to the others. So where one goes, even a
+ * refit that ends with fitting makes a pass by gradient. */
+static size_t tuning_passes(const struct run *run, enum refit step) {
+    if (step == REFIT_TUNED)
+        return TUNING_PASSES;
+    for (size_t i = 0; step == run->request->refit && i < run->shape.model->block_count; i++)
+        if (run->shape.cuts[i].is_gone)
+            return 1;
+    return 0;
+}
+
 /* Keeps each step of the refit only if the held-out KL is the lower for it. */
 static pare_status refit(struct run *run) {
     /* A walk gives two: without the head that it fitted, and with it. */
@@ -160,7 +172,7 @@ static pare_status refit(struct run *run) {
     }
     for (; count < COUNT_OF(steps) && steps[count] <= run->request->refit; count += 2) {
         TRY(shape_copy(&shapes[count + 1], &run->shape, &run->study.arena));
-        TRY(refit_shape(&shapes[count + 1], &run->study, steps[count] == REFIT_TUNED));
+        TRY(refit_shape(&shapes[count + 1], &run->study, tuning_passes(run, steps[count])));
         shapes[count] = shapes[count + 1];
         shapes[count].ends = NULL;
     }

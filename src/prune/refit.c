@@ -6,12 +6,10 @@
 #include "prune/imitation.h"
 #include "prune/observation.h"
 
-#define TUNING_PASSES 2
-
 struct refitter {
     struct study *study;
     struct shape *shape;
-    bool tunes;
+    size_t tuning_passes;
     struct shelf shelf;
     struct meter meter;
     struct course course;
@@ -112,8 +110,8 @@ static pare_status fit_block(struct refitter *r, size_t index, const char *path)
     }
     struct imitation task = {r->study, &r->carving, &r->course, &r->student, targets, next - 1};
     TRY(fit_writers(&task, &r->trial));
-    if (r->tunes)
-        TRY(ON_LEADER(r->study->comm, tune_carving(&task, TUNING_PASSES)));
+    if (r->tuning_passes)
+        TRY(ON_LEADER(r->study->comm, tune_carving(&task, r->tuning_passes)));
     return ON_LEADER(r->study->comm, carving_save(&r->carving, path));
 }
 
@@ -167,8 +165,9 @@ static pare_status fit_head(struct refitter *r, const char *path) {
 static pare_status start_streams(struct refitter *r) {
     struct study *study = r->study;
     TRY(study_need_fisher(study));
-    r->meter = (struct meter){study->reporter, r->tunes ? "refitting and tuning" : "refitting",
-                              study->rows->tokens.count, 0, 0};
+    r->meter =
+        (struct meter){study->reporter, r->tuning_passes ? "refitting and tuning" : "refitting",
+                       study->rows->tokens.count, 0, 0};
     /* The source's blocks run once, and the student's twice. */
     r->meter.work = 3 * walk_work(study->model, r->meter.tokens);
     TRY(course_open(&r->course, study->model, study->rows, study->rows->count,
@@ -186,7 +185,7 @@ static pare_status refit(struct refitter *r) {
     TRY(study_open_shelf(study, &r->shelf, study->workplace, "refit",
                          json_pack("{so sb}", "shape",
                                    json_hash(shape_hash(shape, model->block_count)), "tunes",
-                                   r->tunes)));
+                                   r->tuning_passes > 0)));
     TRY(ARENA_PRINTF(&study->arena, ends, "%s/ends", r->shelf.folder));
     bool is_finished, is_saved, has_changed = shape->width < model->width;
     TRY(leader_finds(study->comm, &is_finished, path_is_file, ends));
@@ -212,8 +211,8 @@ static pare_status refit(struct refitter *r) {
     return PARE_OK;
 }
 
-pare_status refit_shape(struct shape *shape, struct study *study, bool tunes) {
-    struct refitter r = {study, shape, tunes, .room = {.backend = study->model->backend}};
+pare_status refit_shape(struct shape *shape, struct study *study, size_t tuning_passes) {
+    struct refitter r = {study, shape, tuning_passes, .room = {.backend = study->model->backend}};
     pare_status status = room_leave(&r.room, refit(&r));
     room_leave(&r.ends.room, PARE_OK);
     activations_close(&r.student);

@@ -11,6 +11,6 @@
 #define REFIT_STREAMS 4
 
 /* Gives the shape its parcels, which lie in the workplace. Those that are there already stay. */
-pare_status refit_shape(struct shape *shape, struct study *study, bool tunes);
+pare_status refit_shape(struct shape *shape, struct study *study, size_t tuning_passes);
 
 #endif
