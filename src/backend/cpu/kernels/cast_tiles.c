@@ -113,7 +113,9 @@ __attribute__((noinline)) static void add_stored(vfloat totals[][2], const struc
 __attribute__((noinline, nonnull)) static void add_and_keep(vfloat totals[][2],
                                                             const struct tile *tile, size_t index,
                                                             size_t height, uint8_t *kept) {
-    if (height == 4)
+    if (height == 2)
+        add_group(totals, tile, index, 2, true, kept);
+    else if (height == 4)
         add_group(totals, tile, index, 4, true, kept);
     else
         add_group(totals, tile, index, DECODED_ROWS, true, kept);
@@ -132,7 +134,7 @@ __attribute__((noinline)) static void add_unpacked(vfloat totals[][2], const str
 }
 
 static void multiply(const struct tile *tile, bool is_unpacked, uint8_t *kept) {
-    size_t height = height_for(tile->rows, is_unpacked || kept);
+    size_t height = size_max(height_for(tile->rows, is_unpacked), kept ? 2 : 1);
     vfloat totals[ROWS][2];
     for (size_t i = 0; i < 2 * height; i++) {
         size_t row = i / 2, column = i % 2 * LANES, left = left_of(tile->columns, column);
