@@ -23,7 +23,8 @@ struct plan {
     tile_kernel *multiply;
     size_t depth, panels, band_tiles;
     float scale;
-    size_t step_depth; /* the steps of FP8 wait for sums over so much; 0 if they are packed */
+    bool bare;         /* the steps of FP8 are not packed with the elements */
+    size_t step_depth; /* they then wait for sums over so much; 0 if they are in `scale` */
 };
 
 static void pack_right(const struct plan *plan, const struct stretch *stretch, size_t first) {
@@ -175,6 +176,10 @@ static size_t step_depth(const struct contraction *job) {
     return packs ? 0 : size_min(depth, STRETCH_DEPTH);
 }
 
+static bool is_one_tile(const struct fp8_tensor *tensor) {
+    return tensor->scheme.tile_rows == FP8_WHOLE && tensor->scheme.tile_columns == FP8_WHOLE;
+}
+
 static struct plan make_plan(const struct cpu *cpu, const struct contraction *job) {
     const struct cpu_level *level = cpu->level;
     bool paired = is_narrow(cpu, job) && level->tilings[ARITHMETIC_BF16];
@@ -189,6 +194,11 @@ static struct plan make_plan(const struct cpu *cpu, const struct contraction *jo
         .scale = job->scale,
         .step_depth = job->left.fp8 ? step_depth(job) : 0,
     };
+    plan.bare = plan.step_depth > 0;
+    if (plan.bare && is_one_tile(job->left.fp8) && is_one_tile(job->right.fp8)) {
+        plan.scale *= *job->left.fp8->steps * *job->right.fp8->steps;
+        plan.step_depth = 0;
+    }
     if (plan.step_depth)
         plan.depth = round_up(plan.depth, size_min(plan.step_depth, FP8_LARGEST_TILE));
     plan.multiply = plan.shorts ? plan.shorts->multiply : plan.tiling->multiply;
@@ -223,7 +233,7 @@ pare_status cpu_contract(struct backend *backend, const struct contraction *job)
                 .left = scratch + right_bytes,
                 .right = scratch,
                 .narrow = is_narrow(cpu_of(backend), job),
-                .bare = plan.step_depth > 0,
+                .bare = plan.bare,
             };
             contract_stretch(&plan, &stretch);
         }

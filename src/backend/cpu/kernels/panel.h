@@ -103,8 +103,28 @@ INLINE void fetch_output(const struct tile *tile) {
 /* Scales, adds and stores. `sums` has two vectors for each row. */
 void AT_LEVEL(finish_tile)(const struct tile *tile, const vfloat *sums);
 
+/* The same for a whole tile with one scale, straight from the registers. */
+INLINE void finish_whole(const struct tile *tile, size_t height, vfloat sums[][2]) {
+    const vfloat scale = splat(tile->scale);
+    const size_t stride = tile->stride;
+    const bool accumulates = tile->accumulate;
+    float *output = tile->output;
+    UNROLL for (size_t row = 0; row < height; row++, output += stride) {
+        UNROLL for (size_t half = 0; half < 2; half++) {
+            vfloat result = fused(sums[row][half], scale, splat(0));
+            store(output + half * LANES,
+                  accumulates ? result + load(output + half * LANES) : result);
+        }
+    }
+}
+
 /* The copy lets the compiler keep `sums` in registers until here. */
 INLINE void finish(const struct tile *tile, size_t height, vfloat sums[][2]) {
+    if (height > DIRECT_ROWS && tile->rows == height && tile->columns == PANEL && !tile->bias &&
+        !tile->row_scales) {
+        finish_whole(tile, height, sums);
+        return;
+    }
     vfloat copy[2 * BLOCK];
     UNROLL for (size_t row = 0; row < height; row++) {
         copy[2 * row] = sums[row][0];
