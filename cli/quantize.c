@@ -1,4 +1,5 @@
 #include <string.h>
+#include <strings.h>
 
 #include "calibration_options.h"
 #include "command.h"
@@ -113,7 +114,7 @@ static void print_summary(const pare_quantize_result *result) {
 
 static bool list_formats(void) {
     const char *name = settings.qformat;
-    if (!name || (strcmp(name, "list") != 0 && strcmp(name, "?") != 0))
+    if (!name || (strcasecmp(name, "list") != 0 && strcmp(name, "?") != 0))
         return false;
     pare_qformat qformat;
     bool among_presets = false;

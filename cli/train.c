@@ -104,6 +104,8 @@ static void print_summary(const pare_training *result) {
                 format_amount((double)result->trainable_parameters, "").text);
     if (settings.train.dry_run) {
         print_field("steps", "%zu, at an lr of %g", result->planned_steps, result->lr);
+        if (!result->memory_bytes) /* the output is there already */
+            return;
         print_field("expected memory", "%s", format_amount((double)result->memory_bytes, "B").text);
         print_field("expected time", "%s", format_duration(result->expected_seconds).text);
         return;

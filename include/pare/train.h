@@ -88,7 +88,7 @@ typedef struct pare_train_options {
     pare_number balance_weight;
     pare_fp8_options fp8;
     pare_parallel_options parallel;
-    bool dry_run; /* read the data, and stop at the estimates; nothing is written */
+    bool dry_run; /* read the data, and stop at the estimates; it writes no output */
 } pare_train_options;
 
 /* Means over the held-out targets, in nats. */
@@ -124,7 +124,8 @@ typedef struct pare_training {
         sent_bytes; /* by this rank in this call's steps, if sums and gathers go round a ring */
 
     /* From before the work. A dry run also sets `method`, `lr`, `trainable_parameters` and
-     * `memory_bytes`. The time is 0 if the output is there already, or the steps take a moment. */
+     * `memory_bytes`. Both estimates are 0 if the output is there already, and the time also for
+     * a real run that takes only a moment. */
     size_t planned_steps;
     double expected_seconds;
 } pare_training;

@@ -10,20 +10,26 @@ static struct layout_wish wish_of(const pare_export_options *options) {
     return (struct layout_wish){.to = is_open ? NULL : options->to, .runtime = options->runtime};
 }
 
+static pare_status check_dtype(const pare_export_options *options, bool converts) {
+    if (options->dtype && !converts)
+        return fail(PARE_BAD_OPTION, "dtype goes only with the layouts dense and gguf");
+    return PARE_OK;
+}
+
 static pare_status resolve(enum format *format, const pare_export_options *options) {
     const char *const dtypes[] = {
         [FORMAT_F32] = "f32", [FORMAT_F16] = "f16", [FORMAT_BF16] = "bf16", NULL};
     size_t dtype;
     if (!options->to && !options->runtime)
         return fail(PARE_BAD_OPTION, "no layout was named; give --to dense, modelopt, "
-                                     "compressed-tensors or gguf, or a runtime with --for");
+                                     "compressed-tensors, gguf or auto, or a runtime with --for");
     TRY(layout_check_wish(wish_of(options)));
     TRY(check_choice(&dtype, "dtype", options->dtype, dtypes));
-    bool converts = options->to ? strcmp(options->to, layout_name(LAYOUT_DENSE)) == 0 ||
-                                      strcmp(options->to, layout_name(LAYOUT_GGUF)) == 0
-                                : strcmp(options->runtime, "llama.cpp") == 0;
-    if (options->dtype && !converts)
-        return fail(PARE_BAD_OPTION, "dtype goes only with the layouts dense and gguf");
+    bool converts = options->to
+                        ? strcmp(options->to, layout_name(LAYOUT_MODELOPT)) != 0 &&
+                              strcmp(options->to, layout_name(LAYOUT_COMPRESSED_TENSORS)) != 0
+                        : strcmp(options->runtime, "llama.cpp") == 0;
+    TRY(check_dtype(options, converts));
     *format = (enum format)dtype;
     return PARE_OK;
 }
@@ -120,6 +126,7 @@ static pare_status choose_layout(enum layout *layout, const struct model *model,
         return fail(PARE_BAD_OPTION,
                     "%s is dense, and the layout %s holds quantized models; quantize it first",
                     model->checkpoint.name, options->to);
+    TRY(check_dtype(options, *layout == LAYOUT_DENSE || *layout == LAYOUT_GGUF));
     if (*layout != LAYOUT_DENSE && model_is_quantized(model) && model_has_adapter(model))
         return fail(PARE_BAD_OPTION,
                     "%s is an adapter; for a whole model in its base's format, train with --merge, "

@@ -23,9 +23,9 @@ struct rough_duration rough_duration(double seconds) {
     if (seconds < 100)
         snprintf(result.text, sizeof result.text, "%.0f s", ceil(seconds));
     else if (seconds < 6000)
-        snprintf(result.text, sizeof result.text, "%.0f min", ceil(seconds / 60));
+        snprintf(result.text, sizeof result.text, "%.0f min", seconds / 60);
     else
-        snprintf(result.text, sizeof result.text, "%.0f h", ceil(seconds / 3600));
+        snprintf(result.text, sizeof result.text, "%.1f h", seconds / 3600);
     return result;
 }
 

@@ -10,7 +10,7 @@ void report(const pare_reporter *reporter, pare_severity severity, const char *f
 /* The arguments for "%zu row%s". */
 #define COUNTED(count) (size_t)(count), (count) == 1 ? "" : "s"
 
-/* An estimate, in whole seconds, minutes or hours. */
+/* An estimate, in seconds, minutes or hours. */
 struct rough_duration {
     char text[32];
 };

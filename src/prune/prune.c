@@ -158,6 +158,10 @@ static size_t tuning_passes(const struct run *run, enum refit step) {
     return 0;
 }
 
+static const char *step_name(const struct run *run, enum refit step) {
+    return refit_names[step == REFIT_FITTED && tuning_passes(run, step) ? REFIT_TUNED : step];
+}
+
 /* Keeps each step of the refit only if the held-out KL is the lower for it. */
 static pare_status refit(struct run *run) {
     /* A walk gives two: without the head that it fitted, and with it. */
@@ -182,14 +186,14 @@ static pare_status refit(struct run *run) {
     struct name_list scores = {0};
     for (size_t i = 0; i < count; i++) {
         char score[64];
-        snprintf(score, sizeof score, "%.4f %s%s", kls[i], i ? refit_names[steps[i]] : "plain",
+        snprintf(score, sizeof score, "%.4f %s%s", kls[i], i ? step_name(run, steps[i]) : "plain",
                  shapes[i].ends ? " with its head" : "");
         name_list_add(&scores, score);
         best = kls[i] < kls[best] ? i : best;
     }
     report(run->request->reporter, PARE_NOTE, "held-out KL: %s", scores.text);
+    run->result->refit = step_name(run, steps[best]);
     run->shape = shapes[best];
-    run->result->refit = refit_names[steps[best]];
     run->result->plain_kl = kls[0];
     return PARE_OK;
 }

@@ -183,9 +183,9 @@ static pare_status refit(struct refitter *r) {
     const struct model *model = study->model;
     const char *ends, *path;
     TRY(study_open_shelf(study, &r->shelf, study->workplace, "refit",
-                         json_pack("{so sb}", "shape",
+                         json_pack("{so sI}", "shape",
                                    json_hash(shape_hash(shape, model->block_count)), "tunes",
-                                   r->tuning_passes > 0)));
+                                   (json_int_t)r->tuning_passes)));
     TRY(ARENA_PRINTF(&study->arena, ends, "%s/ends", r->shelf.folder));
     bool is_finished, is_saved, has_changed = shape->width < model->width;
     TRY(leader_finds(study->comm, &is_finished, path_is_file, ends));

@@ -119,10 +119,6 @@ static pare_status download(struct lookup *lookup, struct model_location *locati
 static pare_status locate_on_hub(struct lookup *lookup, struct model_location *location,
                                  const char *name) {
     struct hub_source *source = &lookup->hub.source;
-    char progress[PATH_MAX];
-    if (!is_hub_id(name) && workplace_name(progress, name) == PARE_OK && path_is_folder(progress))
-        return fail(PARE_NOT_FOUND,
-                    "%s is not finished: its command is still running, or must be repeated", name);
     if (!is_hub_id(name))
         return fail(PARE_NOT_FOUND,
                     "there is no folder \"%s\"; a model is a folder, or a hub id such as org/name",
@@ -143,6 +139,13 @@ static pare_status locate_on_hub(struct lookup *lookup, struct model_location *l
     report(source->progress.reporter, PARE_WARNING, "using the cached copy of %s: %s", name,
            pare_error_message());
     return hub_progress_end(&source->progress);
+}
+
+/* Sets no error, so that the caller's stands. */
+static bool is_unfinished(const char *output) {
+    char progress[PATH_MAX];
+    return snprintf(progress, sizeof progress, "%s" WORKPLACE_SUFFIX, output) < PATH_MAX &&
+           path_is_folder(progress);
 }
 
 pare_status hub_locate(struct model_location *location, const char *name, enum hub_files files,
@@ -168,5 +171,8 @@ pare_status hub_locate(struct model_location *location, const char *name, enum h
     hub_repository_close(&lookup->hub);
     json_decref(lookup->wanted);
     mem_free(lookup);
+    if (status != PARE_OK && status != PARE_CANCELLED && is_unfinished(name))
+        return fail(PARE_NOT_FOUND,
+                    "%s is not finished: its command is still running, or must be repeated", name);
     return status;
 }

@@ -127,7 +127,7 @@ static pare_status read_job(struct workplace *workplace) {
 pare_status workplace_name(char folder[static PATH_MAX], const char *output) {
     char path[PATH_MAX];
     TRY(destination_resolve(path, output));
-    return path_format(folder, "%s.partial", path);
+    return path_format(folder, "%s" WORKPLACE_SUFFIX, path);
 }
 
 static pare_status open_workplace(struct workplace *workplace, const char *output) {

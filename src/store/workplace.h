@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "base/json.h"
 
+#define WORKPLACE_SUFFIX ".partial"
+
 struct workplace;
 
 /* `output` is the job's output as the user named it. With `restart`, another job's progress is

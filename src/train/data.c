@@ -110,7 +110,7 @@ pare_status training_data(struct corpora *corpora, const struct data_request *re
         status = gather(corpora, request, &special);
     tokens_free(&special.stop_ids);
     TRY(status);
-    if (!request->unwritten || !request->unwritten->rows)
+    if (!request->unwritten || (request->options.data && !request->unwritten->held_out_rows))
         report_rows(corpora, request);
     return PARE_OK;
 }

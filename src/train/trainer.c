@@ -162,6 +162,11 @@ static pare_status open_places(struct trainer *trainer) {
     if (trains_codes(&trainer->whole))
         TRY(protect_latents(job));
     TRY(workplace_check_inputs(job->options.output, inputs, COUNT_OF(inputs)));
+    if (job->options.dry_run) {
+        char output[PATH_MAX];
+        TRY(destination_resolve(output, job->options.output));
+        return destination_check_inputs(output, inputs, COUNT_OF(inputs));
+    }
     TRY(workplace_open(&trainer->workplace, job->options.output, job->options.overwrite,
                        job->reporter));
     TRY(shipment_open(&trainer->shipment, (struct courier){&trainer->whole, trainer->parameters},
@@ -264,10 +269,9 @@ static pare_status prepare(struct trainer *trainer) {
     TRY(select_parameters(trainer));
     TRY(take_place(trainer));
     TRY(workplace_name(trainer->folder, job->options.output));
-    if (!job->options.dry_run) {
-        TRY(ON_LEADER(job->comm, open_places(trainer)));
+    TRY(ON_LEADER(job->comm, open_places(trainer)));
+    if (!job->options.dry_run)
         TRY(ranks_check_folder(job->comm, trainer->folder));
-    }
     TRY(lessons->plan(lessons, &trainer->course, &planned, trainer));
     trainer->outcome->summary =
         json_pack("{ss sO so sI}", "method", lessons->method, "job", trainer->identity, "course",

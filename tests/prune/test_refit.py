@@ -55,8 +55,8 @@ def test_what_was_judged_is_what_ships(tied, prune, probe, tmp_path):
     source = models.write(tmp_path / "source", dtypes=[torch.float32], **settings)
     shape = {"hidden_size": 48, "intermediate_size": 80, "dropped_layers": [0]}
     outcome = prune(source, tmp_path / "out", shape, calib_size=32, json=True)
-    assert outcome.json["refit"] == "fitted"
-    judged = float(min(re.findall(r"([\d.]+) fitted", outcome.stderr), key=float))
+    assert outcome.json["refit"] == "tuned"  # by default, since a layer goes
+    judged = float(min(re.findall(r"([\d.]+) tuned", outcome.stderr), key=float))
     assert outcome.json["kl"] == pytest.approx(judged, abs=1e-4)
     rows, network = corpus.random_rows(30), models.load(tmp_path / "out")
     assert network.config.tie_word_embeddings == tied

@@ -210,6 +210,7 @@ def test_the_output_is_never_an_input(dense, other, train, tmp_path):
     before = checkpoint.contents(tmp_path)
     for output in model, teacher:
         train.run(model, output, teacher=teacher, overwrite=True).refused(output)
+        train.run(model, output, teacher=teacher, overwrite=True, dry_run=True).refused(output)
     assert checkpoint.contents(tmp_path) == before
 
 
