@@ -53,7 +53,7 @@ typedef struct pare_parallel_options {
     size_t ep;           /* and those of a stage that divide the experts */
 } pare_parallel_options;
 
-typedef struct pare_train_options {
+typedef struct pare_train_options { // NOLINT(*.Padding): fields are only ever added at the end
     const char *output;
     bool overwrite;
     pare_data_options data;
