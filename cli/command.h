@@ -39,7 +39,7 @@ struct command {
     /* The library's early refusals, for `settings` as parsed. May be NULL. */
     pare_status (*check)(struct invocation *);
     /* Prints what the parsed options ask about, if they do, in place of a run. May be NULL. */
-    bool (*answer)(void);
+    bool (*answer)(const struct invocation *, enum exit_status *);
     const struct operands *operands; /* NULL for one MODEL */
     bool shares_work;                /* among the ranks of mpirun or srun */
     bool runs_no_model;              /* so it leaves a GPU alone */

@@ -133,11 +133,10 @@ static enum exit_status invoke(const struct command *command, char **arguments) 
     struct parser parser = parser_for(command, &call);
     enum exit_status status = EXIT_BAD_USAGE;
     bool is_parsed = parse_options(&parser, (const char *const *)arguments);
-    if (is_parsed && command->answer && command->answer())
-        status = EXIT_DONE;
-    else if (is_parsed && check_required(&parser))
+    bool is_answered = is_parsed && command->answer && command->answer(&call, &status);
+    if (!is_answered && is_parsed && check_required(&parser))
         status = run_somewhere(command, &call, can_repeat(arguments));
-    else
+    else if (!is_answered)
         print_error("%s", parser.error);
     clear_options(&parser);
     return parser.lacks_memory ? EXIT_FAILED : status;

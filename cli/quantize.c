@@ -112,10 +112,16 @@ static void print_summary(const pare_quantize_result *result) {
     print_field("top-1 agreement", "%.1f%%", 100 * result->top1_agreement);
 }
 
-static bool list_formats(void) {
-    const char *name = settings.qformat;
-    if (!name || (strcasecmp(name, "list") != 0 && strcmp(name, "?") != 0))
-        return false;
+static json_t *describe_formats(void) {
+    json_t *formats = json_array();
+    pare_qformat qformat;
+    for (size_t i = 0; pare_qformat_at(i, &qformat); i++)
+        formats = appended(formats, json_pack("{ss sb ss}", "name", qformat.name, "is_preset",
+                                              qformat.is_preset, "meaning", qformat.meaning));
+    return json_pack("{so}", "qformats", formats);
+}
+
+static enum exit_status print_formats(void) {
     pare_qformat qformat;
     bool among_presets = false;
     puts("Formats:");
@@ -125,6 +131,14 @@ static bool list_formats(void) {
         among_presets = qformat.is_preset;
         printf("  %-32s %s\n", qformat.name, qformat.meaning);
     }
+    return EXIT_DONE;
+}
+
+static bool list_formats(const struct invocation *call, enum exit_status *status) {
+    const char *name = settings.qformat;
+    if (!name || (strcasecmp(name, "list") != 0 && strcmp(name, "?") != 0))
+        return false;
+    *status = call->json ? print_json(describe_formats()) : print_formats();
     return true;
 }
 

@@ -22,10 +22,15 @@ pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_r
     return status;
 }
 
+pare_status rewrite_check_inputs(const struct rewrite_request *request) {
+    const char *source = request->model->checkpoint.location.folder;
+    TRY(workplace_check_inputs(request->path, &source, 1));
+    return workplace_check_inputs(request->path, request->inputs, request->input_count);
+}
+
 pare_status rewrite_open_workplace(struct workplace **workplace,
                                    const struct rewrite_request *request, uint64_t bytes,
                                    const pare_reporter *reporter) {
-    const char *source = request->model->checkpoint.location.folder;
     struct rewrite trial = {0};
     char progress[PATH_MAX];
     TRY(workplace_name(progress, request->path));
@@ -33,8 +38,7 @@ pare_status rewrite_open_workplace(struct workplace **workplace,
     pare_status status = rewrite_begin_output(&trial, request, bytes > held ? bytes - held : 0);
     rewrite_close(&trial);
     TRY(status);
-    TRY(workplace_check_inputs(request->path, &source, 1));
-    TRY(workplace_check_inputs(request->path, request->inputs, request->input_count));
+    TRY(rewrite_check_inputs(request));
     return workplace_open(workplace, request->path, request->overwrite, reporter);
 }
 

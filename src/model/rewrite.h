@@ -42,6 +42,9 @@ pare_status rewrite_plan(struct rewrite *rewrite, const struct rewrite_request *
 pare_status rewrite_begin_output(struct rewrite *rewrite, const struct rewrite_request *request,
                                  uint64_t bytes);
 
+/* For a dry run: fails if the job would take away one of its inputs. */
+pare_status rewrite_check_inputs(const struct rewrite_request *request);
+
 /* For a long job, before its work. Refuses what rewrite_begin_output will, and too little disk for
  * `bytes` of output and progress, of which an earlier run may have written some. */
 pare_status rewrite_open_workplace(struct workplace **workplace,

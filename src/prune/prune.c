@@ -19,6 +19,17 @@ static struct rewrite_request rewrite_of(const struct run *run) {
                                     .input_count = COUNT_OF(run->inputs)};
 }
 
+static pare_status check_dry_run(const struct run *run) {
+    const pare_prune_options *options = run->study.options;
+    struct rewrite_request rewrite = rewrite_of(run);
+    if (options->target_latency_ms.value > 0)
+        report(run->request->reporter, PARE_NOTE,
+               "a dry run times nothing, so target-latency-ms is not checked");
+    if (options->output)
+        TRY(rewrite_check_inputs(&rewrite));
+    return calibration_peek(&options->calibration);
+}
+
 static pare_status open_places(struct run *run) {
     const pare_prune_options *options = run->study.options;
     struct rewrite_request rewrite = rewrite_of(run);
@@ -279,11 +290,8 @@ static pare_status execute(struct run *run) {
     struct backend *backend = run->study.model->backend;
     TRY(check_same_options(run));
     TRY(prune_plan(run));
-    if (run->study.options->dry_run && run->study.options->target_latency_ms.value > 0)
-        report(run->request->reporter, PARE_NOTE,
-               "a dry run times nothing, so target-latency-ms is not checked");
     if (run->study.options->dry_run)
-        return calibration_peek(&run->study.options->calibration);
+        return check_dry_run(run);
     TRY(find_places(run));
     TRY(gather_rows(run));
     TRY(bind_job(run));

@@ -162,6 +162,12 @@ static pare_status verify(struct run *run) {
     return PARE_OK;
 }
 
+static pare_status check_dry_run(const struct run *run) {
+    struct rewrite_request rewrite = rewrite_of(run);
+    TRY(rewrite_check_inputs(&rewrite));
+    return calibration_peek(&run->request->options.calibration);
+}
+
 static pare_status open_workplace(struct run *run) {
     struct rewrite_request rewrite = rewrite_of(run);
     TRY(rewrite_open_workplace(&run->workplace, &rewrite, run->disk_bytes, run->request->reporter));
@@ -284,7 +290,7 @@ static pare_status execute(struct run *run) {
     TRY(expect_costs(run));
     quantize_announce(run);
     if (request->options.dry_run)
-        return calibration_peek(&request->options.calibration);
+        return check_dry_run(run);
     TRY(ON_LEADER(comm, open_workplace(run)));
     TRY(workplace_name(run->folder, request->options.output));
     TRY(ranks_check_folder(comm, run->folder));

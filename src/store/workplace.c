@@ -171,6 +171,8 @@ const char *workplace_folder(const struct workplace *workplace) {
 
 pare_status workplace_check_inputs(const char *output, const char *const *inputs, size_t count) {
     char folder[PATH_MAX];
+    TRY(destination_resolve(folder, output));
+    TRY(destination_check_inputs(folder, inputs, count));
     TRY(workplace_name(folder, output));
     return destination_check_inputs(folder, inputs, count);
 }

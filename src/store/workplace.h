@@ -19,8 +19,8 @@ pare_status workplace_open(struct workplace **opened, const char *output, bool r
 pare_status workplace_name(char folder[static PATH_MAX], const char *output);
 const char *workplace_folder(const struct workplace *workplace);
 
-/* Before opening: fails if an input lies in the folder, which is going to be deleted. NULL entries
- * are skipped. */
+/* Before opening: fails if an input lies in the output or in this folder, as both are going to be
+ * deleted. NULL entries are skipped. The disk stays as it is. */
 pare_status workplace_check_inputs(const char *output, const char *const *inputs, size_t count);
 
 /* Says what the job is, in one or more named parts, each an identity. Fails, naming a key that

@@ -162,11 +162,8 @@ static pare_status open_places(struct trainer *trainer) {
     if (trains_codes(&trainer->whole))
         TRY(protect_latents(job));
     TRY(workplace_check_inputs(job->options.output, inputs, COUNT_OF(inputs)));
-    if (job->options.dry_run) {
-        char output[PATH_MAX];
-        TRY(destination_resolve(output, job->options.output));
-        return destination_check_inputs(output, inputs, COUNT_OF(inputs));
-    }
+    if (job->options.dry_run)
+        return PARE_OK;
     TRY(workplace_open(&trainer->workplace, job->options.output, job->options.overwrite,
                        job->reporter));
     TRY(shipment_open(&trainer->shipment, (struct courier){&trainer->whole, trainer->parameters},

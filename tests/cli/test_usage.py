@@ -102,6 +102,8 @@ def test_the_list_of_formats_has_all_that_are_offered(pare):
     listed = re.findall(r"^  (\S+)", pare.run("quantize", qformat="list").succeeded().stdout, re.M)
     _, *offered = pare.run("--complete", "quantize", "--qformat", "").stdout.split()
     assert {"nvfp4", "int4", "q4_k_m"} <= set(offered) < set(listed)
+    described = pare.run("quantize", qformat="list", json=True).json["qformats"]
+    assert [qformat["name"] for qformat in described] == listed
 
 
 @pytest.mark.parametrize(("qformat", "hint"), [("fp8", "--to gguf"), ("q8_0", "x.gguf/model.gguf")])

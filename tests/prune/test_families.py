@@ -75,7 +75,8 @@ def test_what_was_judged_is_what_transformers_loads(
     arguments = prune_arguments(of_family(case), output, shape, calib_size=24, json=True)
     outcome = Command(build / "pare_guarded").run(*arguments, device="guard")
     assert outcome.json["kl"] < outcome.json["plain_kl"]
-    judged = min(map(float, re.findall(r"([\d.]+) fitted", outcome.stderr)))
+    last_step = "tuned" if "dropped_layers" in shape else "fitted"
+    judged = min(map(float, re.findall(rf"([\d.]+) {last_step}", outcome.stderr)))
     assert outcome.json["kl"] == pytest.approx(judged, abs=2e-4)
     config = assert_agree(output, probe).config
     assert all(getattr(config, key) == shape[key] for key in shape if key != "dropped_layers")

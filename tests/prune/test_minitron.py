@@ -156,6 +156,7 @@ def test_a_dry_run_looks_at_the_data(prune, tiny, tmp_path):
     data.write_text('{"text": \n')
     shape = {"intermediate_size": 64}
     prune(tiny, tmp_path / "out", shape, calib_data=data, dry_run=True).failed("broken.jsonl")
+    prune(tiny, tiny, shape, overwrite=True, dry_run=True).refused(tiny, "input")
 
 
 def test_later_commands_rule_them_out_too(pare, prune, quantize, tiny, tmp_path):

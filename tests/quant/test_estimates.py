@@ -28,6 +28,7 @@ def test_a_dry_run_makes_the_refusals_of_a_real_one(quantize, tiny, tmp_path):
     quantize(tiny, tmp_path / "out", qformat="q8_0", to="modelopt", dry_run=True).refused(
         "modelopt"
     )
+    quantize(tiny, tiny, overwrite=True, dry_run=True).refused(tiny, "input")
 
 
 def test_a_dry_run_looks_at_the_data_and_the_context(quantize, tiny, tmp_path):
