@@ -15,6 +15,8 @@ ROWS = corpus.random_rows(*[4] * 24)
 # One flipped rounding of an input changes those that follow it. That noise alone exceeds the
 # tolerance on a few thousand tokens.
 WINDOWS_WITH_EXACT_INPUTS, WINDOWS_WITH_ROUNDED_INPUTS = 8, 80
+# On 80 windows, two runs of transformers itself differ by a standard error of 0.2% in this format.
+WINDOWS_OF_W4A8 = 240
 
 QFORMATS = {
     "nvfp4": "nvfp4-pack-quantized",
@@ -239,12 +241,13 @@ def test_a_layer_that_the_settings_ignore(written, pare, tmp_path):
 def test_perplexity_of_the_real_model(qformat, options, smollm, corpora, pare, tmp_path):
     """fp8_block is missing: the library cannot cut this model's 576 inputs into groups of 128."""
     output, text = tmp_path / "out", tmp_path / "text"
-    text.write_text((corpora / "wikitext-2-raw/wiki.test.raw").read_text()[:100_000])
+    text.write_text((corpora / "wikitext-2-raw/wiki.test.raw").read_text()[:300_000])
     calibration = {"calib_data": corpora / "c4/c4_sample.jsonl", "calib_size": 4, "seq_length": 256}
     flags = {"qformat": qformat, "algorithm": "max", "to": CT, "no_verify": True} | calibration
     pare.run("quantize", smollm, "-o", output, **flags | options).succeeded()
     rounds_inputs = settings(output)["config_groups"]["group_0"].get("input_activations")
     windows = WINDOWS_WITH_ROUNDED_INPUTS if rounds_inputs else WINDOWS_WITH_EXACT_INPUTS
+    windows = WINDOWS_OF_W4A8 if qformat == "w4a8" else windows
     ours = pare.score(output, text, seq_length=256, samples=windows)["perplexity"]
     rows = corpus.windows(smollm, text, 256)[:windows]
     expected = metrics.score(compressed.load(output), rows)["perplexity"]
