@@ -5,7 +5,7 @@
 #include "backend/pace.h"
 #include "model/walker.h"
 
-/* Work is counted in a product's multiplications. These factors are measured. */
+/* Work is counted in a product's multiplications. These factors are rough. */
 #define PASS_OVERHEAD 1.25
 #define UPDATE_WORK 500.0 /* for each trained value; twice that if it is quantized again */
 #define TRIFLING_WORK 1e11
